@@ -8,6 +8,7 @@ a person can act on:
   INVALID_ARGUMENT     the request is at fault, and would fail again
   NOT_FOUND            a file is missing
   FAILED_PRECONDITION  the model cannot be loaded by this backend, or is not loaded yet
+  RESOURCE_EXHAUSTED   there is no memory for the request now, and it may be sent again later
   UNIMPLEMENTED        the model lacks the capability
   INTERNAL             anything else
 
@@ -152,6 +153,7 @@ class LoadRequest(_message.Message):
     DRAFTING_FIELD_NUMBER: _builtins.int
     MEMORY_ONLY_FIELD_NUMBER: _builtins.int
     CONFIG_JSON_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """a file or folder, maybe from the worker's own folder, or a hub id"""
     task: Global___Task.ValueType
@@ -179,6 +181,10 @@ class LoadRequest(_message.Message):
 
     @_builtins.property
     def drafting(self) -> Global___Drafting: ...
+    @_builtins.property
+    def budget(self) -> Global___MemoryBudget:
+        """absent, the worker goes by what is free on its machine"""
+
     def __init__(
         self,
         *,
@@ -196,14 +202,63 @@ class LoadRequest(_message.Message):
         drafting: Global___Drafting | None = ...,
         memory_only: _builtins.bool = ...,
         config_json: _builtins.str = ...,
+        budget: Global___MemoryBudget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "batching", b"batching", "drafting", b"drafting", "placement", b"placement"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "batching", b"batching", "budget", b"budget", "drafting", b"drafting", "placement", b"placement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "config_json", b"config_json", "context_size", b"context_size", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "options", b"options", "placement", b"placement", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "options", b"options", "placement", b"placement", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LoadRequest: _TypeAlias = LoadRequest  # noqa: Y015
+
+@_typing.final
+class MemoryBudget(_message.Message):
+    """What the model could have if the controller unloaded all that it may."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ReclaimableBytesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RAM_BYTES_FIELD_NUMBER: _builtins.int
+    RECLAIMABLE_BYTES_FIELD_NUMBER: _builtins.int
+    ram_bytes: _builtins.int
+    """for weights and cache"""
+    @_builtins.property
+    def reclaimable_bytes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """beyond what is free, by DeviceMemory.name"""
+
+    def __init__(
+        self,
+        *,
+        ram_bytes: _builtins.int = ...,
+        reclaimable_bytes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ram_bytes", b"ram_bytes", "reclaimable_bytes", b"reclaimable_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MemoryBudget: _TypeAlias = MemoryBudget  # noqa: Y015
 
 @_typing.final
 class Drafting(_message.Message):
@@ -237,24 +292,30 @@ class Batching(_message.Message):
     BATCH_TOKENS_FIELD_NUMBER: _builtins.int
     PARALLEL_FIELD_NUMBER: _builtins.int
     CACHE_TOKENS_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_BYTES_FIELD_NUMBER: _builtins.int
     batch_tokens: _builtins.int
     """the most tokens evaluated in one step"""
     parallel: _builtins.int
     """the most requests that run together"""
     cache_tokens: _builtins.int
     """the size of the KV cache that they share"""
+    checkpoint_bytes: _builtins.int
+    """the most main memory for saved states of conversations"""
     def __init__(
         self,
         *,
         batch_tokens: _builtins.int = ...,
         parallel: _builtins.int = ...,
         cache_tokens: _builtins.int = ...,
+        checkpoint_bytes: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_checkpoint_bytes", b"_checkpoint_bytes", "checkpoint_bytes", b"checkpoint_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_tokens", b"batch_tokens", "cache_tokens", b"cache_tokens", "parallel", b"parallel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkpoint_bytes", b"_checkpoint_bytes", "batch_tokens", b"batch_tokens", "cache_tokens", b"cache_tokens", "checkpoint_bytes", b"checkpoint_bytes", "parallel", b"parallel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__checkpoint_bytes: _TypeAlias = _typing.Literal["checkpoint_bytes"]  # noqa: Y015
+    _WhichOneofArgType__checkpoint_bytes: _TypeAlias = _typing.Literal["_checkpoint_bytes", b"_checkpoint_bytes"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__checkpoint_bytes) -> _WhichOneofReturnType__checkpoint_bytes | None: ...
 
 Global___Batching: _TypeAlias = Batching  # noqa: Y015
 
@@ -269,15 +330,26 @@ class Placement(_message.Message):
     MLOCK_FIELD_NUMBER: _builtins.int
     CACHE_ON_CPU_FIELD_NUMBER: _builtins.int
     HALF_PRECISION_FIELD_NUMBER: _builtins.int
+    FULL_PRECISION_FIELD_NUMBER: _builtins.int
+    CPU_MOE_LAYERS_FIELD_NUMBER: _builtins.int
+    TENSOR_OVERRIDES_FIELD_NUMBER: _builtins.int
     gpu_layers: _builtins.int
-    """absent or negative is all of them"""
+    """negative is all of them; absent is as many as fit"""
     main_gpu: _builtins.int
     mmap: _builtins.bool
     mlock: _builtins.bool
     cache_on_cpu: _builtins.bool
     half_precision: _builtins.bool
+    full_precision: _builtins.bool
+    """32 bits also on a GPU; with neither, the worker chooses"""
+    cpu_moe_layers: _builtins.int
+    """the experts of the first so many stay on the CPU; -1 is all"""
     @_builtins.property
     def tensor_split(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def tensor_overrides(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorOverride]:
+        """the first that matches a tensor places it"""
+
     def __init__(
         self,
         *,
@@ -288,17 +360,24 @@ class Placement(_message.Message):
         mlock: _builtins.bool = ...,
         cache_on_cpu: _builtins.bool = ...,
         half_precision: _builtins.bool = ...,
+        full_precision: _builtins.bool = ...,
+        cpu_moe_layers: _builtins.int | None = ...,
+        tensor_overrides: _abc.Iterable[Global___TensorOverride] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_layers", b"_gpu_layers", "_main_gpu", b"_main_gpu", "_mmap", b"_mmap", "gpu_layers", b"gpu_layers", "main_gpu", b"main_gpu", "mmap", b"mmap"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_moe_layers", b"_cpu_moe_layers", "_gpu_layers", b"_gpu_layers", "_main_gpu", b"_main_gpu", "_mmap", b"_mmap", "cpu_moe_layers", b"cpu_moe_layers", "gpu_layers", b"gpu_layers", "main_gpu", b"main_gpu", "mmap", b"mmap"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_layers", b"_gpu_layers", "_main_gpu", b"_main_gpu", "_mmap", b"_mmap", "cache_on_cpu", b"cache_on_cpu", "gpu_layers", b"gpu_layers", "half_precision", b"half_precision", "main_gpu", b"main_gpu", "mlock", b"mlock", "mmap", b"mmap", "tensor_split", b"tensor_split"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_moe_layers", b"_cpu_moe_layers", "_gpu_layers", b"_gpu_layers", "_main_gpu", b"_main_gpu", "_mmap", b"_mmap", "cache_on_cpu", b"cache_on_cpu", "cpu_moe_layers", b"cpu_moe_layers", "full_precision", b"full_precision", "gpu_layers", b"gpu_layers", "half_precision", b"half_precision", "main_gpu", b"main_gpu", "mlock", b"mlock", "mmap", b"mmap", "tensor_overrides", b"tensor_overrides", "tensor_split", b"tensor_split"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cpu_moe_layers: _TypeAlias = _typing.Literal["cpu_moe_layers"]  # noqa: Y015
+    _WhichOneofArgType__cpu_moe_layers: _TypeAlias = _typing.Literal["_cpu_moe_layers", b"_cpu_moe_layers"]  # noqa: Y015
     _WhichOneofReturnType__gpu_layers: _TypeAlias = _typing.Literal["gpu_layers"]  # noqa: Y015
     _WhichOneofArgType__gpu_layers: _TypeAlias = _typing.Literal["_gpu_layers", b"_gpu_layers"]  # noqa: Y015
     _WhichOneofReturnType__main_gpu: _TypeAlias = _typing.Literal["main_gpu"]  # noqa: Y015
     _WhichOneofArgType__main_gpu: _TypeAlias = _typing.Literal["_main_gpu", b"_main_gpu"]  # noqa: Y015
     _WhichOneofReturnType__mmap: _TypeAlias = _typing.Literal["mmap"]  # noqa: Y015
     _WhichOneofArgType__mmap: _TypeAlias = _typing.Literal["_mmap", b"_mmap"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_moe_layers) -> _WhichOneofReturnType__cpu_moe_layers | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_layers) -> _WhichOneofReturnType__gpu_layers | None: ...
     @_typing.overload
@@ -307,6 +386,30 @@ class Placement(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mmap) -> _WhichOneofReturnType__mmap | None: ...
 
 Global___Placement: _TypeAlias = Placement  # noqa: Y015
+
+@_typing.final
+class TensorOverride(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATTERN_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    pattern: _builtins.str
+    """a regular expression that is searched for in the tensor's name"""
+    device: _builtins.str
+    """"CPU", or a GPU such as "CUDA0" """
+    def __init__(
+        self,
+        *,
+        pattern: _builtins.str = ...,
+        device: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "pattern", b"pattern"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TensorOverride: _TypeAlias = TensorOverride  # noqa: Y015
 
 @_typing.final
 class Attention(_message.Message):
@@ -430,9 +533,12 @@ class ModelFacts(_message.Message):
     MEMORY_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     CONFIG_KEYS_FIELD_NUMBER: _builtins.int
+    CONTEXT_REASON_FIELD_NUMBER: _builtins.int
     architecture: _builtins.str
     context_size: _builtins.int
     trained_context_size: _builtins.int
+    context_reason: _builtins.str
+    """for people: why context_size is what it is, if none was asked for"""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[Global___Capability.ValueType]: ...
     @_builtins.property
@@ -463,10 +569,11 @@ class ModelFacts(_message.Message):
         memory: Global___MemoryEstimate | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         config_keys: _abc.Iterable[_builtins.str] | None = ...,
+        context_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory", "vocabulary", b"vocabulary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "capabilities", b"capabilities", "chat_templates", b"chat_templates", "config_keys", b"config_keys", "context_size", b"context_size", "memory", b"memory", "trained_context_size", b"trained_context_size", "vocabulary", b"vocabulary", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "capabilities", b"capabilities", "chat_templates", b"chat_templates", "config_keys", b"config_keys", "context_reason", b"context_reason", "context_size", b"context_size", "memory", b"memory", "trained_context_size", b"trained_context_size", "vocabulary", b"vocabulary", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -558,6 +665,10 @@ class MemoryEstimate(_message.Message):
     CACHE_TOKENS_FIELD_NUMBER: _builtins.int
     GPU_BYTES_FIELD_NUMBER: _builtins.int
     FREE_GPU_BYTES_FIELD_NUMBER: _builtins.int
+    MAX_CACHE_TOKENS_FIELD_NUMBER: _builtins.int
+    MAPPED_BYTES_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
     weights_bytes: _builtins.int
     cache_bytes: _builtins.int
     cache_tokens: _builtins.int
@@ -565,6 +676,16 @@ class MemoryEstimate(_message.Message):
     """the part of weights and cache that lies in GPU memory"""
     free_gpu_bytes: _builtins.int
     """on the worker's machine, before this model"""
+    max_cache_tokens: _builtins.int
+    """The figures above are what a load takes. The cache may grow later, up to this; 0 if it does not."""
+    mapped_bytes: _builtins.int
+    """the part of the weights that the file backs, and the system can drop"""
+    placement: _builtins.str
+    """for people: which layers and experts lie where"""
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceMemory]:
+        """those that the model uses; their shares add up to gpu_bytes"""
+
     def __init__(
         self,
         *,
@@ -573,14 +694,96 @@ class MemoryEstimate(_message.Message):
         cache_tokens: _builtins.int = ...,
         gpu_bytes: _builtins.int = ...,
         free_gpu_bytes: _builtins.int = ...,
+        max_cache_tokens: _builtins.int = ...,
+        mapped_bytes: _builtins.int = ...,
+        gpus: _abc.Iterable[Global___DeviceMemory] | None = ...,
+        placement: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_bytes", b"cache_bytes", "cache_tokens", b"cache_tokens", "free_gpu_bytes", b"free_gpu_bytes", "gpu_bytes", b"gpu_bytes", "weights_bytes", b"weights_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_bytes", b"cache_bytes", "cache_tokens", b"cache_tokens", "free_gpu_bytes", b"free_gpu_bytes", "gpu_bytes", b"gpu_bytes", "gpus", b"gpus", "mapped_bytes", b"mapped_bytes", "max_cache_tokens", b"max_cache_tokens", "placement", b"placement", "weights_bytes", b"weights_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MemoryEstimate: _TypeAlias = MemoryEstimate  # noqa: Y015
+
+@_typing.final
+class DeviceMemory(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    UNIFIED_FIELD_NUMBER: _builtins.int
+    USED_BYTES_FIELD_NUMBER: _builtins.int
+    FREE_BYTES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """as llama.cpp has it, such as "CUDA0", "ROCm1" or "MTL0", whatever the engine"""
+    unified: _builtins.bool
+    """its memory is the machine's main memory"""
+    used_bytes: _builtins.int
+    """by this model"""
+    free_bytes: _builtins.int
+    """now, less a margin for the driver"""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        unified: _builtins.bool = ...,
+        used_bytes: _builtins.int = ...,
+        free_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["free_bytes", b"free_bytes", "name", b"name", "unified", b"unified", "used_bytes", b"used_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceMemory: _TypeAlias = DeviceMemory  # noqa: Y015
+
+@_typing.final
+class Growth(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEMORY_FIELD_NUMBER: _builtins.int
+    REQUIRED_FIELD_NUMBER: _builtins.int
+    required: _builtins.bool
+    """a request cannot go on without it, so it is worth unloading other models"""
+    @_builtins.property
+    def memory(self) -> Global___MemoryEstimate:
+        """all that the model would take then"""
+
+    def __init__(
+        self,
+        *,
+        memory: Global___MemoryEstimate | None = ...,
+        required: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory", "required", b"required"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Growth: _TypeAlias = Growth  # noqa: Y015
+
+@_typing.final
+class Grant(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    refusal: _builtins.str
+    """for people: why there is no room; empty if there is"""
+    def __init__(
+        self,
+        *,
+        refusal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["refusal", b"refusal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Grant: _TypeAlias = Grant  # noqa: Y015
 
 @_typing.final
 class StatusRequest(_message.Message):
@@ -609,6 +812,7 @@ class StatusReply(_message.Message):
     DRAFTED_TOKENS_FIELD_NUMBER: _builtins.int
     ACCEPTED_DRAFT_TOKENS_FIELD_NUMBER: _builtins.int
     CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
     progress: _builtins.int
     """The compute thread advances this, during Load too. With work in hand, a standstill is a hang."""
     running: _builtins.int
@@ -619,6 +823,10 @@ class StatusReply(_message.Message):
     """since the load"""
     accepted_draft_tokens: _builtins.int
     cpu_seconds: _builtins.float
+    @_builtins.property
+    def memory(self) -> Global___MemoryEstimate:
+        """from a model that grows, what it takes now"""
+
     def __init__(
         self,
         *,
@@ -630,10 +838,11 @@ class StatusReply(_message.Message):
         drafted_tokens: _builtins.int = ...,
         accepted_draft_tokens: _builtins.int = ...,
         cpu_seconds: _builtins.float = ...,
+        memory: Global___MemoryEstimate | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_draft_tokens", b"accepted_draft_tokens", "cached_tokens", b"cached_tokens", "cpu_seconds", b"cpu_seconds", "drafted_tokens", b"drafted_tokens", "progress", b"progress", "resident_bytes", b"resident_bytes", "running", b"running", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_draft_tokens", b"accepted_draft_tokens", "cached_tokens", b"cached_tokens", "cpu_seconds", b"cpu_seconds", "drafted_tokens", b"drafted_tokens", "memory", b"memory", "progress", b"progress", "resident_bytes", b"resident_bytes", "running", b"running", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -54,6 +54,11 @@ class WorkerStub:
                 request_serializer=backends_dot_protocol_dot_worker__pb2.HoldRequest.SerializeToString,
                 response_deserializer=backends_dot_protocol_dot_worker__pb2.Held.FromString,
                 _registered_method=True)
+        self.Grow = channel.stream_stream(
+                '/podium.worker.v1.Worker/Grow',
+                request_serializer=backends_dot_protocol_dot_worker__pb2.Grant.SerializeToString,
+                response_deserializer=backends_dot_protocol_dot_worker__pb2.Growth.FromString,
+                _registered_method=True)
         self.Tokenize = channel.unary_unary(
                 '/podium.worker.v1.Worker/Tokenize',
                 request_serializer=backends_dot_protocol_dot_worker__pb2.TokenizeRequest.SerializeToString,
@@ -122,6 +127,14 @@ class WorkerServicer:
     def Hold(self, request, context):
         """Claims a worker that the controller did not start. It sends one message, and the worker exits
         when the call ends. RESOURCE_EXHAUSTED if it is held already.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Grow(self, request_iterator, context):
+        """A worker that was loaded with a `budget` asks here before it takes more memory. The controller
+        keeps the call open, and answers each Growth with one Grant.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -199,6 +212,11 @@ def add_WorkerServicer_to_server(servicer, server):
                     servicer.Hold,
                     request_deserializer=backends_dot_protocol_dot_worker__pb2.HoldRequest.FromString,
                     response_serializer=backends_dot_protocol_dot_worker__pb2.Held.SerializeToString,
+            ),
+            'Grow': grpc.stream_stream_rpc_method_handler(
+                    servicer.Grow,
+                    request_deserializer=backends_dot_protocol_dot_worker__pb2.Grant.FromString,
+                    response_serializer=backends_dot_protocol_dot_worker__pb2.Growth.SerializeToString,
             ),
             'Tokenize': grpc.unary_unary_rpc_method_handler(
                     servicer.Tokenize,
@@ -349,6 +367,33 @@ class Worker:
             '/podium.worker.v1.Worker/Hold',
             backends_dot_protocol_dot_worker__pb2.HoldRequest.SerializeToString,
             backends_dot_protocol_dot_worker__pb2.Held.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Grow(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/podium.worker.v1.Worker/Grow',
+            backends_dot_protocol_dot_worker__pb2.Grant.SerializeToString,
+            backends_dot_protocol_dot_worker__pb2.Growth.FromString,
             options,
             channel_credentials,
             insecure,

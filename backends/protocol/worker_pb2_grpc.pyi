@@ -8,6 +8,7 @@ a person can act on:
   INVALID_ARGUMENT     the request is at fault, and would fail again
   NOT_FOUND            a file is missing
   FAILED_PRECONDITION  the model cannot be loaded by this backend, or is not loaded yet
+  RESOURCE_EXHAUSTED   there is no memory for the request now, and it may be sent again later
   UNIMPLEMENTED        the model lacks the capability
   INTERNAL             anything else
 
@@ -53,6 +54,10 @@ class WorkerStub:
     """Claims a worker that the controller did not start. It sends one message, and the worker exits
     when the call ends. RESOURCE_EXHAUSTED if it is held already.
     """
+    Grow: _grpc.StreamStreamMultiCallable[_worker_pb2.Grant, _worker_pb2.Growth]
+    """A worker that was loaded with a `budget` asks here before it takes more memory. The controller
+    keeps the call open, and answers each Growth with one Grant.
+    """
     Tokenize: _grpc.UnaryUnaryMultiCallable[_worker_pb2.TokenizeRequest, _worker_pb2.TokenIds]
     Detokenize: _grpc.UnaryUnaryMultiCallable[_worker_pb2.TokenIds, _worker_pb2.Pieces]
     Generate: _grpc.UnaryStreamMultiCallable[_worker_pb2.GenerateRequest, _worker_pb2.GenerateReply]
@@ -75,6 +80,10 @@ class WorkerAsyncStub(WorkerStub):
     Hold: _aio.UnaryStreamMultiCallable[_worker_pb2.HoldRequest, _worker_pb2.Held]  # type: ignore[assignment]
     """Claims a worker that the controller did not start. It sends one message, and the worker exits
     when the call ends. RESOURCE_EXHAUSTED if it is held already.
+    """
+    Grow: _aio.StreamStreamMultiCallable[_worker_pb2.Grant, _worker_pb2.Growth]  # type: ignore[assignment]
+    """A worker that was loaded with a `budget` asks here before it takes more memory. The controller
+    keeps the call open, and answers each Growth with one Grant.
     """
     Tokenize: _aio.UnaryUnaryMultiCallable[_worker_pb2.TokenizeRequest, _worker_pb2.TokenIds]  # type: ignore[assignment]
     Detokenize: _aio.UnaryUnaryMultiCallable[_worker_pb2.TokenIds, _worker_pb2.Pieces]  # type: ignore[assignment]
@@ -119,6 +128,16 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_worker_pb2.Held], _abc.AsyncIterator[_worker_pb2.Held]]:
         """Claims a worker that the controller did not start. It sends one message, and the worker exits
         when the call ends. RESOURCE_EXHAUSTED if it is held already.
+        """
+
+    @_abc_1.abstractmethod
+    def Grow(
+        self,
+        request_iterator: _MaybeAsyncIterator[_worker_pb2.Grant],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_worker_pb2.Growth], _abc.AsyncIterator[_worker_pb2.Growth]]:
+        """A worker that was loaded with a `budget` asks here before it takes more memory. The controller
+        keeps the call open, and answers each Growth with one Grant.
         """
 
     @_abc_1.abstractmethod

@@ -1,7 +1,7 @@
 """What an engine implements. proto/worker.proto says what each message means."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from threading import Event
 
 from backends.protocol import worker_pb2 as pb
@@ -20,6 +20,10 @@ class LoadedModel:
     def status(self) -> pb.StatusReply:
         """Must not block. The skeleton adds the load's progress and the process's memory."""
         return pb.StatusReply()
+
+    def growth_requests(self, grants: AsyncIterator[pb.Grant]) -> AsyncGenerator[pb.Growth]:
+        """For a model whose `facts.memory` has a `max_cache_tokens`. Runs on the event loop."""
+        raise Unsupported("This model takes all of its memory when it is loaded.")
 
     def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
         raise Unsupported("This model has no tokenizer to offer.")

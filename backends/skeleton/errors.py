@@ -23,5 +23,9 @@ class NotLoaded(WorkerError):
     status = grpc.StatusCode.FAILED_PRECONDITION
 
 
+class OutOfMemory(WorkerError):
+    status = grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
 class Unsupported(WorkerError):
     status = grpc.StatusCode.UNIMPLEMENTED

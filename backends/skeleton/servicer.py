@@ -88,6 +88,16 @@ class Servicer(WorkerServicer):
         yield pb.Held(backend=self._name, pid=os.getpid())
         await asyncio.Event().wait()
 
+    async def Grow(
+        self, grants: AsyncIterator[pb.Grant], context: Context
+    ) -> AsyncIterator[pb.Growth]:
+        async with (
+            _failures_as_status(context),
+            aclosing(self._model.growth_requests(grants)) as requests,
+        ):
+            async for request in requests:
+                yield request
+
     async def Tokenize(self, request: pb.TokenizeRequest, context: Context) -> pb.TokenIds:
         async with _failures_as_status(context):
             return await asyncio.to_thread(self._model.tokenize, request)

@@ -1,7 +1,7 @@
 """What embedding and reranking have in common on every engine."""
 
 import json
-from collections.abc import AsyncGenerator, Collection, Iterable, Sequence, Sized
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Sequence, Sized
 from threading import Event
 from typing import TypeVar
 
@@ -92,6 +92,9 @@ class AlsoEmbeds(LoadedModel):
 
     def status(self) -> pb.StatusReply:
         return self._text.status()
+
+    def growth_requests(self, grants: AsyncIterator[pb.Grant]) -> AsyncGenerator[pb.Growth]:
+        return self._text.growth_requests(grants)
 
     def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
         return self._text.tokenize(request)
