@@ -39,6 +39,7 @@ def model_options(request: pb.LoadRequest, folder: Path) -> localai.ModelOptions
     placement, attention = request.placement, request.attention
     path = folder / request.model
     first, *_ = request.adapters or [pb.Adapter()]
+    all_layers = placement.gpu_layers < 0 or not placement.HasField("gpu_layers")
     options = localai.ModelOptions(
         model=str(path.relative_to(folder) if path.is_relative_to(folder) else path),
         model_file=str(path),
@@ -48,7 +49,7 @@ def model_options(request: pb.LoadRequest, folder: Path) -> localai.ModelOptions
         n_batch=request.batching.batch_tokens or BATCH_TOKENS,
         embeddings=request.task == pb.TASK_EMBED,
         reranking=request.task == pb.TASK_RERANK,
-        n_gpu_layers=placement.gpu_layers if placement.HasField("gpu_layers") else ALL_LAYERS,
+        n_gpu_layers=ALL_LAYERS if all_layers else placement.gpu_layers,
         main_gpu=str(placement.main_gpu) if placement.HasField("main_gpu") else "",
         tensor_split=",".join(f"{share:g}" for share in placement.tensor_split),
         mmap=placement.mmap or not placement.HasField("mmap"),

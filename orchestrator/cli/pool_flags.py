@@ -23,9 +23,17 @@ _duration = partial(_flag, parser=parse_positive_seconds, metavar="DURATION")
 class ModelFlags:
     threads: Annotated[int | None, _default("threads", "CPU threads.", min=0, max=1024)] = None
     context_size: Annotated[
-        int | None, _default("context-size", "Tokens in one request.", min=-1, max=INT32_MAX)
+        int | None,
+        _default(
+            "context-size",
+            "Tokens in one request; unset: the trained size, cut to what fits in memory.",
+            min=-1,
+            max=INT32_MAX,
+        ),
     ] = None
-    f16: Annotated[bool, _default("f16", "Use 16-bit floats.")] = False
+    f16: Annotated[
+        bool, _default("f16", "Ask for 16-bit floats, which a GPU gets by default.")
+    ] = False
 
     def defaults(self, external: tuple[BackendEntry, ...]) -> "LoadDefaults":
         from orchestrator.pool.load_options import LoadDefaults

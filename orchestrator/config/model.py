@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_va
 
 from gallery.yaml_reader import resolve
 from orchestrator.config.function import Function
+from orchestrator.config.options import MAX_PARALLEL, OPTION_KEYS, keys_set_by
 from orchestrator.config.reasoning import Reasoning
 from orchestrator.config.replicas import AS_RANGE, Addresses, Replicas
 from orchestrator.config.section import Section, key, sections_in
@@ -23,6 +24,7 @@ from orchestrator.config.values import (
     Count,
     Factor,
     FolderPath,
+    Overrides,
     PathOrUri,
     Probability,
     RopeScaling,
@@ -38,7 +40,6 @@ from orchestrator.config.values import (
     unset_at,
 )
 
-MAX_PARALLEL = 256  # llama.cpp's limit on sequences in one context
 PARALLEL_OPTION = re.compile(r"(?:n_)?parallel:\s*(.*)", re.DOTALL)
 POOLING_OPTION = re.compile(r"pooling(?:_type)?:\s*(\w+)")
 
@@ -152,29 +153,46 @@ class ModelConfig(Section):
         "What the model is for, such as `chat`. It never blocks a request.", default=()
     )
     options: Texts = key(
-        "LocalAI's `key:value` items. `parallel:N` and `pooling:X` set the keys of those names.",
+        "LocalAI's `key:value` items. `parallel`, `pooling`, `cpu_moe`, `n_cpu_moe`, "
+        "`override_tensor` and `cache_ram` set the keys of those names.",
         default=(),
     )
 
     context_size: Annotated[int | None, Field(ge=-1, le=INT32_MAX), unset_at(0)] = key(
         "The most tokens in one request, prompt and reply together. -1 is the trained size.",
-        "the trained size, capped at 8192",
+        "the trained size, cut to what fits in memory",
     )
     cache_tokens: Count = key(
-        "Size of the KV cache that requests share, in tokens. Podium only.", "from free memory"
+        "Size of the KV cache that requests share, in tokens. Podium only.", "grows on demand"
+    )
+    cache_ram: Annotated[int | None, Field(ge=-1, le=INT32_MAX)] = key(
+        "MiB of main memory for checkpoints and saved conversations of hybrid, recurrent and "
+        "sliding-window models. 0 turns them off, and -1 is no limit.",
+        "a quarter of the spare memory, at most 8 GiB",
     )
     parallel: Annotated[int | None, Field(ge=0, le=MAX_PARALLEL), unset_at(0)] = key(
         "The most requests decoded together. Podium only.", "16"
     )
     threads: Count = key("CPU threads.", "the physical cores that the process may use")
-    f16: bool | None = key("Only sets the `transformers` backend's dtype on a GPU, to 16 bits.")
+    f16: bool | None = key(
+        "Whether `transformers` and `diffusers` compute in 16 bits on a GPU. `false` is 32 bits.",
+        "16 bits on a GPU",
+    )
     mmap: bool | None = key(
         "Maps the weights from disk instead of copying them.",
         "true, unless [huge pages](performance.md#huge-pages) pay",
     )
     mmlock: bool = key("Locks the weights in memory.", "false", default=False)
-    gpu_layers: Annotated[int | None, Field(ge=-1, le=INT32_MAX), unset_at(-1)] = key(
-        "How many layers run on the GPU. 0 keeps the model on the CPU.", "all"
+    gpu_layers: Annotated[int | None, Field(ge=-1, le=INT32_MAX)] = key(
+        "How many layers run on the GPU. 0 keeps the model on the CPU, and -1 is all of them.",
+        "as many as fit: experts go to the CPU first, then layers",
+    )
+    cpu_moe: bool | None = key("Keeps the experts of every layer on the CPU.", "false")
+    n_cpu_moe: Count = key("Keeps the experts of this many layers, from the first, on the CPU.")
+    override_tensor: Overrides = key(
+        "`PATTERN=DEVICE` items, as in llama.cpp's `-ot`: a list, or one text with commas. A "
+        "tensor goes to the device of the first regex found in its name, as with `exps=CPU`.",
+        default=(),
     )
     main_gpu: Annotated[int | None, Field(ge=0, le=INT32_MAX)] = key(
         "The index of the main GPU.", "0"
@@ -283,19 +301,16 @@ class ModelConfig(Section):
 
     @field_validator("options")
     @classmethod
-    def _parallel_option_is_a_count(cls, options: tuple[str, ...]) -> tuple[str, ...]:
-        for count in _values(PARALLEL_OPTION, options):
-            if not re.fullmatch(r"[0-9]{1,9}", count) or int(count) > MAX_PARALLEL:
-                raise ValueError(
-                    f"should set parallel to a number up to {MAX_PARALLEL}, not {count!r}"
-                )
+    def _options_are_readable(cls, options: tuple[str, ...]) -> tuple[str, ...]:
+        keys_set_by(options)
         return options
 
-    @field_validator("parallel", mode="before")
+    @field_validator(*OPTION_KEYS, mode="before")
     @classmethod
-    def _parallel_from_options(cls, parallel: Any, info: ValidationInfo) -> Any:
-        counts = _values(PARALLEL_OPTION, info.data.get("options", ()))
-        return counts[-1] if parallel is None and counts else parallel
+    def _key_from_options(cls, value: Any, info: ValidationInfo) -> Any:
+        if value not in (None, ()):
+            return value
+        return keys_set_by(info.data.get("options", ())).get(str(info.field_name), value)
 
     @field_validator("gpus")
     @classmethod

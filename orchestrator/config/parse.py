@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from gallery.yaml_reader import Document
 from orchestrator.config.model import SECTIONS, ModelConfig
+from orchestrator.config.options import OPTION_KEYS
 from orchestrator.config.unused import Key, key_path, unused_notices
 from orchestrator.config.values import local_name
 from orchestrator.errors import BrokenConfig
@@ -71,7 +72,8 @@ def key_lines(document: Document, at: Key, data: dict[str, Any]) -> dict[tuple[s
     """The line of the model itself, and of the keys and items in it."""
     lines = {tuple(map(str, key)): document.line(*at, *key) for key in _keys(data, ())}
     if ("options",) in lines:
-        lines.setdefault(("parallel",), lines["options",])
+        for name in OPTION_KEYS:
+            lines.setdefault((name,), lines["options",])
     return lines
 
 

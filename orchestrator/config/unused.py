@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from orchestrator.config.model import PARALLEL_OPTION, POOLING_OPTION, SECTIONS
+from orchestrator.config.model import POOLING_OPTION, SECTIONS
+from orchestrator.config.options import key_of
 from orchestrator.notice import Notice
 
 MAX_NOTICES = 100
@@ -21,11 +22,15 @@ _SYNONYMS = {
     "context_length": "context_size",
     "max_new_tokens": "max_tokens",
     "n_ctx": "context_size",
+    "n_gpu_layers": "gpu_layers",
     "num_ctx": "context_size",
     "num_predict": "max_tokens",
+    "ot": "override_tensor",
     "stop": "stopwords",
     "system": "system_prompt",
     "temp": "temperature",
+    "tensor_buft_overrides": "override_tensor",
+    "tensor_overrides": "override_tensor",
 }
 
 _LOCALAI_NAMES = {
@@ -131,9 +136,8 @@ def _entries(value: Any) -> Iterator[tuple[str | int, Any]]:
 
 def _is_honoured(option: str) -> bool:
     # A model's own template is always rendered as Jinja.
-    return option in ("use_jinja", "use_jinja:true") or any(
-        pattern.fullmatch(option) for pattern in (PARALLEL_OPTION, POOLING_OPTION)
-    )
+    is_jinja = option in ("use_jinja", "use_jinja:true")
+    return is_jinja or bool(key_of(option) or POOLING_OPTION.fullmatch(option))
 
 
 def _hint(written: tuple[str, ...]) -> str:

@@ -1,6 +1,8 @@
 """The kinds of value in a model's YAML, and the spellings that each accepts."""
 
 import re
+import warnings
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
@@ -40,6 +42,28 @@ def _names_a_file(written: str) -> str:
     if name != written and name in ("", "."):
         raise ValueError(f"should end in a file's name, but {written!r} does not")
     return written
+
+
+def split_overrides(texts: Iterable[str]) -> tuple[str, ...]:
+    """llama.cpp's `PATTERN=DEVICE,...` as single items. The comma of a `{1,2}` splits nothing."""
+    items = [item.strip() for text in texts for item in re.split(r",(?!\d*})", text)]
+    return tuple(_override(item) for item in items if item)
+
+
+def _override(item: str) -> str:
+    pattern, _, device = map(str.strip, item.rpartition("="))
+    if not (pattern and re.fullmatch(r"[A-Za-z][\w.:\[\]-]*", device, re.ASCII)):
+        raise ValueError(
+            f"should give each override as PATTERN=DEVICE, such as exps=CPU, not {item!r}"
+        )
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python frowns at [[:digit:]]
+            re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(
+            f"should have a regular expression before the =, but {pattern!r} is none: {error}"
+        ) from None
+    return f"{pattern}={'CPU' if device.upper() == 'CPU' else device}"
 
 
 def _backend_name(name: str) -> str:
@@ -96,6 +120,7 @@ Shares = Annotated[
 Texts = Annotated[tuple[str, ...], AS_LIST]
 # An empty stop word would end every reply before it began.
 StopWords = Annotated[Texts, AfterValidator(lambda words: tuple(filter(None, words)))]
+Overrides = Annotated[Texts, AfterValidator(split_overrides)]
 UseCase = Annotated[str, AfterValidator(lambda name: name.lower().removeprefix("flag_"))]
 BackendName = Annotated[str, AfterValidator(_backend_name)]
 FolderPath = Annotated[str, AfterValidator(stays_in_folder)]

@@ -8,6 +8,7 @@ from typing import Any
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry, is_hub_id
 from orchestrator.config.catalog import Model
+from orchestrator.config.model import ModelConfig
 from orchestrator.config.settings import DEFAULTS
 
 # Backend names that say what the model is for.
@@ -17,6 +18,7 @@ _PER_REQUEST = """chat_template_kwargs cutstrings description download_files ext
     grammar known_usecases pinned reasoning reasoning_effort replicas roles stopwords system_prompt
     template trimspace trimsuffix usage"""
 CONTROLLER_KEYS = frozenset([*_PER_REQUEST.split(), *DEFAULTS])
+NO_LIMIT = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -42,16 +44,9 @@ def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
             batch_tokens=config.parameters.batch or 0,
             parallel=config.parallel or 0,
             cache_tokens=config.cache_tokens or 0,
+            checkpoint_bytes=_checkpoint_bytes(config.cache_ram),
         ),
-        placement=pb.Placement(
-            gpu_layers=config.gpu_layers,
-            main_gpu=config.main_gpu,
-            tensor_split=config.tensor_split,
-            mmap=config.mmap,
-            mlock=config.mmlock,
-            cache_on_cpu=config.no_kv_offloading,
-            half_precision=defaults.f16 if config.f16 is None else config.f16,
-        ),
+        placement=_placement(config, defaults),
         attention=pb.Attention(
             flash={"on": True, "off": False}.get(config.flash_attention or "auto"),
             cache_type_k=config.cache_type_k or "",
@@ -77,6 +72,30 @@ def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
             model=str(model.folder / config.draft_model) if config.draft_model else "",
         ),
     )
+
+
+def _placement(config: ModelConfig, defaults: LoadDefaults) -> pb.Placement:
+    overrides = (item.rpartition("=") for item in config.override_tensor)
+    return pb.Placement(
+        gpu_layers=config.gpu_layers,
+        main_gpu=config.main_gpu,
+        tensor_split=config.tensor_split,
+        mmap=config.mmap,
+        mlock=config.mmlock,
+        cache_on_cpu=config.no_kv_offloading,
+        half_precision=defaults.f16 if config.f16 is None else config.f16,
+        full_precision=config.f16 is False,
+        cpu_moe_layers=-1 if config.cpu_moe else config.n_cpu_moe,
+        tensor_overrides=[
+            pb.TensorOverride(pattern=pattern, device=device) for pattern, _, device in overrides
+        ],
+    )
+
+
+def _checkpoint_bytes(cache_ram: int | None) -> int | None:
+    if cache_ram is None:
+        return None
+    return NO_LIMIT if cache_ram < 0 else cache_ram * 2**20
 
 
 def _task(model: Model) -> pb.Task.ValueType:

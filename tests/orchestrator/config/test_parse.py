@@ -59,7 +59,7 @@ def test_the_key_decides_what_a_value_means(text, key, value):
 def test_localai_zero_values_are_unset():
     config, _ = parse(
         "backend: ''\ncontext_size: 0\nthreads: 0\nmain_gpu: ''\ntensor_split: ''\nlora_scale: 0\n"
-        "rope_scaling: ''\nyarn_ext_factor: 0\ngpu_layers: -1\nstopwords:\nroles: {}\ntemplate:\n"
+        "rope_scaling: ''\nyarn_ext_factor: 0\nn_cpu_moe: 0\nstopwords:\nroles: {}\ntemplate:\n"
         "parameters: {max_tokens: 0, repeat_penalty: 0, repeat_last_n: 0, seed: -1, batch: 0,\n"
         "  typical_p: 0, rope_freq_base: 0, rope_freq_scale: 0.0, top_p: null}"
     )
@@ -88,6 +88,16 @@ def test_localai_zero_values_are_unset():
         ("mmap: maybe\nthreads: many", "2: mmap should be true or false"),
         ("backend: ../x", "2: backend should hold only letters"),
         ("rope_scaling: ntk", "2: rope_scaling should be 'none', 'linear' or 'yarn', not 'ntk'"),
+        ("options: [n_parallel:999]", "2: options should set parallel to a number up to 256"),
+        ("options: [cpu_moe:maybe]", "2: options should set cpu_moe to true or false, not 'maybe'"),
+        ("options: [n_cpu_moe:-1]", "2: options should set n_cpu_moe to a number of layers"),
+        ("options: [cache_ram:8GB]", "2: options should set cache_ram to a number of MiB"),
+        ("options: [override_tensor:exps]", "2: options should give each override as PATTERN="),
+        ("override_tensor: a=CPU,exps,b=CPU", "2: override_tensor should give each override as"),
+        ("override_tensor: =CPU", "2: override_tensor should give each override as PATTERN="),
+        ("override_tensor: exps=", "2: override_tensor should give each override as PATTERN="),
+        ("override_tensor: blk.(1=CPU", "2: override_tensor should have a regular expression"),
+        ("cache_ram: -2", "2: cache_ram should be greater than or equal to -1"),
         ("options: [parallel:many]", "2: options should set parallel to a number"),
         ("stopwords:\n- a\n- User:", "4: stopwords should be text (quote it"),
         ("chat_template_kwargs:\n  a: .nan", "3: chat_template_kwargs.a should be a finite"),
