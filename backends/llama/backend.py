@@ -14,6 +14,7 @@ from backends.llama.header import Header, read_header
 from backends.llama.huge_pages import worth_copying
 from backends.llama.pooling import PoolingContext
 from backends.llama.purpose import Purpose, choose_purpose
+from backends.llama.sampling_defaults import with_sampling_defaults
 from backends.llama.scoring import LlamaScorer
 from backends.llama.sizing import PoolingSizes, Sizes, choose_pooling_sizes, choose_sizes
 from backends.llama.vocabulary import LlamaVocabulary
@@ -112,7 +113,7 @@ def _measure(request: pb.LoadRequest) -> Layout:
 
 def _facts(request: pb.LoadRequest, layout: Layout, vocabulary: LlamaVocabulary) -> pb.ModelFacts:
     header, sizes = layout.header, layout.contexts[0]
-    return pb.ModelFacts(
+    facts = pb.ModelFacts(
         capabilities=layout.purpose.capabilities,
         architecture=header.architecture,
         context_size=sizes.context_size,
@@ -122,6 +123,7 @@ def _facts(request: pb.LoadRequest, layout: Layout, vocabulary: LlamaVocabulary)
         memory=layout.memory,
         warnings=[*sizes.warnings, *_rope_warnings(request.attention, header)],
     )
+    return with_sampling_defaults(facts, header, request.model)
 
 
 def _rope_warnings(attention: pb.Attention, header: Header) -> Iterator[str]:

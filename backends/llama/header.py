@@ -25,6 +25,7 @@ NUMBER_TYPES: dict[int, Any] = {
     12: ctypes.c_double,
 }
 LONGEST_ARRAY = 4096  # longer ones are the vocabulary's, which llama.cpp reads itself
+SUPPRESS_TOKENS_KEY = "tokenizer.ggml.suppress_tokens"  # wanted at any length
 
 PRE_GGUF_MAGICS = (b"lmgg", b"fmgg", b"tjgg", b"algg")
 
@@ -144,7 +145,8 @@ def _value(file: int, key: int) -> Any:
         return NUMBER_TYPES[kind].from_address(native.gguf_get_val_data(file, key)).value
     element = NUMBER_TYPES.get(native.gguf_get_arr_type(file, key))
     count = native.gguf_get_arr_n(file, key)
-    if element is None or not 0 < count <= LONGEST_ARRAY:
+    is_wanted = _text(native.gguf_get_key(file, key)) == SUPPRESS_TOKENS_KEY
+    if element is None or not count or (count > LONGEST_ARRAY and not is_wanted):
         return []
     return list((element * count).from_address(native.gguf_get_arr_data(file, key)))
 

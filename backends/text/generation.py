@@ -95,6 +95,8 @@ class Generation:
         if self._constraint is None or self._request.HasField("top_logprobs") or self.over:
             return
         for forced in self._constraint.forced_tokens():
+            if self._sampler.suppresses(forced):
+                break  # a draw may find another way to spell it
             if not self.over:
                 self._send(self._take(forced))
         if self._constraint.complete and self._end_tokens and not self.over:
@@ -109,6 +111,7 @@ class Generation:
         logprobs = _log_softmax(logits) if self._request.HasField("top_logprobs") else None
         self._sampler.adjust(logits, self.tokens)
         self._rule_out(logits)
+        self._sampler.suppress(logits)
         chosen = self._sampler.draw(logits)
         token, pieces = self._take(chosen), self._vocabulary.pieces
         if logprobs is not None:
@@ -155,6 +158,7 @@ def _check(request: pb.GenerateRequest, vocabulary: Vocabulary) -> None:
     vocabulary.check(request.resume.ids, "The resumed reply")
     vocabulary.check(request.end_tokens, "end_tokens")
     vocabulary.check(request.sampling.logit_bias, "logit_bias")
+    vocabulary.check(request.sampling.suppress_tokens, "suppress_tokens")
     if request.heal_prefix and not len(vocabulary.starting_with(request.heal_prefix)):
         raise BadRequest(f"No token starts with the heal prefix {request.heal_prefix!r}.")
 

@@ -27,6 +27,7 @@ class Sampler:
         self._settings = settings
         self._biased = np.array(list(settings.logit_bias), np.intp)
         self._biases = np.array([settings.logit_bias[n] for n in settings.logit_bias], np.float32)
+        self._suppressed = np.array(list(settings.suppress_tokens), np.intp)
         self._reply_counts: Counter[int] = Counter()
         self._position = 0
         self._mirostat = Mirostat(settings, state) if settings.mirostat else None
@@ -49,6 +50,17 @@ class Sampler:
             counts = np.fromiter(self._reply_counts.values(), np.float32)
             penalties = settings.presence_penalty + settings.frequency_penalty * counts
             logits[list(self._reply_counts)] -= penalties
+
+    def suppress(self, logits: Logits) -> None:
+        """Comes last, as it gives way to a grammar or a heal prefix that allows nothing else."""
+        if len(self._suppressed):
+            scores = logits[self._suppressed]
+            logits[self._suppressed] = -np.inf
+            if logits.max() == -np.inf:
+                logits[self._suppressed] = scores
+
+    def suppresses(self, token: int) -> bool:
+        return token in self._suppressed
 
     def draw(self, logits: Logits) -> int:
         best = int(logits.argmax())

@@ -14,6 +14,7 @@ from gallery.importer.checkpoint import DTYPES, StoredTensor, list_tensors
 from gallery.importer.config import Config, exact_context_length, read_config, read_identity
 from gallery.importer.output_types import FLOAT_TYPES
 from gallery.importer.rope import Rope, read_rope
+from gallery.importer.sampling import Sampling, read_sampling
 from gallery.importer.tensors import Tensor, match_tensors
 from gallery.importer.tokenizer import Tokenizer, read_tokenizer
 from gallery.progress import OnProgress, Progress
@@ -29,6 +30,7 @@ class Decoder:
     config: Config
     rope: Rope
     tokenizer: Tokenizer
+    sampling: Sampling | None = None
 
     @property
     def architecture(self) -> str:
@@ -53,6 +55,8 @@ class Decoder:
         writer.add_layer_norm_rms_eps(config.rms_norm_eps)
         self.rope.describe(writer)
         self.tokenizer.describe(writer)
+        if self.sampling:
+            self.sampling.describe(writer)
 
 
 Model = Decoder | Bert
@@ -62,7 +66,8 @@ def read_model(source: Path) -> Model:
     if read_identity(source).model_type == "bert":
         return read_bert(source)
     config = read_config(source)
-    return Decoder(config, read_rope(config), read_tokenizer(source, config))
+    rope, tokenizer = read_rope(config), read_tokenizer(source, config)
+    return Decoder(config, rope, tokenizer, read_sampling(source, config.vocab_size))
 
 
 def convert(source: Path, destination: Path, output_type: str, on_progress: OnProgress) -> None:

@@ -32,6 +32,7 @@ from orchestrator.config.values import (
     StopWords,
     Switch,
     Texts,
+    TokenId,
     TopK,
     UseCase,
     Word,
@@ -53,20 +54,27 @@ class Parameters(Section):
         default="",
     )
     temperature: Annotated[float | None, Field(ge=0)] = key(
-        "How random the reply is. 0 always takes the likeliest token.", "0.9"
+        "How random the reply is. 0 always takes the likeliest token.", "the GGUF's, or 0.9"
     )
-    top_p: Probability = key("Keeps the likeliest tokens up to this total probability.", "0.95")
-    top_k: TopK | None = key("Keeps this many of the likeliest tokens. 0 or -1 keeps all.", "40")
-    min_p: Probability = key("Drops tokens below this share of the top probability.", "0")
+    top_p: Probability = key(
+        "Keeps the likeliest tokens up to this total probability.", "the GGUF's, or 0.95"
+    )
+    top_k: TopK | None = key(
+        "Keeps this many of the likeliest tokens. 0 or -1 keeps all.", "the GGUF's, or 40"
+    )
+    min_p: Probability = key(
+        "Drops tokens below this share of the top probability.", "the GGUF's, or 0"
+    )
     typical_p: Annotated[Probability, unset_at(0)] = key(
         "Locally typical sampling. 1 turns it off.", "1"
     )
     max_tokens: Annotated[int | None, Field(ge=-1, le=INT32_MAX), unset_at(0, -1)] = key(
         "The longest reply, in tokens.", "until the context is full"
     )
-    repeat_penalty: Factor = key("Above 1, makes recent tokens less likely.", "1")
+    repeat_penalty: Factor = key("Above 1, makes recent tokens less likely.", "the GGUF's, or 1")
     repeat_last_n: Annotated[int | None, Field(ge=-1, le=INT32_MAX), unset_at(0)] = key(
-        "How many recent tokens `repeat_penalty` looks at. -1 is the whole context.", "64"
+        "How many recent tokens `repeat_penalty` looks at. -1 is the whole context.",
+        "the GGUF's, or 64",
     )
     presence_penalty: float | None = key("Lowers the logit of a token that has appeared.", "0")
     frequency_penalty: float | None = key("Lowers a token's logit for each appearance.", "0")
@@ -75,8 +83,12 @@ class Parameters(Section):
     )
     ignore_eos: bool | None = key("Keeps generating past the model's end tokens.", "false")
     echo: bool | None = key("Puts the templated prompt before the reply.", "false")
-    logit_bias: Annotated[dict[Annotated[int, Field(ge=0, le=INT32_MAX)], float], AS_MAP] = key(
+    logit_bias: Annotated[dict[TokenId, float], AS_MAP] = key(
         "Token id to a number that is added to its logit.", default={}
+    )
+    suppress_tokens: Annotated[tuple[TokenId, ...] | None, AS_LIST] = key(
+        "Ids of tokens that are never drawn. `[]` allows those that the GGUF lists. Podium only.",
+        "the GGUF's",
     )
     batch: Count = key("The most tokens evaluated in one step.", "512")
     rope_freq_base: Factor = key("RoPE base frequency.", "the model's")
@@ -252,10 +264,10 @@ class ModelConfig(Section):
     )
 
     mirostat: Annotated[int | None, Field(ge=0, le=2)] = key(
-        "Mirostat sampling, version 1 or 2. 0 turns it off.", "0"
+        "Mirostat sampling, version 1 or 2. 0 turns it off.", "the GGUF's, or 0"
     )
-    mirostat_tau: Factor = key("Mirostat's target surprise.", "5.0")
-    mirostat_eta: Factor = key("Mirostat's learning rate.", "0.1")
+    mirostat_tau: Factor = key("Mirostat's target surprise.", "the GGUF's, or 5.0")
+    mirostat_eta: Factor = key("Mirostat's learning rate.", "the GGUF's, or 0.1")
 
     roles: Annotated[dict[str, str], AS_MAP] = key(
         "Role name to the label that starts its messages, for Go templates.", default={}

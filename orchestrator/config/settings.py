@@ -1,9 +1,10 @@
-"""The settings of one request: the request's own, else the YAML's, else the defaults."""
+"""The settings of one request: the request's own, the YAML's, the model file's or the defaults."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.config.model import Parameters
 
@@ -21,6 +22,7 @@ DEFAULTS: Mapping[str, object] = {
     "mirostat_tau": 5.0,
     "mirostat_eta": 0.1,
     "logit_bias": {},
+    "suppress_tokens": (),
     "ignore_eos": False,
     "seed": None,
     "max_tokens": None,
@@ -31,17 +33,33 @@ DEFAULTS: Mapping[str, object] = {
 @dataclass(frozen=True)
 class Setting:
     value: Any
-    source: str  # "request", "default", or a file and line
+    source: str  # "request", "default", or a file and its line or key
 
 
 Settings = Mapping[str, Setting]
 
 
-def resolve_settings(model: Model, requested: Mapping[str, object]) -> Settings:
-    return {
+def resolve_settings(
+    model: Model, requested: Mapping[str, object], recommended: pb.SamplingDefaults | None = None
+) -> Settings:
+    settings = {
         name: Setting(requested[name], "request") if name in requested else _configured(model, name)
         for name in DEFAULTS
     }
+    recommended = recommended or pb.SamplingDefaults()
+    for name, source in recommended.sources.items():
+        if name in settings and settings[name].source == "default":
+            settings[name] = Setting(_recommended(name, recommended.values, settings), source)
+    return settings
+
+
+def _recommended(name: str, values: pb.Sampling, settings: Settings) -> object:
+    if name == "suppress_tokens":
+        # Whoever raises a token's logit wants that token, and outranks the file.
+        wanted = {int(token) for token, bias in settings["logit_bias"].value.items() if bias > 0}
+        return [token for token in values.suppress_tokens if token not in wanted]
+    value = getattr(values, name)
+    return float(f"{value:.7g}") if isinstance(value, float) else value  # a float32's digits
 
 
 def _configured(model: Model, name: str) -> Setting:

@@ -109,6 +109,7 @@ AS_MAP = BeforeValidator(_filled_entries)
 Count = Annotated[int | None, Field(ge=0, le=INT32_MAX), unset_at(0)]
 Factor = Annotated[float | None, Field(ge=0), unset_at(0)]
 Probability = Annotated[float | None, Field(ge=0, le=1)]
+TokenId = Annotated[int, Field(ge=0, le=INT32_MAX)]
 TopK = Annotated[int, Field(ge=-1, le=INT32_MAX), AfterValidator(lambda k: max(k, 0))]
 YarnFactor = Annotated[float | None, Field(ge=-1), unset_at(0, -1)]
 Shares = Annotated[

@@ -1,6 +1,7 @@
 """Everything that is decided about a request before a token is generated."""
 
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from backends.protocol import worker_pb2 as pb
@@ -32,7 +33,19 @@ class Plan:
         if self.request.stop and self._form_is_promised:
             message = "stop was ignored, as it could cut the JSON or the call that was asked for."
             from_prompts.append(Notice("field_ignored", message))
-        return [*self.request.notices, *from_prompts]
+        return [*self.request.notices, *from_prompts, *self._sampling_notices()]
+
+    def _sampling_notices(self) -> Iterator[Notice]:
+        facts = self.profile.facts
+        recommended = facts.sampling_defaults
+        for name, setting in self.settings.items():
+            is_overridden = setting.source not in ("default", recommended.sources.get(name))
+            if name in recommended.faults and not is_overridden:
+                message = f"{recommended.faults[name]} Set {name} in the YAML to replace it."
+                yield Notice("option_ignored", message)
+        has_tokens = pb.CAPABILITY_TOKENIZE in facts.capabilities
+        if self.settings["suppress_tokens"].value and not has_tokens:
+            yield Notice("field_ignored", "suppress_tokens was ignored, as this backend gets none.")
 
     @property
     def _form_is_promised(self) -> bool:

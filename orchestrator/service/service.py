@@ -223,7 +223,7 @@ class Service:
             raise InvalidRequest(message, param="logprobs")
         profile = await self._profile(model, worker)
         renderer = Renderer(profile, self._sandbox)
-        settings = resolve_settings(model, request.settings)
+        settings = resolve_settings(model, request.settings, worker.facts.sampling_defaults)
         if not worker.can(pb.CAPABILITY_TOKENIZE):
             return await plan_without_tokens(request, renderer, settings)
         prompts = [

@@ -78,6 +78,7 @@ class GenerationBody(Fields):
     mirostat_tau: Annotated[float, Field(ge=0, le=100)] | None = None
     mirostat_eta: Probability | None = None
     logit_bias: Annotated[dict[TokenId, Bias], Field(fail_fast=True)] | None = None
+    suppress_tokens: Items[Annotated[int, Field(ge=0, le=INT32_MAX)]] | None = None
     seed: Annotated[int, Field(ge=-(2**63), le=2**64 - 1)] | None = None
     ignore_eos: bool | None = None
     echo: bool | None = None

@@ -75,6 +75,20 @@ def test_added_tokens_are_typed_and_the_rest_is_padding(metadata):
     ]
 
 
+def test_the_recommended_sampling_is_carried_over(checkpoint, metadata, caplog):
+    recommended = {"temperature": 1, "top_k": 20, "repetition_penalty": 1.25, "top_p": "high"}
+    update_json(checkpoint / "generation_config.json", **recommended, suppress_tokens=[7, 9999])
+    written = metadata()
+    assert {key: value for key, value in written.items() if "sampling" in key} == {
+        "general.sampling.temp": 1.0,
+        "general.sampling.top_k": 20,
+        "general.sampling.penalty_repeat": 1.25,
+    }
+    assert written["suppress_tokens"] == [7]
+    assert "top_p is left out" in caplog.text
+    assert "suppress_tokens are left out" in caplog.text
+
+
 def test_end_tokens_come_from_the_generation_config_too(checkpoint, folder, metadata, caplog):
     update_json(checkpoint / "generation_config.json", eos_token_id=[7, END, 8, 9, 9999])
     written = metadata()
