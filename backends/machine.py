@@ -1,22 +1,31 @@
 """The cores and memory that this process may really use, which in a container is not all."""
 
 import os
+import re
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
 ROOT = Path("/")
+# Of the fastest core's capacity. The middle cores of a chip with three kinds have more.
+EFFICIENCY_SHARE = 0.75
 
 
 def usable_cores(root: Path = ROOT) -> int:
-    """Physical cores within the affinity mask and the CPU quota. More threads only contend."""
+    """Physical performance cores within the affinity mask and the CPU quota.
+
+    More threads only contend, and every step waits for a thread on a slow core.
+    """
     if not hasattr(os, "sched_getaffinity"):
-        return psutil.cpu_count(logical=False) or 1
+        return _apple_performance_cores(root) or psutil.cpu_count(logical=False) or 1
     cpus = root / "sys/devices/system/cpu"
+    allowed = os.sched_getaffinity(0)
+    fast = allowed & (_intel_performance_cpus(root) or _arm_performance_cpus(cpus))
     cores = {
         _read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu)
-        for cpu in os.sched_getaffinity(0)
+        for cpu in fast or allowed
     }
     return max(1, min([len(cores), *_cpu_quotas(root)]))
 
@@ -27,6 +36,34 @@ def available_memory(root: Path = ROOT) -> int:
 
 def total_memory(root: Path = ROOT) -> int:
     return min([psutil.virtual_memory().total, *(limit for _, limit in _memory_limits(root))])
+
+
+def _apple_performance_cores(root: Path) -> int:
+    command = [str(root / "usr/sbin/sysctl"), "-n", "hw.perflevel0.physicalcpu"]
+    try:
+        return int(subprocess.check_output(command, stderr=subprocess.DEVNULL))
+    except (OSError, subprocess.CalledProcessError, ValueError):
+        return 0
+
+
+def _intel_performance_cpus(root: Path) -> set[int]:
+    """Only a hybrid CPU has this list, which reads like 0-7,16."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", _read(root / "sys/devices/cpu_core/cpus"))
+    return {cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)}
+
+
+def _arm_performance_cpus(cpus: Path) -> set[int]:
+    """All but the slowest kind, if that is much slower."""
+    capacities = {
+        int(path.parent.name.removeprefix("cpu")): int(text)
+        for path in cpus.glob("cpu[0-9]*/cpu_capacity")
+        if (text := _read(path)).isdigit()
+    }
+    if not capacities:
+        return set()
+    # Cores of one kind differ a little, by their clocks.
+    limit = min(1.1 * min(capacities.values()), EFFICIENCY_SHARE * max(capacities.values()))
+    return {cpu for cpu, capacity in capacities.items() if capacity > limit}
 
 
 def _cpu_quotas(root: Path) -> Iterator[int]:

@@ -185,7 +185,7 @@ class ModelConfig(Section):
     parallel: Annotated[int | None, Field(ge=0, le=MAX_PARALLEL), unset_at(0)] = key(
         "The most requests decoded together. Podium only.", "16"
     )
-    threads: Count = key("CPU threads.", "the physical cores that the process may use")
+    threads: Count = key("CPU threads.", "the physical performance cores that the process may use")
     f16: bool | None = key(
         "Whether `transformers` and `diffusers` compute in 16 bits on a GPU. `false` is 32 bits.",
         "16 bits on a GPU",
