@@ -86,7 +86,10 @@ class LlamaVocabulary(Vocabulary):
             facts.bos = bos
         if (eos := llama.llama_vocab_eos(self._vocab)) >= 0:
             facts.eos = eos
-        named = {eos, llama.llama_vocab_eot(self._vocab), *header.metadata.get(END_TOKENS_KEY, ())}
+        named = {eos, *header.metadata.get(END_TOKENS_KEY, ())}
+        # Harmony's <|end|> is taken for the EOT by its name, though it closes only a message.
+        if llama.llama_vocab_is_eog(self._vocab, eot := llama.llama_vocab_eot(self._vocab)):
+            named.add(eot)
         end_tokens = {token for token in named if 0 <= token < len(pieces)}
         for token, piece in enumerate(pieces):
             attributes = llama.llama_vocab_get_attr(self._vocab, token)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from orchestrator.formats.families import GENERIC, THINK
-from orchestrator.formats.harmony import Harmony
+from orchestrator.formats.harmony import END, Harmony
 from orchestrator.formats.syntax import CallSyntax
 from orchestrator.formats.thinking import Opening, ThinkTags
 
@@ -25,6 +25,11 @@ class Format:
     def markers(self) -> frozenset[str]:
         """Every marker that the parsers consume."""
         return self.reasoning.markers | self.calls.markers | self.regex_markers
+
+    @property
+    def message_ends(self) -> frozenset[str]:
+        """Markers after which a reply goes on, though a vocabulary may list them as end tokens."""
+        return frozenset({END} if isinstance(self.reasoning, Harmony) else ())
 
     def opening(self, prompt: str) -> Opening:
         return self.reasoning.opening(prompt, self.turn_header)

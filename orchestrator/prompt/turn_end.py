@@ -17,8 +17,12 @@ PROBE = (Message("user", "Hello"), Message("assistant", ANSWER), Message("user",
 # A marker that the vocabulary does not know as one: <|end|>, </s>, [END].
 _BRACKETED = r"<+[^<>\n]{1,40}>+|\[[^\[\]\n]{1,40}\]"
 
-# Harmony's history closes an answer as it closes reasoning, and a Go template shows only history.
-_HARMONY_MARKERS = frozenset({"<|channel|>", "<|end|>", "<|return|>"})
+# In harmony's and Solar Open's history, <|end|> closes an answer as it closes reasoning. The model
+# writes another marker there, given here with those that tell its vocabulary from Phi-3's.
+_ENDS_OF_LAST_MESSAGE = {
+    "<|return|>": frozenset({"<|channel|>", "<|end|>", "<|return|>"}),
+    "<|flush|>": frozenset({"<|calls|>", "<|end|>", "<|flush|>"}),
+}
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,9 @@ def _final_closer(closers: list[str], template: ChatTemplate, markers: frozenset
     if isinstance(template, JinjaTemplate):
         within_turn = learn_habits(template).before_call
         closers = [closer for closer in closers if closer not in within_turn] or closers
-    if closers[0] == "<|end|>" and markers >= _HARMONY_MARKERS:
-        return "<|return|>"
+    for last, signs in _ENDS_OF_LAST_MESSAGE.items():
+        if closers[0] == "<|end|>" and markers >= signs:
+            return last
     return closers[0]
 
 

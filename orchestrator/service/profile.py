@@ -36,14 +36,18 @@ class Profile:
     def end_tokens(self, dialect: Dialect) -> frozenset[int]:
         marker = dialect.turn_end.marker
         closers = [token for token, text in self.special_tokens.items() if text == marker]
-        return frozenset([*self.facts.vocabulary.end_tokens, *closers])
+        return frozenset([*self._own_end_tokens(dialect), *closers])
 
     def end_markers(self, dialect: Dialect) -> tuple[str, ...]:
         """As text, for a model that spells them out."""
-        spelled = [self.special_tokens.get(token, "") for token in self.facts.vocabulary.end_tokens]
+        spelled = [self.special_tokens.get(token, "") for token in self._own_end_tokens(dialect)]
         # Spelled out, "</s>" may well be HTML. Only the template can say that it is not.
         unmistakable = [text for text in spelled if text.startswith(("<|", "<｜"))]
         return tuple(dict.fromkeys(filter(None, [dialect.turn_end.marker, *unmistakable])))
+
+    def _own_end_tokens(self, dialect: Dialect) -> list[int]:
+        tokens, inner = self.facts.vocabulary.end_tokens, dialect.format.message_ends
+        return [token for token in tokens if self.special_tokens.get(token) not in inner]
 
 
 async def build_profile(model: Model, facts: pb.ModelFacts, sandbox: Sandbox) -> Profile:

@@ -27,6 +27,17 @@ def test_each_familys_end_token_ends_the_reply(server, marker):
     assert (answer.text, answer.finish_reason, answer.completion_tokens) == ("Hi", "stop", 2)
 
 
+def test_an_end_that_closes_only_a_message_is_passed_though_the_file_names_it_the_eot(server):
+    vocab = byte_vocab().with_control("<|end|>", "<|calls|>", "<|flush|>")  # Solar Open's
+    model = server.add_puppet(
+        ["Hm.", "<|end|>", "Hi", "<|flush|>", " leaked"],
+        vocab=vocab.with_keys(eot_token_id="<|end|>"),
+        template=CHATML.replace("<|im_end|>", "<|end|>"),
+    )
+
+    assert server.chat(model).text.endswith("Hi")
+
+
 def test_a_plain_templates_next_label_ends_the_reply_beside_the_requests_stop(server):
     model = server.add_puppet(["Paris.", "\nUs", "er:", " next"], template=PLAIN_TEMPLATE)
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.puppet import byte_vocab
+from tests.support.puppet import byte_vocab, sentencepiece_vocab
 from tests.support.server import HELLO
 from tests.support.shared_data import chat_template
 
@@ -63,11 +63,12 @@ def test_a_completion_is_all_text(server, model):
     assert server.complete(model, "<think>").text == "plan\nmore</think>\n\n42\nand so on"
 
 
-def test_harmonys_end_closes_the_analysis_and_not_the_reply(server):
-    vocab = byte_vocab().with_control(*HARMONY, "<|call|>", "<|return|>")
+# llama.cpp takes <|end|> for the EOT, and with no <|call|> it even lists it as an end token.
+@pytest.mark.parametrize("ends", [("<|call|>", "<|return|>"), ("<|return|>",)])
+def test_harmonys_end_closes_the_analysis_and_not_the_reply(server, ends):
+    vocab = sentencepiece_vocab().with_control(*HARMONY, *ends).with_keys(eos_token_id="<|return|>")
     script = ["<|channel|>", "analysis", "<|message|>", "Sum.", "<|end|>", "<|start|>"]
-    # A puppet cannot say one token twice, so the second header is spelled out.
-    script += ["assistant<|channel|>final<|message|>", "4", "<|return|>", " leaked"]
+    script += ["assistant", "<|channel|>", "final", "<|message|>", "4", "<|return|>", " leaked"]
     model = server.add_puppet(script, vocab=vocab, template=chat_template("openai-gpt-oss-120b"))
 
     answer = server.chat(model, reasoning_effort="high")

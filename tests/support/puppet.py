@@ -2,7 +2,8 @@
 
 A puppet is a lookup table dressed as a Llama: its one layer does nothing, so the next token depends
 on the last one alone. Each piece of the script is followed by the next, the last by EOS, and any
-other token by the first. So a piece may occur only once, and should not end the prompt.
+other token by the first. So no piece should end the prompt. A script in which a piece comes back
+gets the weights of `ngram_puppet.py`, which look further back.
 """
 
 import copy
@@ -13,6 +14,7 @@ import numpy as np
 from gguf import TokenType
 from gguf.vocab import bytes_to_unicode
 
+from tests.support.ngram_puppet import ngram_weights
 from tests.support.shared_data import shared
 
 CHATML = (
@@ -76,12 +78,16 @@ class Vocab:
         return self.find_or_add(piece.replace(" ", "▁"))
 
 
-def byte_vocab():
-    """Byte-level BPE with ChatML's markers. Its EOS is <|endoftext|>, and it adds no BOS."""
+def bare_byte_vocab():
+    """Byte-level BPE with no special token yet."""
     tokens = [bytes_to_unicode()[byte] for byte in range(256)] + ["ĠĠ"]
     keys = {"model": "gpt2", "pre": "gpt-2", "merges": ["Ġ Ġ"], "add_bos_token": False}
-    vocab = Vocab(keys | {"tokens": tokens, "token_type": [int(TokenType.NORMAL)] * len(tokens)})
-    vocab = vocab.with_control("<|endoftext|>", "<|im_start|>", "<|im_end|>")
+    return Vocab(keys | {"tokens": tokens, "token_type": [int(TokenType.NORMAL)] * len(tokens)})
+
+
+def byte_vocab():
+    """Byte-level BPE with ChatML's markers. Its EOS is <|endoftext|>, and it adds no BOS."""
+    vocab = bare_byte_vocab().with_control("<|endoftext|>", "<|im_start|>", "<|im_end|>")
     return vocab.with_keys(bos_token_id="<|endoftext|>", eos_token_id="<|endoftext|>")
 
 
@@ -119,12 +125,34 @@ def write_puppet(path, script, *, vocab=None, template=CHATML, loop=False, after
     """`loop` repeats the script for ever. `after` maps further pieces to what follows them."""
     vocab = (vocab or byte_vocab()).copy()
     chain = [vocab.token_for(piece) for piece in script]
-    assert len(set(chain)) == len(chain), "a piece occurs twice: cut the script differently"
     eos = vocab.keys["eos_token_id"]
-    first = chain[0] if chain else eos
-    successors = dict(zip(chain, [*chain[1:], first if loop else eos], strict=False))
-    successors |= {vocab.token_for(a): vocab.token_for(b) for a, b in (after or {}).items()}
+    if len(set(chain)) < len(chain):
+        assert not (loop or after), "a piece occurs twice: cut the script differently"
+        tensors, head_size = ngram_weights([*chain, eos], len(vocab.keys["tokens"]))
+    else:
+        first = chain[0] if chain else eos
+        successors = dict(zip(chain, [*chain[1:], first if loop else eos], strict=False))
+        successors |= {vocab.token_for(a): vocab.token_for(b) for a, b in (after or {}).items()}
+        tensors, head_size = _lookup_weights(first, successors, vocab), HEAD_SIZE
 
+    num_units, width = tensors["blk.0.ffn_up"].shape
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(32768)
+    writer.add_block_count(1)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(num_units)
+    writer.add_head_count(width // head_size)
+    writer.add_layer_norm_rms_eps(1e-6)
+    add_vocab(writer, vocab)
+    if template is not None:
+        writer.add_chat_template(template)
+    for name, tensor in tensors.items():
+        writer.add_tensor(f"{name}.weight", tensor)
+    save(writer)
+    return path
+
+
+def _lookup_weights(first, successors, vocab):
     # Dimension 0 means "any other token"; each token with a successor has one of its own.
     width = -(-(len(successors) + 1) // HEAD_SIZE) * HEAD_SIZE
     dimensions = np.zeros(len(vocab.keys["tokens"]), int)
@@ -132,23 +160,11 @@ def write_puppet(path, script, *, vocab=None, template=CHATML, loop=False, after
     output = np.zeros((len(dimensions), width), np.float16)
     output[[first, *successors.values()], range(len(successors) + 1)] = 8
 
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_context_length(32768)
-    writer.add_block_count(1)
-    writer.add_embedding_length(width)
-    writer.add_feed_forward_length(HEAD_SIZE)
-    writer.add_head_count(width // HEAD_SIZE)
-    writer.add_layer_norm_rms_eps(1e-6)
-    add_vocab(writer, vocab)
-    if template is not None:
-        writer.add_chat_template(template)
-    writer.add_tensor("token_embd.weight", np.eye(width, dtype=np.float16)[dimensions])
-    writer.add_tensor("output.weight", output)
+    tensors = {"token_embd": np.eye(width, dtype=np.float16)[dimensions], "output": output}
     for norm in ("blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"):
-        writer.add_tensor(f"{norm}.weight", np.ones(width, np.float32))
+        tensors[norm] = np.ones(width, np.float32)
     shapes = dict.fromkeys(("attn_q", "attn_k", "attn_v", "attn_output"), (width, width))
     shapes |= dict.fromkeys(("ffn_gate", "ffn_up"), (HEAD_SIZE, width))
     for name, shape in (shapes | {"ffn_down": (width, HEAD_SIZE)}).items():
-        writer.add_tensor(f"blk.0.{name}.weight", np.zeros(shape, np.float32))
-    save(writer)
-    return path
+        tensors[f"blk.0.{name}"] = np.zeros(shape, np.float32)
+    return tensors
