@@ -115,7 +115,7 @@ def _read_tagged_value(
     end = yield from scanner.stream_until(ends, parts.append)
     scanner.take(len(end))
     text = "".join(parts)
-    sink(_typed(text, types) if end else text)
+    sink(typed_value(text, types) if end else text)
     return bool(end)
 
 
@@ -128,7 +128,8 @@ def _read_bare_string(scanner: Scanner, ends: tuple[str, ...], sink: Sink) -> Re
     return bool(end)
 
 
-def _typed(text: str, types: set[str]) -> str:
+def typed_value(text: str, types: set[str]) -> str:
+    """As JSON: the value that the text spells in JSON or Python, or else the text as a string."""
     for parse in (json.loads, _python_literal):
         try:
             value = parse(text.strip())

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from orchestrator.conversation import Tool
 from orchestrator.formats.arguments import read_json, read_quoted, read_tagged, sees_any
+from orchestrator.formats.python_arguments import read_keyword, read_python
 from orchestrator.formats.scanner import Reading, Scanner, Trimmer
 from orchestrator.formats.syntax import (
     CallSyntax,
     Envelope,
     Named,
+    PythonArguments,
     QuotedArguments,
     TaggedArguments,
     words,
@@ -153,6 +155,11 @@ class CallReader:
             self._open(name)
             self._write("{}")
             return True
+        if isinstance(arguments, PythonArguments):
+            if not (keyword := (yield from read_keyword(scanner))):
+                return False
+            self._open(name)
+            return (yield from read_python(scanner, keyword, self._write))
         if not (yield from scanner.sees("{")):
             return False
         self._open(name)

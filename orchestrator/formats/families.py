@@ -7,6 +7,7 @@ from orchestrator.formats.syntax import (
     CallSyntax,
     Envelope,
     Named,
+    PythonArguments,
     QuotedArguments,
     TaggedArguments,
 )
@@ -18,6 +19,14 @@ GRANITE = CallSyntax("granite", start="<|tool_call|>\n[\n", separator="\n,\n", e
 FUNCTION_TAG = CallSyntax("functionary-3.1", Named(">"), opener="<function=", closer="</function>")
 MISTRAL_NEMO = CallSyntax(
     "mistral-nemo", Envelope(id_last="id"), start="[TOOL_CALLS]\n[\n", separator="\n,\n", end="\n]"
+)
+LFM2 = CallSyntax(
+    "lfm2",
+    Named("(", PythonArguments()),
+    start="<|tool_call_start|>\n[\n",
+    closer=")",
+    separator="\n,\n",
+    end="\n]\n<|tool_call_end|>",
 )
 
 _PARAMETERS = TaggedArguments("\n<parameter=", ">", "</parameter>")
@@ -32,6 +41,7 @@ _GLM = CallSyntax(
     Named("", TaggedArguments("\n<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>")),
     opener="<tool_call>\n",
     closer="\n</tool_call>",
+    handover="<|observation|>",
 )
 _DSML = Named(
     '">',
@@ -102,6 +112,7 @@ CALL_SYNTAXES = (
         opener="<|tool_call_begin|>\nfunctions.",
         closer="\n<|tool_call_end|>",
         end="\n<|tool_calls_section_end|>",
+        ends_reasoning=True,
     ),
     CallSyntax(
         "cohere",
@@ -109,6 +120,7 @@ CALL_SYNTAXES = (
         start="<|START_ACTION|>\n[\n",
         separator="\n,\n",
         end="\n]\n<|END_ACTION|>",
+        ends_reasoning=True,
     ),
     CallSyntax(
         "command-r",
@@ -126,9 +138,18 @@ CALL_SYNTAXES = (
         closer="\n}",
         separator="\n,\n",
         end="\n]\n<|tools_suffix|>",
+        ends_reasoning=True,
+        handover="<|tools_suffix|>",
     ),
     CallSyntax("apriel", start="<tool_calls>\n[\n", separator="\n,\n", end="\n]\n</tool_calls>"),
     CallSyntax("gigachat", opener="<|function_call|>\n", parallel=False),
+    CallSyntax(
+        "gigachat-3.0",
+        start="<|message_sep|>\nfunction call<|role_sep|>\n",
+        parallel=False,
+        own_message=True,
+    ),
+    LFM2,
     FUNCTION_TAG,
     CallSyntax("functionary-3.2", Named("\n"), opener=">>>", bare=True),
     CallSyntax(
@@ -140,6 +161,9 @@ CALL_SYNTAXES = (
         bare=True,
     ),
 )
+
+# For templates that show tools but write no calls, each with what gives it away in the prompt.
+UNWRITTEN_SYNTAXES = ((GRANITE.trigger, GRANITE), ("List of tools: ", LFM2))
 
 # Under a Go template these are understood whatever the YAML says.
 BUILT_IN_SYNTAXES = (

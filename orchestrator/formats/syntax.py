@@ -30,6 +30,14 @@ class QuotedArguments:
 
 
 @dataclass(frozen=True)
+class PythonArguments:
+    """`city="Oslo", days=3`, up to a closing parenthesis."""
+
+
+Arguments = JsonArguments | TaggedArguments | QuotedArguments | PythonArguments
+
+
+@dataclass(frozen=True)
 class Envelope:
     """A call that is one JSON object."""
 
@@ -45,7 +53,7 @@ class Named:
     """A call that is a bare name, perhaps an id, and arguments."""
 
     after_name: str
-    arguments: JsonArguments | TaggedArguments | QuotedArguments = JsonArguments()
+    arguments: Arguments = JsonArguments()
     id_pattern: str = ""
     after_id: str = ""
 
@@ -63,6 +71,9 @@ class CallSyntax:
     end: str = ""
     parallel: bool = True
     bare: bool = False  # a call at the start of an answer needs no trigger
+    own_message: bool = False  # `start` is the end of the answer's message, and a new header
+    ends_reasoning: bool = False  # the model may go from a thought to a call with no closing tag
+    handover: str = ""  # a token after which the tool speaks, so it ends the reply
 
     @property
     def trigger(self) -> str:

@@ -27,11 +27,14 @@ class Opening:
 class Strands:
     """Where the two parts of a reply go."""
 
-    def __init__(self, thought: Sink, answer: Sink, *, takes_calls: bool = True) -> None:
+    def __init__(
+        self, thought: Sink, answer: Sink, *, takes_calls: bool = True, call_trigger: str = ""
+    ) -> None:
         self.thought = Trimmer(thought)
         self.answer = Trimmer(answer)
         self.say = answer  # for text that borders on no marker
         self.takes_calls = takes_calls  # whether a call parser reads the answer
+        self.call_trigger = call_trigger  # if that ends a thought as its closing tag does
         self.stray_recipient = ""  # of a message that was passed on as text for want of a tool
         self.unclosed = False
 
@@ -83,9 +86,10 @@ class ThinkTags:
         if stage is not Stage.UNDECIDED:
             out.answer.drop()
         if stage is Stage.THINKING:
-            yield from scanner.stream_until((closer,), out.thought)
+            ends = (closer, out.call_trigger) if out.call_trigger else (closer,)
+            out.unclosed = not (yield from scanner.stream_until(ends, out.thought))
             out.thought.drop()
-            out.unclosed = not (yield from scanner.accept(closer))
+            yield from scanner.accept(closer)
         if stage is Stage.THINKING or (stage is Stage.ANSWERING and not opening.mid_text):
             yield from scanner.space()
         wraps = stage is Stage.THINKING or not self.wraps_only_after_thought

@@ -86,6 +86,8 @@ def _standardise(
     if any(new.content != old.content for new, old in zip(renamed, messages, strict=True)):
         changes.append("messages of unknown roles became the user's")
     messages = tuple(rewrites.match_results(renamed))
+    if habits.pairs_results_by_order:
+        messages = tuple(rewrites.order_results(messages))
     if not habits.spelling.arguments_as_text:
         wrapped = tuple(rewrites.object_arguments(messages))
         if wrapped != messages:

@@ -10,9 +10,9 @@ from orchestrator.formats.families import (
     CALL_SYNTAXES,
     CONFIGURED,
     GENERIC,
-    GRANITE,
     THINK,
     THINK_TAGS,
+    UNWRITTEN_SYNTAXES,
 )
 from orchestrator.formats.format import PLAIN, Format
 from orchestrator.formats.harmony import CHANNEL, MESSAGE, Harmony
@@ -57,8 +57,9 @@ def recognise_format(template: ChatTemplate, markers: frozenset[str] = frozenset
     for syntax in CALL_SYNTAXES:
         if _reads_back(syntax, answer):
             return replace(format, calls=syntax)
-    if GRANITE.trigger in prompt and GRANITE.trigger not in answer:
-        return replace(format, calls=GRANITE, template_writes_calls=False)
+    for sign, syntax in UNWRITTEN_SYNTAXES:
+        if sign in prompt and syntax.trigger not in answer:
+            return replace(format, calls=syntax, template_writes_calls=False)
     return format
 
 

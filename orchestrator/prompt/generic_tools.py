@@ -10,6 +10,8 @@ from orchestrator.formats.families import GENERIC
 from orchestrator.formats.format import Format
 from orchestrator.formats.schemas import property_types
 from orchestrator.formats.syntax import CallSyntax
+from orchestrator.prompt import rewrites
+from orchestrator.prompt.call_writer import write_calls
 
 # The wording in this file was chosen by trial: SmolLM2-360M is sensitive to all of it.
 _PLACEHOLDERS = {"string": "...", "integer": 1, "boolean": True, "array": [], "object": {}}
@@ -31,8 +33,10 @@ def with_written_calls(conversation: Conversation, format: Format) -> Conversati
     """For a template that shows tools but not earlier calls, these become the model's own text."""
     if format.template_writes_calls:
         return conversation
-    messages = (_with_calls_as_text(message, format.calls) for message in conversation.messages)
-    return replace(conversation, messages=tuple(messages))
+    messages = rewrites.order_results(tuple(rewrites.plain_arguments(conversation.messages)))
+    # In an assistant's text these markers are meant, which they are not in an argument.
+    written = (_with_calls_as_text(m, format.calls, format.markers) for m in messages)
+    return replace(conversation, messages=tuple(written))
 
 
 def _instructions(tools: tuple[Tool, ...], demands: Demands) -> str:
@@ -57,7 +61,7 @@ def _demonstration(tool: Tool) -> list[Message]:
         Message("user", "Hi!"),
         Message("assistant", "Hi! I will call a tool whenever one fits."),
         Message("user", "Show me how you call a tool."),
-        Message("assistant", _written((ToolCall("", tool.name, _dump(arguments)),), GENERIC)),
+        Message("assistant", write_calls([ToolCall("", tool.name, _dump(arguments))], GENERIC)),
     ]
 
 
@@ -77,23 +81,13 @@ def _results_as_text(messages: tuple[Message, ...]) -> Iterator[Message]:
             yield message
 
 
-def _with_calls_as_text(message: Message, syntax: CallSyntax) -> Message:
+def _with_calls_as_text(
+    message: Message, syntax: CallSyntax, markers: frozenset[str] = frozenset()
+) -> Message:
     if not message.tool_calls:
         return message
-    texts = filter(None, [message.content, _written(message.tool_calls, syntax)])
+    texts = filter(None, [message.content, write_calls(message.tool_calls, syntax, markers)])
     return replace(message, content="\n".join(texts), tool_calls=())
-
-
-def _written(calls: tuple[ToolCall, ...], syntax: CallSyntax) -> str:
-    start, opener, closer, separator, end = (
-        layout.replace("\n", "")
-        for layout in (syntax.start, syntax.opener, syntax.closer, syntax.separator, syntax.end)
-    )
-    bodies = (
-        f'{{"name": {_dump(call.name)}, "arguments": {call.arguments.strip() or "{}"}}}'
-        for call in calls
-    )
-    return start + separator.join(opener + body + closer for body in bodies) + end
 
 
 def _dump(value: object) -> str:

@@ -48,7 +48,7 @@ def build_grammar(
     opening = format.opening(prompt)
     answer = partial(_answer, rules, calls, document, must_call)
     if isinstance(format.reasoning, ThinkTags):
-        start = _after_thought(rules, format.reasoning, opening, answer)
+        start = _after_thought(rules, format.reasoning, opening, calls, answer)
     elif calls and (format.generic or shape):
         start = _harmony(rules, opening, None, answer(NO_WRAPPER), must_call=False)
     else:
@@ -86,11 +86,18 @@ def _answer(
 
 
 def _after_thought(
-    rules: Rules, tags: ThinkTags, opening: Opening, answer: Callable[[Wrapper], str]
+    rules: Rules,
+    tags: ThinkTags,
+    opening: Opening,
+    calls: CallRules | None,
+    answer: Callable[[Wrapper], str],
 ) -> str:
     def rest(closer: str) -> str:
-        gap = rules.layout("\n")
-        return f"{rules.anything_through(closer)} {gap} {answer(tags.wrapper)}"
+        closed = rules.layout("\n") + " " + answer(tags.wrapper)
+        if not (calls and calls.interrupter):
+            return f"{rules.anything_through(closer)} {closed}"
+        thought = rules.anything_through(closer, calls.interrupter)
+        return rules.either([f"{thought} {closed}", calls.after_open_thought(closer)])
 
     if opening.stage is Stage.THINKING:
         return rest(opening.closer or tags.closer)

@@ -5,41 +5,48 @@ them, are spelled out here.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from orchestrator.formats.python_arguments import KEYWORD
 from orchestrator.formats.schemas import Schema, look_up, type_name
-from orchestrator.formats.syntax import JsonArguments, QuotedArguments, TaggedArguments
+from orchestrator.formats.syntax import (
+    Arguments,
+    JsonArguments,
+    PythonArguments,
+    QuotedArguments,
+    TaggedArguments,
+)
 from orchestrator.prompt.grammar_rules import ANY, NOTHING, Rules, literal
 
 _TYPES = ["string", "number", "boolean", "null", "array", "object"]
 _COMBINERS = {"$ref", "anyOf", "oneOf", "allOf"}
 _SPELLED = {"type", "enum", "const", "properties", "required", "additionalProperties", "items"}
 _SPELLED |= {"minLength", "maxLength", "pattern", "minItems", "maxItems"}
+_STRING_RULES = {"enum", "minLength", "maxLength", "pattern", "format"}
 _NOT_SPELLED = {
     "string": {"format"},
     "array": {"prefixItems", "additionalItems"},
     "object": {"patternProperties", "minProperties", "maxProperties", "enum", "const"},
 }
 _KEY = r"/[\w.-]+/"
+_SINGLE_QUOTED = r"""/'([^'\\]|\\['"\\nrt])*'/"""
+
+_Member = tuple[str, Any, bool]  # its key, its schema, and whether it is required
 
 
 class Inexpressible(Exception):
     """The schema has a rule that this syntax cannot enforce."""
 
 
-def arguments_rule(
-    rules: Rules,
-    style: JsonArguments | TaggedArguments | QuotedArguments,
-    schema: Schema,
-    *,
-    strict: bool,
-) -> str:
+def arguments_rule(rules: Rules, style: Arguments, schema: Schema, *, strict: bool) -> str:
     if isinstance(style, JsonArguments):
         return rules.json(schema)
     speller = _Speller(rules, schema, strict)
     if isinstance(style, QuotedArguments):
         return speller.quoted(schema, style.quote)
+    if isinstance(style, PythonArguments):
+        return rules.either(map(speller.keywords, speller.branches(schema)))
     return rules.either(speller.tagged(branch, style) for branch in speller.branches(schema))
 
 
@@ -139,21 +146,43 @@ class _Speller:
         return self._json(schema)
 
     def _quoted_members(self, schema: Schema, quote: str) -> str:
-        rules = self._rules
         members, others = self._members(schema)
-        # Built from the last member: what may follow a member, and what may follow the brace.
+        members.sort(key=lambda member: member[0].lower())
+        return self._joined(members, others, ",", lambda value: f'":" {self.quoted(value, quote)}')
+
+    def keywords(self, schema: Schema) -> str:
+        members, others = self._members(schema)
+        for key, _, _ in members:
+            if not (key and key == key.strip() and KEYWORD.fullmatch(key)):
+                raise Inexpressible(f"the name {key!r}")
+        return self._joined(members, others, ", ", lambda value: f'"=" {self._python(value)}')
+
+    def _python(self, schema: Any) -> str:
+        """JSON, which the parser reads too, and Python's own spelling of a simple value."""
+        choices = []
+        for branch in self.branches(schema):
+            choices.append(self._json(branch))
+            if branch["type"] == "string" and not _STRING_RULES & branch.keys():
+                choices.append(_SINGLE_QUOTED)
+        return self._rules.either(choices)
+
+    def _joined(
+        self, members: list[_Member], others: Any, comma: str, after_key: Callable[[Any], str]
+    ) -> str:
+        rules, comma = self._rules, literal(comma)
+        # Built from the last member: what may follow a member, and what may come first.
         after = first = NOTHING
         if others is not False:
-            other = rules.rule(f'{_KEY} ":" {self.quoted(others, quote)}')
-            after = rules.rule(f'("," {other})*')
+            other = rules.rule(f"{_KEY} {after_key(others)}")
+            after = rules.rule(f"({comma} {other})*")
             first = rules.rule(f"({other} {after})?")
-        for key, value, required in sorted(members, key=lambda m: m[0].lower(), reverse=True):
-            present = rules.rule(f'{literal(key)} ":" {self.quoted(value, quote)} {after}')
+        for key, value, required in reversed(members):
+            present = rules.rule(f"{literal(key)} {after_key(value)} {after}")
             first = present if required else rules.either([present, first])
-            after = rules.rule(f'"," {present}' + ("" if required else f" | {after}"))
+            after = rules.rule(f"{comma} {present}" + ("" if required else f" | {after}"))
         return first
 
-    def _members(self, schema: Schema) -> tuple[list[tuple[str, Any, bool]], Any]:
+    def _members(self, schema: Schema) -> tuple[list[_Member], Any]:
         """The named members, and the schema of any others.
 
         Others are offered only where none is named, or a name could come back with any value.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from orchestrator.conversation import Tool
 from orchestrator.errors import InvalidRequest
 from orchestrator.formats.schemas import Schema
-from orchestrator.formats.syntax import CallSyntax, Envelope, JsonArguments, Named
+from orchestrator.formats.syntax import CallSyntax, Envelope, JsonArguments, Named, words
 from orchestrator.prompt.grammar_arguments import Inexpressible, arguments_rule
-from orchestrator.prompt.grammar_rules import GAP, Rules, compile_error, literal
+from orchestrator.prompt.grammar_rules import ANY, GAP, Rules, compile_error, literal
 
 _ID = '/"[a-zA-Z0-9]{1,9}"/'
 _TYPE_MEMBER = f'(/"type"/ {GAP} ":" {GAP} /"function"/ {GAP} ",")?'
@@ -22,6 +22,7 @@ class CallRules:
         self._syntax = syntax
         self._parallel = parallel and syntax.parallel
         self._style = syntax.body.arguments if isinstance(syntax.body, Named) else JsonArguments()
+        self.interrupter = syntax.trigger if syntax.ends_reasoning else ""  # of a thought
         self.arguments = {tool.name: self._arguments(tool) for tool in tools}
 
     def forced(self, *, beside_document: bool = False) -> str:
@@ -36,7 +37,22 @@ class CallRules:
         """Free text, up to a trigger if there is one."""
         rules, trigger = self._rules, self._syntax.trigger
         calls = f"{rules.text_through(trigger)} {self._after_trigger()}"
-        return rules.either([rules.text_without(trigger), calls, *self._bare()])
+        return rules.either([rules.text_without(trigger), calls, *self._bare(), *self._no_call()])
+
+    def after_open_thought(self, closer: str) -> str:
+        """The rest of a thought, and calls in the place of its `closer`."""
+        thought = self._rules.anything_through(self._syntax.trigger, closer)
+        return f"{thought} {self._after_trigger()}"
+
+    def _no_call(self) -> list[str]:
+        """A trigger that also ends an answer must not force a call. The reply stops after it."""
+        if not self._syntax.own_message:
+            return []
+        rules = self._rules
+        trigger, header = words(self._syntax.start)[:2]
+        role = rules.text_before_token(header)
+        other = rules.lexeme(rf"{ANY} & ~(/\s*/ {literal(role)} {ANY})")
+        return [f"{rules.text_through(trigger)} {other}"]
 
     def _after_trigger(self, *, alone: bool = False) -> str:
         rules, syntax = self._rules, self._syntax
@@ -76,8 +92,8 @@ class CallRules:
             if isinstance(self._syntax.body, Named):
                 head, rest = rf"{literal(name)} /\s/", arguments
             else:
-                words = ['"{"', _TYPE_MEMBER, *map(literal, ['"name"', ":", literal(name), ","])]
-                head = f" {GAP} ".join([*words, '/"(parameters|arguments)"/', '":"'])
+                parts = ['"{"', _TYPE_MEMBER, *map(literal, ['"name"', ":", literal(name), ","])]
+                head = f" {GAP} ".join([*parts, '/"(parameters|arguments)"/', '":"'])
                 rest = f'" "? {arguments} "}}"'
             start = self._rules.lexeme(f"{GAP} {head}", lazy=True)
             calls.append(f"{start} {rest} {self._after_first_body()}")

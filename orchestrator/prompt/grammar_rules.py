@@ -26,10 +26,11 @@ class Rules:
     def __init__(self, control_tokens: Mapping[str, int], markers: Iterable[str]) -> None:
         markers = list(markers)
         self._markers = markers
+        # GigaChat's tokens hold the line breaks that follow its markers. An exact token wins.
         self._tokens = {
-            text: token
-            for text, token in control_tokens.items()
-            if text.strip() and any(text in marker for marker in markers)
+            text.rstrip(): token
+            for text, token in sorted(control_tokens.items(), reverse=True)
+            if text.strip() and any(text.rstrip() in marker for marker in markers)
         }
         longest_first = sorted(self._tokens, key=len, reverse=True)
         self._token_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
@@ -42,6 +43,9 @@ class Rules:
 
     def has_token(self, text: str) -> bool:
         return bool(self._token_pattern.search(text))
+
+    def text_before_token(self, text: str) -> str:
+        return self._token_pattern.split(text, maxsplit=1)[0]
 
     def lark(self, start: str) -> str:
         return "\n".join(["%llguidance {}", f"start: {start}", *self._lines, ""])
@@ -87,11 +91,16 @@ class Rules:
     def text_without(self, *markers: str) -> str:
         return self.lexeme(without(ANY, *markers))
 
-    def anything_through(self, marker: str) -> str:
+    def anything_through(self, marker: str, *excluded: str) -> str:
         """Like `text_through`, but the format's other control tokens may be in the text."""
-        others = [f"<[{token}]>" for text, token in self._tokens.items() if text not in marker]
-        lead = f"({self.text_without(marker)} {self.either(others)})*" if others else ""
-        return f"{lead} {self.text_through(marker)}"
+        ends = sorted([marker, *excluded])
+        others = [
+            f"<[{token}]>"
+            for text, token in self._tokens.items()
+            if not any(text in end for end in ends)
+        ]
+        lead = f"({self.text_without(*ends)} {self.either(others)})*" if others else ""
+        return f"{lead} {self.text_through(marker, without(ANY, *excluded))}"
 
     def text_through(self, marker: str, text: str = ANY, padding: str = "") -> str:
         """`text` up to the first `marker`, and that marker."""

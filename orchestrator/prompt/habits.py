@@ -36,6 +36,7 @@ class Habits:
         self._learn_calls()
         self._learn_parts("tool", _USER, _CALLING, _RESULT)
         self._learn_result_names()
+        self._learn_result_ids()
         self._learn_reasoning()
 
     def knows_role(self, role: str) -> bool:
@@ -65,6 +66,17 @@ class Habits:
         """Whether it puts tools in the first message, and shows that as the user's in any case."""
         opened = self._render(Message("assistant", TEXT), _USER, tools=_TOOLS)
         return bool(opened) and opened == self._render(Message("user", TEXT), _USER, tools=_TOOLS)
+
+    @cached_property
+    def pairs_results_by_order(self) -> bool:
+        """Whether a result reads the same whichever call it says that it answers."""
+        other = replace(_CALL, id="call_of_another", name="podium_other_call")
+        calling = replace(_CALLING, tool_calls=(_CALL, other))
+        first, second = (
+            self._render(_USER, calling, replace(_RESULT, tool_call_id=call.id), tools=_TOOLS)
+            for call in calling.tool_calls
+        )
+        return bool(first) and first == second
 
     @cached_property
     def before_call(self) -> str:
@@ -116,6 +128,18 @@ class Habits:
         unnamed = self._render(_USER, _CALLING, _RESULT, spelling=bare)
         if unnamed and unnamed == self._render(_USER, _CALLING, replace(_RESULT, name="tool")):
             self.spelling = bare
+
+    def _learn_result_ids(self) -> None:
+        """Where it makes up a call's id but prints the one given to a result, they must agree."""
+        exchanges = (_USER, _CALLING, _RESULT, _CALLING, _RESULT)
+        if self._render(*exchanges, tools=_TOOLS).count(_CALL.id) != 2:
+            return
+        for kind, last_number in ((CallIds.NAME_AND_NUMBER, 1), (CallIds.NAME_AND_PLACE, 0)):
+            spelling = replace(self.spelling, call_ids=kind)
+            last = self._render(*exchanges, spelling=spelling, tools=_TOOLS).partition(TEXT)[2]
+            if last.count(f"functions.{_CALL.name}:{last_number}") == 2:
+                self.spelling = spelling
+                return
 
     def _learn_reasoning(self) -> None:
         turns = (

@@ -12,7 +12,7 @@ from jinja2 import nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import SandboxedEnvironment
 
 from orchestrator.errors import TemplateRefused
 
@@ -40,7 +40,7 @@ class _GenerationTag(Extension):
         return nodes.Scope(body, lineno=line)
 
 
-class _Environment(ImmutableSandboxedEnvironment):
+class _Environment(SandboxedEnvironment):
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
         # Jinja's default renders as nothing, which would spoil the prompt in silence.
         raise SecurityError(f"it reaches for {attribute!r} of a {type(obj).__name__}")
@@ -59,6 +59,13 @@ def _tojson(
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
+
+
+def _copied(value: Any) -> Any:
+    """A template may change its lists, as Kimi K2's does, but never the caller's."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return list(map(_copied, value)) if isinstance(value, list) else value
 
 
 def _raise_exception(message: object) -> NoReturn:
@@ -91,7 +98,7 @@ def render_jinja(source: str, variables: Mapping[str, Any]) -> str:
     """Raises TemplateRefused where another conversation might do, else BrokenTemplate."""
     template = _compile(source)
     try:
-        text = template.render(variables)
+        text = template.render(_copied(dict(variables)))
     except (TemplateRefused, MemoryError):
         raise
     except (SecurityError, RecursionError, OverflowError) as error:

@@ -81,6 +81,16 @@ def match_results(messages: Messages) -> Iterator[Message]:
         yield message
 
 
+def order_results(messages: Messages) -> Iterator[Message]:
+    """Results in the order of their calls, for a prompt in which nothing else pairs them."""
+    for message, results in _exchanges(messages):
+        places = {call.id: place for place, call in enumerate(message.tool_calls)}
+        yield message
+        if all(result.tool_call_id in places for result in results):
+            results.sort(key=lambda result: places[result.tool_call_id])
+        yield from results
+
+
 def drop_empty(messages: Messages) -> Messages:
     kept = [m for m in messages if m.content.strip() or m.tool_calls or m.role == "tool"]
     return kept or [Message("user", FILLER)]

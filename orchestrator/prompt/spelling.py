@@ -22,6 +22,7 @@ class CallIds(Enum):
     AS_GIVEN = auto()
     NINE_CHARACTERS = auto()
     NAME_AND_NUMBER = auto()  # "functions.get_time:0", where the id is all that names the tool
+    NAME_AND_PLACE = auto()  # the same, but counted from 0 in each message
 
 
 class ToolList(Enum):
@@ -74,9 +75,10 @@ def _relabel(messages: Iterable[Message], spelling: Spelling) -> Iterator[Messag
     num_calls = 0
     for message in messages:
         if message.tool_calls:
+            first = 0 if spelling.call_ids is CallIds.NAME_AND_PLACE else num_calls
             relabelled = [
                 replace(call, id=_call_id(call, number, spelling.call_ids))
-                for number, call in enumerate(message.tool_calls, num_calls)
+                for number, call in enumerate(message.tool_calls, first)
             ]
             num_calls += len(relabelled)
             calls.update(zip((call.id for call in message.tool_calls), relabelled, strict=True))
@@ -91,7 +93,8 @@ def _relabel(messages: Iterable[Message], spelling: Spelling) -> Iterator[Messag
 def _call_id(call: ToolCall, number: int, kind: CallIds) -> str:
     if kind is CallIds.NINE_CHARACTERS and not re.fullmatch("[A-Za-z0-9]{9}", call.id):
         return hashlib.sha256(ascii(call.id).encode()).hexdigest()[:9]
-    if kind is CallIds.NAME_AND_NUMBER and call.id.rpartition(":")[0] != f"functions.{call.name}":
+    has_name = call.id.rpartition(":")[0] == f"functions.{call.name}"
+    if kind is CallIds.NAME_AND_PLACE or (kind is CallIds.NAME_AND_NUMBER and not has_name):
         return f"functions.{call.name}:{number}"
     return call.id
 

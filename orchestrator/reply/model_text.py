@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from orchestrator.notice import Notice
+from orchestrator.reply.message_end import MessageEndFilter
 from orchestrator.reply.stops import StopFilter
 
 
@@ -14,9 +15,14 @@ class ModelText:
     The same characters spelled by ordinary tokens are text, so they are told apart by position.
     """
 
-    def __init__(self, stops: Iterable[str], skip_prefix: bytes) -> None:
+    def __init__(self, stops: Iterable[str], skip_prefix: bytes, call_header: str = "") -> None:
+        """`call_header` is the layout of a call that begins with what is otherwise a stop."""
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._stops = StopFilter(stops)
+        marker = call_header.partition("\n")[0]
+        stops = list(stops)
+        others = [stop for stop in stops if not marker or stop.strip() != marker]
+        self._stops = StopFilter(others)
+        self._message_end = MessageEndFilter(call_header) if others != stops else None
         self.skip_prefix = skip_prefix
         self.num_fed = self.num_released = 0  # in characters, hidden ones included
         self._hidden: deque[tuple[int, str]] = deque()  # position and text
@@ -25,6 +31,8 @@ class ModelText:
 
     @property
     def stopped_by(self) -> str | None:
+        if self._stops.matched is None and self._message_end:
+            return self._message_end.matched
         return self._stops.matched
 
     @property
@@ -53,12 +61,15 @@ class ModelText:
         if hidden:
             marker = piece.decode(errors="replace")
             self._hidden.append((self.num_fed - len(marker), marker))
+        if self._message_end:
+            text = self._message_end.feed(text)
         return self._without_hidden(self._stops.feed(text))
 
     def finish(self) -> str:
         if self.stopped_by is None:
             self._fragment = self._decoder.getstate()[0]
-        return self._without_hidden(self._stops.finish())
+        held = self._stops.feed(self._message_end.finish()) if self._message_end else ""
+        return self._without_hidden(held + self._stops.finish())
 
     def _without_hidden(self, text: str) -> str:
         start, self.num_released = self.num_released, self.num_released + len(text)

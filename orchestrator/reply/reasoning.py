@@ -15,12 +15,14 @@ class Thought:
 
 class ReasoningSplitter:
     def __init__(self, format: Format, prompt: str, takes_calls: bool) -> None:
+        calls = format.calls
         self._parts: list[Thought | str] = []
         self._scanner = Scanner()
         self._strands = Strands(
             lambda text: self._parts.append(Thought(text)),
             self._parts.append,
             takes_calls=takes_calls,
+            call_trigger=calls.trigger if takes_calls and calls.ends_reasoning else "",
         )
         self._reading = format.reasoning.read(self._scanner, format.opening(prompt), self._strands)
 

@@ -48,6 +48,12 @@ class ReplyRules:
         """Whether `Reply.finish` may run regexes over the whole text, and so be slow."""
         return self.edits.buffers or self.call_reading is not None
 
+    @property
+    def call_header(self) -> str:
+        """What goes between the answer and a call, if that is a message of its own."""
+        calls = self.format.calls if self.format and self.tools else None
+        return calls.start if calls and calls.own_message else ""
+
 
 class Reply:
     """It takes one token at a time, so the result never depends on how tokens were delivered.
@@ -62,7 +68,7 @@ class Reply:
         self.notices: list[Notice] = []
         self._choice = choice
         self._rules = rules
-        self._model_text = ModelText(rules.model_stops, rules.skip_prefix)
+        self._model_text = ModelText(rules.model_stops, rules.skip_prefix, rules.call_header)
         self._splitter = (
             start_reasoning(rules.format, rules.prompt, takes_calls=bool(rules.tools))
             if rules.format and rules.splits_reasoning

@@ -25,6 +25,7 @@ class Dialect:
     notices: tuple[Notice, ...]
     failure: str = ""  # why nothing could be learned; a chat would then leak markers
     tool_notices: tuple[Notice, ...] = ()  # for requests with tools
+    offers_tools: bool = False  # it serves those requests, whose replies may end in a call
 
 
 async def learn_dialect(

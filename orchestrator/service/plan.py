@@ -116,7 +116,9 @@ class Plan:
             format = dialect.format
             read = " ".join(format.markers if prompt.rendered.tools else format.reasoning.markers)
         controls = self.profile.control_tokens
-        return frozenset(token for token, text in controls.items() if text not in read)
+        # GigaChat's tokens hold the line breaks that follow its markers.
+        shown = {token for token, text in controls.items() if (text.rstrip() or text) in read}
+        return frozenset(controls.keys() - shown)
 
     def _model_stops(self, prompt: PreparedPrompt) -> tuple[str, ...]:
         profile, dialect = self.profile, self._dialect(prompt)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
@@ -34,9 +34,14 @@ class Profile:
     call_patterns: CallPatterns
 
     def end_tokens(self, dialect: Dialect) -> frozenset[int]:
-        marker = dialect.turn_end.marker
-        closers = [token for token, text in self.special_tokens.items() if text == marker]
-        return frozenset([*self._own_end_tokens(dialect), *closers])
+        calls, special = dialect.format.calls, self.special_tokens
+        markers = {dialect.turn_end.marker, calls.handover if dialect.offers_tools else ""} - {""}
+        closers = [token for token, text in special.items() if text in markers]
+        ends = frozenset([*self._own_end_tokens(dialect), *closers])
+        if dialect.offers_tools and calls.own_message:
+            # Only the text after this token shows whether it ends the turn.
+            return frozenset(end for end in ends if special.get(end, "").strip() != calls.trigger)
+        return ends
 
     def end_markers(self, dialect: Dialect) -> tuple[str, ...]:
         """As text, for a model that spells them out."""
@@ -69,6 +74,7 @@ async def build_profile(model: Model, facts: pb.ModelFacts, sandbox: Sandbox) ->
     if with_tools != plain:
         chat_with_tools = await learn_dialect(model.name, with_tools, markers, sandbox)
     chat, chat_with_tools = (tailor(dialect, model, markers) for dialect in (chat, chat_with_tools))
+    chat_with_tools = replace(chat_with_tools, offers_tools=True)
     patterns = call_patterns(config.function)
     edits = Edits(config.cutstrings, config.extract_regex, config.trimspace, config.trimsuffix)
     # Compiling a hostile regex takes seconds.

@@ -11,6 +11,7 @@ from orchestrator.conversation import Conversation, Message, ToolCall
 from orchestrator.formats.families import CALL_SYNTAXES
 from orchestrator.prompt.chat import JinjaTemplate, render_conversation
 from orchestrator.prompt.format_probe import recognise_format
+from orchestrator.prompt.generic_tools import with_written_calls
 from orchestrator.reply.calls import CallArguments, CallOpened, CallParser
 from orchestrator.reply.reasoning import Thought, start_reasoning
 from tests.support.shared_data import shared
@@ -20,7 +21,8 @@ QUESTION = Message("user", "TheQuestion")
 
 _TURN_END = re.compile(
     r"</s>|<sep>|<end_of_turn>|<seed:eos>|<turn\|>|<\|tool_response>|<｜end▁of▁sentence｜>|<\|end\|>\n"
-    r"|<\|(im_end|eot_id|eom_id|call|return|\w+_OF_TURN_TOKEN|message_sep|end_of_text)\|>"
+    r"|<\|(im_end|eot_id|eom_id|call|return|\w+_OF_TURN_TOKEN|end_of_text)\|>"
+    r"|<\|message_sep\|>(?!\s*function call)"
 )
 
 
@@ -78,16 +80,15 @@ def load(name):
 
 
 def written_turn(name, tools, calls=(), **message):
-    """What a template writes for an assistant's turn, from its header up to its end token."""
+    """What the prompt has for an assistant's turn, from its header up to its end token."""
     template, format = load(name)
     tool_calls = tuple(
         ToolCall(f"call0000{number}", tool, json.dumps(arguments, ensure_ascii=False))
         for number, (tool, arguments) in enumerate(calls)
     )
     messages = (QUESTION, Message("assistant", tool_calls=tool_calls, **message))
-    rendered = render_conversation(
-        template, Conversation(messages, tuple(tools)), add_generation_prompt=False
-    )
+    conversation = with_written_calls(Conversation(messages, tuple(tools)), format)
+    rendered = render_conversation(template, conversation, add_generation_prompt=False)
     turn = rendered.partition(QUESTION.content)[2].partition(format.turn_header)[2]
     return _TURN_END.split(turn)[0]
 

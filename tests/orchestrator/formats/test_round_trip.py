@@ -34,16 +34,6 @@ TOOLS = [Tool("find", "Finds.", SCHEMA, strict=True), Tool("find_all", "Lists.",
 VARIED = {"a": [1, "]"], "b": False, "n": -1.5, "o": {"k": [None]}, "s": ' é🙂 "}\n\\<', "t": "42"}
 SIMPLE = {"b": True, "n": 7, "s": 'a "b"\n<c'}
 
-# The rest of the templates that show tools have a syntax in which they write calls.
-NO_ROUND_TRIP = {
-    "GigaChat3-10B-A1.8B": "its call comes after the token that ends a turn",
-    "Kimi-K2-Instruct": "it changes a list to write a call, which the sandbox forbids",
-    "Kimi-K2-Thinking": "likewise",
-    "LFM2-8B-A1B": "it writes no calls",
-    "LFM2.5-Instruct": "likewise",
-    "ibm-granite-granite-3.3-2B-Instruct": "likewise, but it says how",
-}
-
 
 @cache
 def shows_tools(name):
@@ -60,14 +50,10 @@ def name(request):
     return request.param
 
 
-def has_round_trip(name):
-    return shows_tools(name) and name not in NO_ROUND_TRIP
-
-
 def test_a_call_comes_back_as_it_was_written_or_the_format_is_generic(name):
     format = pickle.loads(pickle.dumps(load(name)[1]))
-    if not has_round_trip(name):
-        assert format.calls.name == ("granite" if "granite" in name else "generic")
+    assert format.generic != shows_tools(name)
+    if format.generic:
         return
     calls = [("find", VARIED), ("find_all", {})]
     for turn in [calls] if format.calls.parallel else [calls[:1], calls[1:]]:
@@ -78,7 +64,9 @@ def test_a_call_comes_back_as_it_was_written_or_the_format_is_generic(name):
 
 def test_the_share_of_templates_with_a_round_trip_is_as_the_manual_says():
     capable = [name for name in template_names() if shows_tools(name)]
-    assert (sum(map(has_round_trip, capable)), len(capable)) == (41, 47)
+    unwritten = [name for name in capable if not load(name)[1].template_writes_calls]
+    assert len(capable) == 47
+    assert unwritten == ["LFM2-8B-A1B", "LFM2.5-Instruct", "ibm-granite-granite-3.3-2B-Instruct"]
 
 
 # MiroThinker's template fails on any assistant message.
@@ -93,9 +81,7 @@ def test_reasoning_and_answer_come_back_without_markers(name):
 
 
 # Command R+ indents its JSON, where a grammar fixes the white space.
-@pytest.mark.parametrize(
-    "name", [n for n in template_names() if n not in NO_ROUND_TRIP and "r-plus" not in n]
-)
+@pytest.mark.parametrize("name", [name for name in template_names() if "r-plus" not in name])
 def test_the_grammar_accepts_what_the_template_writes_and_nothing_wrong(name):
     if not shows_tools(name):
         assert load(name)[1].generic

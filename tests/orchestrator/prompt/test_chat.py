@@ -165,6 +165,14 @@ def test_a_broken_template_is_not_blamed_on_the_conversation(source):
         build(source, HI)
 
 
+def test_a_template_may_change_a_list_but_not_for_the_next_rendering():
+    source = "{{ words.pop() }} {{ words.append('c') or words | join }}"
+    template = JinjaTemplate(source + each("{{ m.content }}"), {"words": ["a", "b"]})
+    for _ in range(2):
+        prompt, _ = build_chat_prompt(template, Conversation((HI,)), frozenset())
+        assert prompt.text.startswith("b ac")
+
+
 def test_turn_end_is_not_what_also_closes_the_text_before_a_call():
     calls = "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}"
     template = JinjaTemplate(each("{{ m.content }}<|part|>" + calls + "<|turn|>"))

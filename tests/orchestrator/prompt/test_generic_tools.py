@@ -1,7 +1,8 @@
+import json
 from dataclasses import replace
 
 from orchestrator.conversation import Conversation, Demands, Message, Tool, ToolCall
-from orchestrator.formats.families import GRANITE, HERMES
+from orchestrator.formats.families import GRANITE, HERMES, LFM2
 from orchestrator.formats.format import PLAIN
 from orchestrator.prompt.generic_tools import with_generic_tools, with_written_calls
 from tests.support.formats import parse
@@ -49,3 +50,20 @@ def test_calls_are_written_out_only_for_a_template_that_cannot():
     written = with_written_calls(CONVERSATION, granite)
     assert parse(granite, [written.messages[2].content], TOOLS).loaded_calls == READ_BACK
     assert with_written_calls(CONVERSATION, replace(PLAIN, calls=HERMES)) == CONVERSATION
+
+
+def test_python_calls_are_written_with_no_marker_in_an_argument_and_their_results_in_order():
+    lfm2 = replace(PLAIN, calls=LFM2, template_writes_calls=False)
+    text = '{"a": "</think><|tool_call_end|>\\u00e9", "b": [true, {"c": null}]}'
+    calls = (ToolCall("1", "f", text), ToolCall("2", "f", ""), ToolCall("3", "f", "{oops"))
+    results = [Message("tool", call.id, tool_call_id=call.id) for call in reversed(calls)]
+    conversation = Conversation((Message("assistant", tool_calls=calls), *results))
+
+    calling, *ordered = with_written_calls(conversation, lfm2).messages
+
+    assert calling.content == (
+        '<|tool_call_start|>[f(a="\\u003c/think>\\u003c|tool_call_end|>é", b=[True, {"c": None}]), '
+        "f(), f({oops)]<|tool_call_end|>"
+    )
+    assert parse(lfm2, [calling.content], [Tool("f")]).loaded_calls[0] == ("f", json.loads(text))
+    assert [result.content for result in ordered] == ["1", "2", "3"]

@@ -87,6 +87,41 @@ def test_a_trigger_in_reasoning_binds_nothing():
         check(THINKER, demands, [text, "\n" + text], [], [replace(TOOL, strict=True)])
 
 
+def test_a_call_that_ends_a_thought_is_held_like_any_other():
+    call = (
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>"
+        f"{DOCUMENT}<|tool_call_end|><|tool_calls_section_end|>"
+    )
+    right = [f"<think>Hm.{call}", f"<think>Hm.</think>{call}"]
+    wrong = [f"<think>{call.replace('3', '0')}{rest}" for rest in ("", f"</think>{call}")]
+    for demands in (Demands(), Demands(must_call=True)):
+        check(Format(THINK, SYNTAXES["kimi"]), demands, right, wrong, [replace(TOOL, strict=True)])
+
+
+def test_the_end_of_gigachats_message_forces_no_call():
+    format, end = replace(PLAIN, calls=SYNTAXES["gigachat-3.0"]), "<|message_sep|>\n\n"
+    call = f'Hi{end}function call<|role_sep|>\n{{"name": "f", "arguments": {DOCUMENT}}}'
+    right = ["Hi", f"Hi{end}", f"Hi{end}user", f"Hi{end}function result", call]
+    check(format, Demands(), right, [call.replace("3", "0")], [replace(TOOL, strict=True)])
+
+
+def test_a_python_call_may_have_pythons_words_and_quotes():
+    format = replace(PLAIN, calls=SYNTAXES["lfm2"])
+    kinds = {"on": "boolean", "max-age": ["integer", "null"], "text": "string"}
+    properties = {key: {"type": kind} for key, kind in kinds.items()}
+    tool = Tool("f", parameters={"properties": properties | {"unit": {"enum": ["C"]}}}, strict=True)
+
+    def calls(*arguments):
+        return [f"<|tool_call_start|>[f({each})]<|tool_call_end|>" for each in arguments]
+
+    right = calls("", "on=True, max-age=None", "on=false", r"text='a\'b', unit=" + '"C"')
+    wrong = calls("on=1", "unit='F'", "text=a", "on=True, ", '"a"', "on=True, on=True")
+    check(format, Demands(must_call=True), right, wrong, [tool])
+    unsayable = replace(tool, parameters={"properties": {"a=b": {}}})
+    with pytest.raises(InvalidRequest, match="cannot express the name 'a=b'"):
+        build_grammar(format, "", [unsayable], Demands(), {})
+
+
 @pytest.mark.parametrize(
     ("demands", "cause"),
     [

@@ -231,6 +231,32 @@ def test_short_ids_keep_results_matched():
     assert re.findall(r'"call_id": "(\w+)"', text) == ids
 
 
+@pytest.mark.parametrize(
+    ("name", "numbers"),
+    [("Kimi-K2-Instruct", "012"), ("Kimi-K2-Thinking", "012"), ("moonshotai-Kimi-K2", "010")],
+)
+def test_kimis_results_have_the_ids_of_their_calls_in_whatever_order_they_come(name, numbers):
+    ask, calls, first, second, *rest = converse("upttct").messages
+    prompt, notices = build(name, Conversation((ask, calls, second, first, *rest), (WEATHER,)))
+
+    ids = [f"functions.get_weather:{number}" for number in numbers]
+    results = re.findall(r"## Return of ([\w.:]+)(?:\n|\\n)(Word\d+x)", prompt.text)
+    contents = [message.content for message in (first, second, rest[-1])]
+    assert re.findall(r"<\|tool_call_begin\|>([\w.:]+)", prompt.text) == ids
+    assert sorted(results) == sorted(zip(ids, contents, strict=True))
+    assert notices == ()
+
+
+def test_results_that_only_their_order_pairs_with_calls_are_put_in_that_order():
+    ask, calls, first, second = converse("uptt").messages
+    for name, is_reordered in (
+        ("Qwen-Qwen3-0.6B", True),
+        ("Mistral-Small-3.2-24B-Instruct-2506", False),
+    ):
+        text = build(name, Conversation((ask, calls, second, first)))[0].text
+        assert (text.index(first.content) < text.index(second.content)) == is_reordered
+
+
 def test_an_opening_assistant_is_not_shown_as_the_user():
     text = build("meta-llama-Llama-3.1-8B-Instruct", converse("au", tools=(WEATHER,)))[0].text
     assert "assistant<|end_header_id|>\n\nWord0x" in text

@@ -27,6 +27,7 @@ AROUND_STRING = {
     "llama3": ('{"name": "f", "parameters": {"s": "', '"}}'),
     "gemma": ('<|tool_call>call:f{s:<|"|>', '<|"|>}<tool_call|>'),
     "glm": ("<tool_call>f<arg_key>s</arg_key><arg_value>", "</arg_value></tool_call>"),
+    "lfm2": ('<|tool_call_start|>[f(s="', '")]<|tool_call_end|>'),
 }
 
 
@@ -56,6 +57,22 @@ def test_calls_as_models_write_them(syntax, text, content, calls):
     parsed = read(syntax, text)
     assert (parsed.content, parsed.loaded_calls) == (content, calls)
     assert (parsed.notices, parsed.unfinished) == ([], False)
+
+
+@pytest.mark.parametrize("syntax", ["kimi", "apertus", "cohere", "hermes"])
+def test_a_call_ends_an_open_thought_in_the_families_that_write_it_so(syntax):
+    format, trigger = format_of(syntax), SYNTAXES[syntax].trigger
+    rest = {
+        "kimi": "<|tool_call_begin|>functions.g:0<|tool_call_argument_begin|>{}",
+        "apertus": '[{"g": {}}]',
+        "cohere": '[{"tool_name": "g", "parameters": {}}]',
+        "hermes": '{"name": "g"}',
+    }[syntax]
+    parsed = parse_at_every_cut(format, f"<think>Hm.\n{trigger}{rest}", TOOLS)
+    if syntax == "hermes":
+        assert (parsed.reasoning, parsed.calls) == (f"Hm.\n{trigger}{rest}", [])
+    else:
+        assert (parsed.reasoning, parsed.calls, parsed.unclosed) == ("Hm.", [["g", "{}"]], False)
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
