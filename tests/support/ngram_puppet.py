@@ -10,6 +10,7 @@ from itertools import count
 import numpy as np
 
 HEAD_SIZE = 64
+MIN_ORDER = 6  # so that the end of a prompt does not pass for a place in the script
 ROPE_BASE = 10_000.0  # llama.cpp's default
 CONSTANT, OTHER = 0, 1  # the first two dimensions of a block; the script's tokens follow
 
@@ -18,7 +19,7 @@ def ngram_weights(chain, vocab_size):
     """The tensors of a one-layer Llama that says `chain` after any prompt, and its head size."""
     slots = {token: slot for slot, token in enumerate(dict.fromkeys(chain), OTHER + 1)}
     assert max(slots.values()) < HEAD_SIZE, "the script has too many different pieces"
-    order = next(n for n in count(2) if len(set(_contexts(chain, n))) == len(chain) - 1)
+    order = next(n for n in count(MIN_ORDER) if len(set(_contexts(chain, n))) == len(chain) - 1)
     width, out = (order + 1) * HEAD_SIZE, order * HEAD_SIZE
 
     embeddings = np.zeros((vocab_size, width), np.float32)

@@ -121,13 +121,16 @@ def save(writer):
     writer.close()
 
 
-def write_puppet(path, script, *, vocab=None, template=CHATML, loop=False, after=None):
-    """`loop` repeats the script for ever. `after` maps further pieces to what follows them."""
+def write_puppet(path, script, *, vocab=None, template=CHATML, loop=False, after=None, ngram=False):
+    """`loop` repeats the script for ever. `after` maps further pieces to what follows them.
+
+    With `ngram` it always looks further back, so that the prompt may end in one of its pieces.
+    """
     vocab = (vocab or byte_vocab()).copy()
     chain = [vocab.token_for(piece) for piece in script]
     eos = vocab.keys["eos_token_id"]
-    if len(set(chain)) < len(chain):
-        assert not (loop or after), "a piece occurs twice: cut the script differently"
+    if ngram or len(set(chain)) < len(chain):
+        assert (loop, after) == (False, None), "these need a script in which no piece comes back"
         tensors, head_size = ngram_weights([*chain, eos], len(vocab.keys["tokens"]))
     else:
         first = chain[0] if chain else eos
