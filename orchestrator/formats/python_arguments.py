@@ -15,8 +15,7 @@ KEYWORD = re.compile(r"""[^=,()\[\]{}"'<\n]*""")
 
 _QUOTES = ('"""', "'''", '"', "'")
 _BARE_WORD = re.compile(r"""[^\s,:()\[\]{}"'<]*""")
-_BLANKS = re.compile(r"[ \t]*")
-_AFTER_STRING = ",:)]}\n"  # and "", the end of the text
+_AFTER_STRING = ",:)]}"  # and "", the end of the text
 _BRACKETS = {"[": ("]", "[]"), "(": (")", "[]"), "{": ("}", "{}")}  # the closer, and JSON's pair
 _NUM_HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 _ESCAPES = dict(zip("abfnrtv\\'\"/", "\a\b\f\n\r\t\v\\'\"/", strict=True)) | {"\n": ""}
@@ -96,7 +95,7 @@ def _read_string(scanner: Scanner, quote: str, is_raw: bool, sink: Sink) -> Read
         scanner.take(len(marker))
         if marker == quote:
             # LFM2.5's template does not escape, so its models write 'it's'.
-            blanks = yield from scanner.run(_BLANKS)
+            blanks = yield from scanner.space()
             if (yield from scanner.peek()) in _AFTER_STRING:
                 sink('"')
                 return True

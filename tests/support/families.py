@@ -221,7 +221,8 @@ FAMILIES = {
             _words(
                 "<|startoftext|> <|constrain|> <|channel|> <|start|> <|end|> <|message|> <|call|>"
             ),
-            # The published file leaves the EOT to llama.cpp, which picks this one by its name.
+            # The file names no EOT, so llama.cpp picks <|end|> or <|endoftext|> in hash order.
+            # The latter is left out here, which makes the harmful choice certain.
             ids={"bos_token_id": "<|startoftext|>"},
         ),
         "<|channel|>commentary to=functions.weather <|constrain|>json<|message|>"

@@ -47,6 +47,7 @@ def test_a_value_is_what_python_makes_of_it(literal):
         ('{"k": [true, null]}', {"k": [True, None]}),
         (r'"\ud83d\ude42\/"', "🙂/"),
         ("'a\nb'", "a\nb"),
+        ('"a "b"\nc"\n', 'a "b"\nc'),
         ("'it's 'x' now'", "it's 'x' now"),
         (r'"C:\users\Ux"', r"C:\users\Ux"),
         ("{k: Oslo}", {"k": "Oslo"}),
