@@ -286,6 +286,8 @@ def test_prompt_equals_transformers_where_nothing_is_adapted(name):
     for shape in ("u", "su", "suau", "uauau", "ssu", "uu", "uct", "suctau", "uxt", "uptt"):
         for tools in ((), tools_for(name)):
             messages = tuple(map(with_short_ids, converse(shape).messages))
+            if name == "moonshotai-Kimi-K2":
+                messages = with_kimis_ids(messages)
             conversation = Conversation(messages, tools)
             try:
                 (expected,), _ = utilities.render_jinja_template(
@@ -301,6 +303,23 @@ def test_prompt_equals_transformers_where_nothing_is_adapted(name):
                 assert render_conversation(TEMPLATES[name], conversation) == expected
                 num_compared += 1
     assert num_compared >= 3 or "firefunction" in name  # which needs variables of its own
+
+
+def with_kimis_ids(messages):
+    """This template makes up the id of a call, and leaves it to the caller to repeat that."""
+    ids = {
+        call.id: f"functions.{call.name}:{place}"
+        for message in messages
+        for place, call in enumerate(message.tool_calls)
+    }
+    return tuple(
+        replace(
+            message,
+            tool_calls=tuple(replace(call, id=ids[call.id]) for call in message.tool_calls),
+            tool_call_id=ids.get(message.tool_call_id, ""),
+        )
+        for message in messages
+    )
 
 
 def with_short_ids(message):
