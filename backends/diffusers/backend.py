@@ -18,6 +18,8 @@ class DiffusersBackend(Backend):
         weights = find_weights(request.model)
         on_progress()
         from backends.diffusers.loader import Loader
+        from backends.torch_device import forget_reclaimable
 
         on_progress()
+        forget_reclaimable(request)
         return Loader(request, weights).load()

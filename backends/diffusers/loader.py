@@ -11,6 +11,7 @@ from backends.diffusers.weights import WAY_OUT, Weights
 from backends.machine import usable_cores
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import CannotLoad
+from backends.torch_device import choose_place
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 DTYPE_OPTION = "torch_dtype:"
@@ -32,14 +33,14 @@ class Loader:
                 f"{request.model} is not a Stable Diffusion checkpoint. If it is another kind of "
                 f"diffusion model, name its class in diffusers.pipeline_type. {WAY_OUT}"
             )
-        self._device = _choose_device(request.placement)
-        self._dtype = self._choose_dtype()
+        saved = torch.bfloat16 if weights.bfloat16 else None
+        self._place = choose_place(request, self._drawing_bytes, saved, self._named_dtype())
         self.facts = self._describe()
 
     def load(self) -> DiffusionModel:
         torch.set_num_threads(self._request.threads or usable_cores())
         try:
-            pipeline = self._read_pipeline().to(self._device)
+            pipeline = self._read_pipeline().to(self._place.device)
         except CannotLoad:
             raise
         except Exception as error:  # a damaged folder can raise nearly anything
@@ -65,11 +66,11 @@ class Loader:
             )
         kind = getattr(diffusers, name)
         if weights.single_file:
-            pipeline = kind.from_single_file(model, dtype=self._dtype)
+            pipeline = _from_single_file(kind, model, self._place.dtype)
         else:
             pipeline = kind.from_pretrained(
                 model,
-                dtype=self._dtype,
+                dtype=self._place.dtype,
                 variant=weights.variant,
                 trust_remote_code=self._request.trust_remote_code,
             )
@@ -85,7 +86,7 @@ class Loader:
         pipeline.set_progress_bar_config(disable=True)
         return pipeline
 
-    def _choose_dtype(self) -> torch.dtype:
+    def _named_dtype(self) -> torch.dtype | None:
         for option in self._request.options:
             if option.startswith(DTYPE_OPTION):
                 if (name := option.removeprefix(DTYPE_OPTION).strip()) not in DTYPES:
@@ -93,32 +94,42 @@ class Loader:
                         f"Set torch_dtype to one of {', '.join(DTYPES)}, not {name!r}."
                     )
                 return DTYPES[name]
-        halved = self._request.placement.half_precision and self._device != "cpu"
-        return torch.float16 if halved else torch.float32
+        return None
+
+    def _drawing_bytes(self, number_bytes: int) -> int:
+        return int(self._weights.num_parameters * number_bytes * (1 + WORKING_SHARE))
 
     def _describe(self) -> pb.ModelFacts:
-        weights_bytes = self._weights.num_parameters * self._dtype.itemsize
-        working_bytes = int(weights_bytes * WORKING_SHARE)
+        number_bytes = self._place.dtype.itemsize
+        weights_bytes = self._weights.num_parameters * number_bytes
+        drawing_bytes = self._drawing_bytes(number_bytes)
+        memory = pb.MemoryEstimate(
+            weights_bytes=weights_bytes,
+            cache_bytes=drawing_bytes - weights_bytes + LIBRARY_BYTES,
+            gpu_bytes=drawing_bytes if self._place.gpu else 0,
+        )
+        ignored = [
+            f"The option {option!r} was ignored: diffusers takes only torch_dtype."
+            for option in self._request.options
+            if not option.startswith(DTYPE_OPTION)
+        ]
         return pb.ModelFacts(
             capabilities=[pb.CAPABILITY_DRAW],
             architecture=self._pipeline_type or self._weights.pipeline,
-            memory=pb.MemoryEstimate(
-                weights_bytes=weights_bytes,
-                cache_bytes=working_bytes + LIBRARY_BYTES,
-                gpu_bytes=0 if self._device == "cpu" else weights_bytes + working_bytes,
-            ),
+            memory=self._place.locate(memory),
             config_keys=["options"],
-            warnings=[
-                f"The option {option!r} was ignored: diffusers takes only torch_dtype."
-                for option in self._request.options
-                if not option.startswith(DTYPE_OPTION)
-            ],
+            warnings=[*self._place.warnings, *ignored],
         )
 
 
-def _choose_device(placement: pb.Placement) -> str:
-    if placement.HasField("gpu_layers") and placement.gpu_layers == 0:
-        return "cpu"
-    if torch.cuda.is_available():
-        return f"cuda:{placement.main_gpu}"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
+def _from_single_file(kind: Any, file: str, dtype: torch.dtype) -> Any:
+    """diffusers builds a single file's parts in torch's default type, and converts them after."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        pipeline = kind.from_single_file(file, dtype=dtype)
+    finally:
+        torch.set_default_dtype(default)
+    # Noise levels need 32 bits.
+    pipeline.scheduler = type(pipeline.scheduler).from_config(pipeline.scheduler.config)
+    return pipeline

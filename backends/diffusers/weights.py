@@ -28,6 +28,7 @@ class Weights:
     pipeline: str  # its class; empty if that is not known before a download
     single_file: bool = False
     variant: str | None = None
+    bfloat16: bool = False  # some of it was saved so, and may overflow float16
 
 
 class _Index(BaseModel):
@@ -59,7 +60,9 @@ def _in_folder(folder: Path) -> Weights:
         else _guess_parameters(file, (folder / file).stat().st_size)
         for file in chosen
     )
-    return Weights(sum(counts), pipeline, variant=_variant(chosen))
+    num_parameters = sum(counts)
+    bfloat16 = any(_has_bfloat16(folder / file) for file in chosen if file.suffix == ".safetensors")
+    return Weights(num_parameters, pipeline, variant=_variant(chosen), bfloat16=bfloat16)
 
 
 def _in_file(file: Path) -> Weights:
@@ -72,22 +75,23 @@ def _in_file(file: Path) -> Weights:
         pipeline = "StableDiffusionXLPipeline"
     elif "cond_stage_model" in parts:
         pipeline = "StableDiffusionPipeline"
-    return Weights(sum(sizes.values()), pipeline, single_file=True)
+    return Weights(sum(sizes.values()), pipeline, single_file=True, bfloat16=_has_bfloat16(file))
 
 
 def _on_hub(repository: str) -> Weights:
     try:
-        listing = HfApi().model_info(repository, files_metadata=True).siblings or []
+        info = HfApi().model_info(repository, files_metadata=True)
     except (OSError, ValueError, httpx.HTTPError) as error:
         if isinstance(index := try_to_load_from_cache(repository, INDEX), str):
             return _in_folder(Path(index).parent)
         raise MissingFile(f"The hub did not give {repository!r} ({error}). {WAY_OUT}") from error
-    sizes = {PurePath(file.rfilename): file.size or 0 for file in listing}
+    sizes = {PurePath(file.rfilename): file.size or 0 for file in info.siblings or []}
     if PurePath(INDEX) not in sizes:
         raise CannotLoad(f"{repository} has no {INDEX}. {WAY_OUT}")
     chosen = _one_copy_of_each_part(sizes)
-    num_parameters = sum(_guess_parameters(file, sizes[file]) for file in chosen)
-    return Weights(num_parameters, "", variant=_variant(chosen))
+    bfloat16 = bool(info.safetensors and info.safetensors.parameters.get("BF16"))
+    num_parameters = sum(_guess_parameters(file, sizes[file], bfloat16) for file in chosen)
+    return Weights(num_parameters, "", variant=_variant(chosen), bfloat16=bfloat16)
 
 
 def _one_copy_of_each_part(files: Iterable[PurePath]) -> list[PurePath]:
@@ -107,8 +111,14 @@ def _variant(files: list[PurePath]) -> str | None:
     return "fp16" if any(".fp16" in file.name for file in files) else None
 
 
-def _guess_parameters(file: PurePath, file_bytes: int) -> int:
-    return file_bytes // (2 if ".fp16" in file.name else 4)
+def _guess_parameters(file: PurePath, file_bytes: int, bfloat16: bool = False) -> int:
+    return file_bytes // (2 if bfloat16 or ".fp16" in file.name else 4)
+
+
+def _has_bfloat16(file: Path) -> bool:
+    with safe_open(file, "numpy") as tensors:
+        names = tensors.keys()
+        return any(tensors.get_slice(name).get_dtype() == "BF16" for name in names)
 
 
 def _tensor_sizes(file: Path) -> dict[str, int]:

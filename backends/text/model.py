@@ -20,16 +20,14 @@ CAPABILITIES = (
     pb.CAPABILITY_LOGPROBS,
 )
 
-# Long-context models are trained on more than most machines can cache.
+# The most of a default context that memory is set aside for before a request needs it.
 LARGEST_DEFAULT_CONTEXT = 8192
 CONTEXT_IF_UNKNOWN = 4096
 
 
 def choose_context_size(requested: int, trained: int) -> int:
-    if requested > 0:
-        return requested
-    trained = trained or CONTEXT_IF_UNKNOWN
-    return trained if requested < 0 else min(trained, LARGEST_DEFAULT_CONTEXT)
+    """Unless a size is asked for, the trained length. The backend cuts that to what fits."""
+    return requested if requested > 0 else trained or CONTEXT_IF_UNKNOWN
 
 
 class TextModel(LoadedModel):

@@ -17,7 +17,9 @@ class TransformersBackend(Backend):
     def load(self, request: pb.LoadRequest, on_progress: Callable[[], None]) -> LoadedModel:
         request.model = locate(request)
         on_progress()
+        from backends.torch_device import forget_reclaimable
         from backends.transformers.loader import open_checkpoint
 
         on_progress()
+        forget_reclaimable(request)
         return open_checkpoint(request).load(on_progress)

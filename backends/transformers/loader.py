@@ -1,6 +1,7 @@
 """Puts the parts together: a checkpoint's facts first, and then, if asked, the running model."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -11,11 +12,16 @@ from backends.text.model import CAPABILITIES, TextModel, choose_context_size
 from backends.text.scoring import AlsoEmbeds
 from backends.transformers.checkpoint import Checkpoint
 from backends.transformers.decoder import Network, TorchDecoder
-from backends.transformers.device import choose_device, choose_dtype
 from backends.transformers.engine import TurnTakingEngine
+from backends.transformers.fitting import fit_model
 from backends.transformers.options import unhonoured
 from backends.transformers.scoring_loader import ScoringLoader
-from backends.transformers.sizing import estimate_memory, position_table_size, trained_context_size
+from backends.transformers.sizing import (
+    default_context_reason,
+    estimate_memory,
+    position_table_size,
+    trained_context_size,
+)
 from backends.transformers.vocabulary import TransformersVocabulary
 
 DEFAULT_PARALLEL = 16
@@ -30,11 +36,18 @@ def open_checkpoint(request: pb.LoadRequest) -> "Loader | ScoringLoader":
 class Loader:
     def __init__(self, request: pb.LoadRequest, checkpoint: Checkpoint) -> None:
         self._request, self._checkpoint = request, checkpoint
+        config = checkpoint.text_config
+        context_size, warnings = self._choose_context_size()
+        self._fit = fit_model(
+            request,
+            partial(estimate_memory, config, checkpoint.count_parameters()),
+            checkpoint.config.dtype,
+            context_size,
+            default_context_reason(trained_context_size(config)),
+        )
+        self._place = self._fit.place
         embeds = request.task == pb.TASK_EMBED and not checkpoint.encoder_decoder
-        self._embedding = ScoringLoader(request, checkpoint) if embeds else None
-        self._device = choose_device(request.placement)
-        half_precision = request.placement.half_precision
-        self._dtype = choose_dtype(self._device, half_precision, checkpoint.config.dtype)
+        self._embedding = ScoringLoader(request, checkpoint, self._place) if embeds else None
         with checkpoint.reading("tokenizer"):
             self._vocabulary = TransformersVocabulary(
                 checkpoint.tokenizer,
@@ -42,15 +55,15 @@ class Loader:
                 checkpoint.end_tokens,
                 encoder_decoder=checkpoint.encoder_decoder,
             )
-        self.facts = self._describe()
+        self.facts = self._describe(warnings)
 
     def load(self, on_progress: Callable[[], None]) -> LoadedModel:
         checkpoint, batching = self._checkpoint, self._request.batching
         torch.set_num_threads(self._request.threads or usable_cores())
-        model = checkpoint.load_weights(self._dtype, on_progress)
+        model = checkpoint.load_weights(self._place.dtype, on_progress)
         with checkpoint.reading("model"):
             chunk_tokens = batching.batch_tokens or DEFAULT_CHUNK_TOKENS
-            network = Network(model.to(self._device), chunk_tokens, checkpoint.decoder_start)
+            network = Network(model.to(self._place.device), chunk_tokens, checkpoint.decoder_start)
             # A model that cannot run should fail now, and not on every request.
             prompt = self._vocabulary.frame([])
             TorchDecoder(network, len(prompt)).evaluate(prompt)
@@ -65,12 +78,10 @@ class Loader:
             AlsoEmbeds(text, self._embedding.start(model.base_model)) if self._embedding else text
         )
 
-    def _describe(self) -> pb.ModelFacts:
+    def _describe(self, warnings: list[str]) -> pb.ModelFacts:
         checkpoint, config = self._checkpoint, self._checkpoint.text_config
-        on_gpu = self._device.type != "cpu"
-        context_size, warnings = self._choose_context_size()
         layers = self._request.placement.gpu_layers
-        if on_gpu and 0 < layers < getattr(config, "num_hidden_layers", 0):
+        if self._place.gpu and 0 < layers < getattr(config, "num_hidden_layers", 0):
             warnings.append(
                 f"gpu_layers is {layers}, but the transformers backend puts every layer on the "
                 "GPU. Set it to 0 to stay on the CPU."
@@ -85,14 +96,13 @@ class Loader:
         return pb.ModelFacts(
             capabilities=capabilities,
             architecture=checkpoint.config.model_type,
-            context_size=context_size,
+            context_size=self._fit.context_size,
+            context_reason=self._fit.context_reason,
             trained_context_size=trained_context_size(config),
             chat_templates=checkpoint.chat_templates,
             vocabulary=self._vocabulary.facts,
-            memory=estimate_memory(
-                config, checkpoint.count_parameters(), context_size, self._dtype.itemsize, on_gpu
-            ),
-            warnings=warnings + unhonoured(self._request),
+            memory=self._fit.memory,
+            warnings=[*self._place.warnings, *warnings, *unhonoured(self._request)],
         )
 
     def _choose_context_size(self) -> tuple[int, list[str]]:

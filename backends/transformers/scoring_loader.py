@@ -12,12 +12,14 @@ from backends.skeleton.backend import LoadedModel
 from backends.skeleton.errors import CannotLoad
 from backends.text.model import choose_context_size
 from backends.text.scoring import InputLimit, requested_pooling
+from backends.torch_device import Place
 from backends.transformers.checkpoint import Checkpoint
-from backends.transformers.device import choose_device, choose_dtype
+from backends.transformers.fitting import fit_model
 from backends.transformers.model_class import CLASSIFIER
 from backends.transformers.options import unhonoured
 from backends.transformers.scoring import POOLINGS, Embedder, Reranker
 from backends.transformers.sizing import (
+    default_context_reason,
     estimate_scoring_memory,
     position_table_size,
     trained_context_size,
@@ -27,29 +29,29 @@ DEFAULT_BATCH_TOKENS = 2048
 
 
 class ScoringLoader:
-    def __init__(self, request: pb.LoadRequest, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, request: pb.LoadRequest, checkpoint: Checkpoint, place: Place | None = None
+    ) -> None:
+        """`place` is for weights that also generate, and have one already."""
         self._request, self._checkpoint = request, checkpoint
         self._reranks = checkpoint.class_name == CLASSIFIER
-        self._device = choose_device(request.placement)
-        half_precision = request.placement.half_precision
-        self._dtype = choose_dtype(self._device, half_precision, checkpoint.config.dtype)
         self._batch_tokens = request.batching.batch_tokens or DEFAULT_BATCH_TOKENS
         self._pooling = (
             requested_pooling(request, POOLINGS) or checkpoint.sentence.pooling or "mean"
         )
         self._check()
-        self.facts = self._describe()
+        self.facts, self._place = self._plan(place)
 
     def load(self, on_progress: Callable[[], None]) -> LoadedModel:
         torch.set_num_threads(self._request.threads or usable_cores())
-        return self.start(self._checkpoint.load_weights(self._dtype, on_progress))
+        return self.start(self._checkpoint.load_weights(self._place.dtype, on_progress))
 
     def start(self, model: PreTrainedModel) -> LoadedModel:
         """Tries it once: a model that cannot run should fail now, and not on every request."""
         checkpoint, facts = self._checkpoint, self.facts
         limit = InputLimit(facts.context_size, facts.trained_context_size)
         with checkpoint.reading("model"):
-            parts = (facts, model.to(self._device), checkpoint.tokenizer, limit)
+            parts = (facts, model.to(self._place.device), checkpoint.tokenizer, limit)
             if self._reranks:
                 # A classifier with no padding token cannot find the ends in a batch.
                 pads = getattr(checkpoint.text_config, "pad_token_id", None) is not None
@@ -79,7 +81,7 @@ class ScoringLoader:
                 f"To use another way, set parameters.pooling to one of {', '.join(POOLINGS)}."
             )
 
-    def _describe(self) -> pb.ModelFacts:
+    def _plan(self, place: Place | None) -> tuple[pb.ModelFacts, Place]:
         checkpoint, config = self._checkpoint, self._checkpoint.text_config
         # RoBERTa and its kin leave two rows of their table unused, as their tokenizers know.
         tokenizers_limit = int(checkpoint.tokenizer.model_max_length)
@@ -94,17 +96,21 @@ class ScoringLoader:
                 "the model has no more positions."
             )
             size = longest
-        return pb.ModelFacts(
+        parameters = checkpoint.count_parameters()
+
+        def estimate(tokens: int, number_bytes: int, *, on_gpu: bool) -> pb.MemoryEstimate:
+            batch = max(tokens, self._batch_tokens)
+            return estimate_scoring_memory(config, parameters, batch, number_bytes, on_gpu=on_gpu)
+
+        reason = default_context_reason(checkpoint.sentence.max_tokens or longest)
+        fit = fit_model(self._request, estimate, checkpoint.config.dtype, size, reason, place)
+        facts = pb.ModelFacts(
             capabilities=[pb.CAPABILITY_RERANK if self._reranks else pb.CAPABILITY_EMBED],
             architecture=checkpoint.config.model_type,
-            context_size=size,
+            context_size=fit.context_size,
+            context_reason=fit.context_reason,
             trained_context_size=longest,
-            memory=estimate_scoring_memory(
-                config,
-                checkpoint.count_parameters(),
-                max(size, self._batch_tokens),
-                self._dtype.itemsize,
-                on_gpu=self._device.type != "cpu",
-            ),
-            warnings=warnings,
+            memory=fit.memory,
+            warnings=[*fit.place.warnings, *warnings],
         )
+        return facts, fit.place

@@ -4,11 +4,18 @@ from transformers import PretrainedConfig
 
 from backends.protocol import worker_pb2 as pb
 
+# These keep a state of a fixed size, or nothing.
+UNCACHED_LAYERS = frozenset({"linear_attention", "mamba", "conv"})
+
 
 def trained_context_size(config: PretrainedConfig) -> int:
     return position_table_size(config) or _first(
         config, "max_position_embeddings", "n_positions", "seq_length"
     )
+
+
+def default_context_reason(trained: int) -> str:
+    return "the model's trained length" if trained else "the model's files give no trained length"
 
 
 def position_table_size(config: PretrainedConfig) -> int:
@@ -28,9 +35,9 @@ def estimate_memory(
     head_size = _first(config, "head_dim", "d_kv") or _first(config, "hidden_size") // (heads or 1)
     per_layer = 2 * (_first(config, "num_key_value_heads") or heads) * head_size
     # A decoder also keeps keys and values for the encoder's output.
-    caches = _first(config, "num_hidden_layers") * (2 if config.is_encoder_decoder else 1)
+    entries = _cache_entries(config, context_size) * (2 if config.is_encoder_decoder else 1)
     weights_bytes = parameters * number_bytes
-    cache_bytes = caches * per_layer * context_size * number_bytes
+    cache_bytes = entries * per_layer * number_bytes
     return pb.MemoryEstimate(
         weights_bytes=weights_bytes,
         cache_bytes=cache_bytes,
@@ -52,6 +59,14 @@ def estimate_scoring_memory(
         cache_bytes=batch_bytes,
         gpu_bytes=weights_bytes + batch_bytes if on_gpu else 0,
     )
+
+
+def _cache_entries(config: PretrainedConfig, tokens: int) -> int:
+    """The tokens that each layer keeps, added up."""
+    kept = dict.fromkeys(UNCACHED_LAYERS, 0)
+    kept["sliding_attention"] = min(tokens, _first(config, "sliding_window") or tokens)
+    kinds = getattr(config, "layer_types", None) or [""] * _first(config, "num_hidden_layers")
+    return sum(kept.get(kind, tokens) for kind in kinds)
 
 
 def _first(config: PretrainedConfig, *names: str) -> int:

@@ -1,4 +1,4 @@
-"""GPUs with a stated memory for llama.cpp, so that placement runs for real on any machine."""
+"""GPUs with a stated memory for llama.cpp or torch, so that placement runs on any machine."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,14 @@ def fake_gpus(folder, *sizes_in_bytes, unified=False):
     Ledger.create(Path(folder), sizes_in_bytes, unified)
     paths = [str(Path(__file__).with_name("gpu")), os.environ.get("PYTHONPATH")]
     return {FOLDER_VARIABLE: str(folder), "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def fake_torch_gpus(folder, *sizes_in_bytes, kind="cuda", unified=False):
+    """The same for torch in place of llama.cpp. `kind` is cuda, old-cuda, rocm or mps.
+
+    Only weights count as held. An old-cuda GPU has no bfloat16.
+    """
+    return fake_gpus(folder, *sizes_in_bytes, unified=unified) | {"FAKE_GPU_TORCH": kind}
 
 
 def held_bytes(folder, pid=None):
