@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from gallery.documents import read_json
 from gallery.entry import Entry, File, HubImport
 from gallery.errors import GalleryError
+from gallery.gguf_choice import USUAL_QUANTISATION, choose_gguf
 from gallery.hub import Hub, Snapshot
 from gallery.importer.process import check_checkpoint
 from gallery.network import Network
@@ -22,15 +23,14 @@ from gallery.uris import (
     filename_of,
     hub_path,
     is_uri,
-    shards_of,
     stem_of,
     url_of,
     without_password,
 )
 
-log = logging.getLogger(__name__)
+__all__ = ["USUAL_QUANTISATION", "entry_for", "entry_for_config"]
 
-USUAL_QUANTISATION = "Q4_K_M"
+log = logging.getLogger(__name__)
 
 _REPOSITORY = re.compile(
     r"(?:hf://|huggingface://|hf\.co/)?(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?(?:@([^/]+))?"
@@ -87,34 +87,10 @@ def _repository_entry(where: HubPath, quantisation: str | None, trust: Trust) ->
         if snapshot.is_checkpoint and not quantisation:
             entry = _checkpoint_entry(hub, where.repository, snapshot)
         else:
-            path = _choose_gguf(where.repository, list(files), quantisation)
+            path = choose_gguf(where.repository, list(files), quantisation)
             uri = HubPath(where.repository, commit, path).uri
             entry = _file_entry(File(filename=f"{where.repository}/{path}", uri=uri))
     return entry.model_copy(update={"urls": [f"{HUB}/{where.repository}"]})
-
-
-def _choose_gguf(repository: str, paths: list[str], quantisation: str | None) -> str:
-    models = [
-        path
-        for path in paths
-        if path.lower().endswith(".gguf") and path == shards_of(path)[0]
-        if not re.search("mmproj|imatrix", Path(path).name, re.IGNORECASE)
-    ]
-    if not models:
-        has = "no GGUF file" if quantisation else "neither GGUF files nor safetensors weights"
-        raise GalleryError(f"{repository} has {has}. Choose a repository that has.")
-    wanted = quantisation or USUAL_QUANTISATION
-    # Q4_K is not Q4_K_M, and F16 is not BF16.
-    pattern = re.compile(rf"(^|[-._]){re.escape(wanted)}($|[-.])", re.IGNORECASE)
-    matches = [path for path in models if pattern.search(stem_of(path))]
-    if len(models) == 1 and not quantisation:
-        matches = models
-    if len(matches) != 1:
-        raise GalleryError(
-            f"{repository} has {len(matches) or 'no'} files for {wanted}. Name one of these as "
-            f"hf://{repository}/FILE: {', '.join(matches or models)}"
-        )
-    return matches[0]
 
 
 def _checkpoint_entry(hub: Hub, repository: str, snapshot: Snapshot) -> Entry:

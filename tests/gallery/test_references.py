@@ -79,6 +79,36 @@ def test_what_cannot_be_installed_is_explained(ggufs, installer, folder, referen
     assert tree(folder) == []
 
 
+@pytest.mark.parametrize(
+    ("model", "others"),
+    [
+        ("t-MXFP4.gguf", ["eagle3-t-Q4_K_M.gguf", "t.EAGLE3.Q8_0.gguf", "dspark/t-Q4_K_M.gguf"]),
+        ("t-Q8_0.gguf", ["mtp-t-Q4_K_M.gguf", "MTP/t-Q4_K_M.gguf", "t-mtp-Q4_K_M.gguf"]),
+        ("t-Q8_0.gguf", ["t-DFlash-Q4_K_M.gguf", "draft/t-Q4_K_M.gguf", "t-draft-Q4_K_M.gguf"]),
+        ("t-Q8_0.gguf", ["t-mmproj-Q4_K_M.gguf", "mmproj/t-Q4_K_M.gguf", "t-imatrix.gguf"]),
+        ("t-Q4_K_M.gguf", ["t-Q4_K_M-mtp.gguf", "t-Q8_0.gguf"]),
+        ("t-MTP-Q4_K_M.gguf", ["t-MTP-Q8_0.gguf", "t-MTP-mmproj.gguf", "t-MTP-Q4_K_M-mtp.gguf"]),
+        ("t-mtp-Q4_K_M.gguf", ["mtp-t-Q4_K_M.gguf"]),
+        ("smtp-eagle-Q4_K_M.gguf", ["t-Q8_0.gguf"]),
+    ],
+)
+def test_a_draft_or_a_projector_is_never_the_model(hub, installer, model, others):
+    hub.files = dict.fromkeys([*others, model], b"")
+    assert [file.filename for file in installer.resolve("owner/tiny").files] == [
+        f"owner/tiny/{model}"
+    ]
+
+
+def test_a_draft_is_installed_only_by_its_own_name(hub, installer):
+    hub.files = {"mtp-t-Q8_0.gguf": b""}
+    with pytest.raises(GalleryError, match=r"only drafts.*mtp-t-Q8_0\.gguf"):
+        installer.resolve("owner/tiny")
+    hub.files["t-BF16.gguf"] = b""
+    with pytest.raises(GalleryError, match=r"no files for Q8_0.*like drafts.*mtp-t-Q8_0\.gguf"):
+        installer.resolve("owner/tiny:Q8_0")
+    assert installer.install("hf://owner/tiny/mtp-t-Q8_0.gguf", quietly) == "mtp-t-Q8_0"
+
+
 def test_every_part_stays_while_a_yaml_names_the_first(ggufs, installer, folder):
     name = installer.install("owner/tiny:Q8_0", quietly)
     (folder / "mine.yaml").write_text(f"name: mine\nparameters: {{model: owner/tiny/{SHARDS[0]}}}")

@@ -1,0 +1,57 @@
+"""Which of a repository's GGUF files is the model that `owner/repo:QUANTISATION` means."""
+
+import re
+from pathlib import PurePosixPath
+
+from gallery.errors import GalleryError
+from gallery.uris import shards_of, stem_of
+
+USUAL_QUANTISATION = "Q4_K_M"
+
+# Projectors, importance matrices and draft heads, none of which answers by itself.
+_COMPANION = re.compile(
+    r"mmproj|imatrix[^/]*$|(^|[-._/])(eagle-?3|dflash\d?|dspark)[-._/]|(^|/)(mtp[-._/]|drafts?/)",
+    re.IGNORECASE,
+)
+# Within a name these mark a draft, or else a whole model that has such a head built in.
+_DOUBTFUL_WORDS = ("mtp", "draft")
+
+
+def choose_gguf(repository: str, paths: list[str], quantisation: str | None) -> str:
+    files = [p for p in paths if p.lower().endswith(".gguf") and p == shards_of(p)[0]]
+    if not files:
+        has = "no GGUF file" if quantisation else "neither GGUF files nor safetensors weights"
+        raise GalleryError(f"{repository} has {has}. Choose a repository that has.")
+    if not (models := _models_among(files)):
+        raise GalleryError(
+            f"{repository} has only drafts, projectors or other files that go with a model: "
+            f"{', '.join(files)}. Choose the model's own repository, or name a file as "
+            f"hf://{repository}/FILE."
+        )
+    if len(models) == 1 and not quantisation:
+        return models[0]
+    wanted = quantisation or USUAL_QUANTISATION
+    # Q4_K is not Q4_K_M, and F16 is not BF16.
+    pattern = re.compile(rf"(^|[-._]){re.escape(wanted)}($|[-.])", re.IGNORECASE)
+    matches = [path for path in models if pattern.search(stem_of(path))]
+    if len(matches) != 1:
+        message = (
+            f"{repository} has {len(matches) or 'no'} files for {wanted}. Name one of these as "
+            f"hf://{repository}/FILE: {', '.join(matches or models)}"
+        )
+        if passed := [p for p in files if p not in models and pattern.search(stem_of(p))]:
+            message += f". These look like drafts or projectors: {', '.join(passed)}"
+        raise GalleryError(message)
+    return matches[0]
+
+
+def _models_among(files: list[str]) -> list[str]:
+    """A draft is named after its model, with one doubtful word more."""
+    doubts = {path: _count_doubts(path) for path in files if not _COMPANION.search(path)}
+    fewest = min(doubts.values(), default=0)
+    return [path for path, count in doubts.items() if count == fewest]
+
+
+def _count_doubts(path: str) -> int:
+    words = re.split(r"[-._ ]", PurePosixPath(path).name.lower())
+    return sum(word in _DOUBTFUL_WORDS for word in words)
