@@ -17,6 +17,10 @@ class MissingBackend(GalleryError):
     """The model is for an engine that is not here."""
 
 
+class NotFound(GalleryError):
+    """The host has nothing at that address."""
+
+
 class Forbidden(GalleryError):
     """Whoever named this address or path may not reach it."""
 

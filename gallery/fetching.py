@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,7 +14,7 @@ from gallery.archives import is_archive, unpack
 from gallery.disk import require_room, sha256_of
 from gallery.download import RemoteFile, bytes_on_disk, download, probe
 from gallery.entry import Artifact
-from gallery.errors import Forbidden, GalleryError
+from gallery.errors import Forbidden, GalleryError, NotFound
 from gallery.hub import Hub
 from gallery.layout import destination, is_reserved
 from gallery.network import Network
@@ -47,7 +48,8 @@ def locate(item: Download) -> Wanted:
     """Asks the file's host for its size, and the hub for a checksum if there is none."""
     file, remote = item.file, None
     with Network(item.trust) as network:
-        if not file.sha256 and (hub := hub_path(file.uri)):
+        hub = hub_path(file.uri)
+        if hub and not file.sha256:
             try:
                 remote = Hub(network).files(hub.repository, hub.revision)[1].get(hub.path)
             except Forbidden:
@@ -55,8 +57,31 @@ def locate(item: Download) -> Wanted:
             except GalleryError as error:  # a mirror may serve files and no listings
                 log.warning(f"Cannot look up the checksum of {file.filename}. {error}")
         url = file.uri if local_path(file.uri) else url_of(file.uri)
-        remote = remote or probe(network, url, file.sha256)
+        try:
+            remote = remote or probe(network, url, file.sha256)
+        except NotFound as error:
+            if not (hub and file.sha256):
+                raise
+            remote = _find_moved(Hub(network), hub, file.sha256, error)
     return Wanted(file.filename, without_password(file.uri), remote, item.trust)
+
+
+def _find_moved(hub: Hub, wanted: HubPath, sha256: str, absence: NotFound) -> RemoteFile:
+    """Publishers rename files and squash their history. The checksum still says which is meant."""
+    for revision in dict.fromkeys([wanted.revision, "main"]):
+        with suppress(NotFound):
+            for path, remote in hub.files(wanted.repository, revision)[1].items():
+                if remote.digest == sha256:
+                    log.warning(
+                        f"{wanted.uri} is gone. Taking {path} of {revision} in its place, "
+                        "which has the same SHA-256."
+                    )
+                    return remote
+    raise NotFound(
+        f"{absence} No other file of {wanted.repository} was found with its SHA-256, so its "
+        "publisher may have replaced it. Update the gallery or Podium, or take a current file "
+        f"with `podium models install {wanted.repository}`."
+    ) from absence
 
 
 def locate_artifact(artifact: Artifact, trust: Trust) -> list[Wanted]:

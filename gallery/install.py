@@ -11,6 +11,7 @@ from gallery.folder_configs import model_file, read_configs
 from gallery.layout import Layout, destination, is_valid_name
 from gallery.plan import Choices, HasBackend, Plan, plan_install
 from gallery.progress import OnProgress, Progress
+from gallery.reading import parse_yaml
 from gallery.record import VERSION, InstalledFile, Provenance, Record, read_record, read_records
 from gallery.removal import remove
 from gallery.workspace import locked_workspace
@@ -73,6 +74,8 @@ def _install(
         _write(earlier.config_file, layout.config, workspace)
         return
 
+    is_change = is_change or (earlier is not None and _is_superseded(earlier, plan, layout.folder))
+
     from gallery.staging import Stage  # httpx is slow to import, and most starts install nothing
 
     own = earlier.files_by_name if earlier else {}
@@ -105,6 +108,16 @@ def _install(
         publish(finished, path)
     if is_untouched or not has_config:
         _write(text, layout.config, workspace)
+
+
+def _is_superseded(earlier: Record, plan: Plan, folder: Path) -> bool:
+    """The model's file is lost, and the entry has since moved on to another."""
+    lost = model_file(parse_yaml(earlier.config_file or "{}", plan.name).data)
+    planned = {plan.model_file, *(item.file.filename for item in plan.downloads)}
+    if not lost or lost not in earlier.checksums or lost in planned or (folder / lost).exists():
+        return False
+    log.warning(f"{lost} is missing, and {plan.name} now uses {plan.model_file} in its place.")
+    return True
 
 
 def _refuse_other_source(entry: Entry, layout: Layout) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from gallery.errors import Forbidden, GalleryError
+from gallery.errors import Forbidden, GalleryError, NotFound
 from gallery.trust import Trust, require_public
 from gallery.uris import hub_endpoint, without_password
 
@@ -109,7 +109,8 @@ def explaining_http_errors(url: str) -> Iterator[None]:
         if status in _HUB_ADVICE:
             on_hub = _is_hub(httpx.URL(url))
             way_out = _HUB_ADVICE[status] if on_hub else "Check the address, and who may read it."
-        raise GalleryError(
+        kind = NotFound if status == httpx.codes.NOT_FOUND else GalleryError
+        raise kind(
             f"{shown} answered {status} {error.response.reason_phrase}. {way_out}"
         ) from error
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:

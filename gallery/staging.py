@@ -78,7 +78,8 @@ class Stage:
         if not path.is_file():
             return None
         own, known = self.own.get(filename), self.known.get(filename)
-        if own and own.uri == uri:  # even if the user has since replaced it
+        # Even if the user has since replaced it, or the entry has a new address for it.
+        if own and (own.uri == uri or (sha256 and own.sha256 == sha256)):
             return Ready(filename, path, own.sha256 or "", uri)
         if sha256 and sha256_of(path) == sha256:
             return Ready(filename, path, sha256, uri)
