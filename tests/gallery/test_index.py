@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from gallery.importer.output_types import OUTPUT_TYPES
 from gallery.index import BUILTIN_INDEX, STARTER, builtin_entries, find_entry, parse_index
 from gallery.layout import is_valid_name
 from gallery.plan import plan_install
+from gallery.uris import hub_path
 from orchestrator.config.catalog import Catalog
 
 
@@ -24,6 +26,21 @@ def test_every_entry_is_complete():
         assert not entry.model_extra
 
 
+def test_every_entry_pins_a_commit_or_the_manual_says_that_it_does_not():
+    unpinned = set()
+    for entry in builtin_entries():
+        assert all(file.sha256 for file in entry.files)
+        sources = [hub_path(file.uri) for file in entry.files]
+        sources += [artifact.source for artifact, _ in plan_install(entry).artifacts]
+        sources += filter(None, [entry.podium_import])
+        assert sources
+        if not all(re.fullmatch("[0-9a-f]{40}", source.revision) for source in sources):
+            assert len(sources) == len(entry.files), "only a checksum can stand in for a commit"
+            unpinned.add(entry.name)
+    page = (BUILTIN_INDEX.parents[1] / "docs" / "gallery.md").read_text(encoding="utf-8")
+    assert set(re.findall("`(.+?)`", re.search(r"(.*)\| None is known", page)[1])) == unpinned
+
+
 def test_no_entry_is_left_out():
     assert parse_index(BUILTIN_INDEX.read_bytes(), "podium", "index.yaml").problems == []
 
@@ -32,6 +49,7 @@ def test_every_entry_gives_a_model_that_can_be_served(tmp_path):
     for entry in builtin_entries():
         plan = plan_install(entry)
         plan.require_backend(find_backend)
+        assert "context_size" not in plan.config
         assert not entry.files or plan.model_file == entry.files[0].filename
         (tmp_path / f"{entry.name}.yaml").write_text(plan.config_text)
     catalog = Catalog(tmp_path)

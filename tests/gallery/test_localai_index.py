@@ -9,7 +9,7 @@ from gallery.errors import MissingBackend
 from gallery.index import builtin_entries, parse_index
 from gallery.network import Network
 from gallery.plan import plan_install
-from gallery.uris import url_of
+from gallery.uris import hub_path, url_of
 from orchestrator.config.catalog import Catalog
 from tests.support.shared_data import shared
 
@@ -26,11 +26,13 @@ def entries():
 
 
 def test_the_built_in_files_and_checksums_are_theirs(entries):
-    theirs = {file for entry in entries for file in entry.files}
-    ours = {file for entry in builtin_entries() for file in entry.files}
-    assert len(ours) > 15
-    assert all(file.sha256 for file in ours)
-    assert ours <= theirs
+    def hub_files(entries):
+        found = ((hub_path(file.uri), file.sha256) for entry in entries for file in entry.files)
+        return {(hub.repository, hub.path, sha256) for hub, sha256 in found if hub}
+
+    ours = hub_files(builtin_entries())
+    assert len(ours) > 25
+    assert [path for _, path, _ in ours - hub_files(entries)] == ["gpt-oss-20b-MXFP4.gguf"]
 
 
 def test_every_entry_is_a_valid_model_or_names_the_backend_it_needs(entries, tmp_path, monkeypatch):
