@@ -31,9 +31,7 @@ class ModelFlags:
             max=INT32_MAX,
         ),
     ] = None
-    f16: Annotated[
-        bool, _default("f16", "Ask for 16-bit floats, which a GPU gets by default.")
-    ] = False
+    f16: Annotated[bool, _default("f16", "Use 16-bit floats, the default on a GPU.")] = False
 
     def defaults(self, external: tuple[BackendEntry, ...]) -> "LoadDefaults":
         from orchestrator.pool.load_options import LoadDefaults
