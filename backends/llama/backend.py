@@ -6,25 +6,37 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backends.llama import native
+from backends.llama.boundaries import Boundaries
 from backends.llama.context import Context
 from backends.llama.costs import CPU_COST, GPU_COST
 from backends.llama.drafting import make_speculator
 from backends.llama.engine import LlamaEngine
 from backends.llama.header import Header, read_header
-from backends.llama.huge_pages import worth_copying
+from backends.llama.memory.fitting import is_offloaded
+from backends.llama.memory.growth import CacheGrowth
 from backends.llama.pooling import PoolingContext
 from backends.llama.purpose import Purpose, choose_purpose
 from backends.llama.sampling_defaults import with_sampling_defaults
 from backends.llama.scoring import LlamaScorer
-from backends.llama.sizing import PoolingSizes, Sizes, choose_pooling_sizes, choose_sizes
+from backends.llama.sizing import (
+    PoolingSizes,
+    Sizes,
+    check_fits,
+    choose_pooling_sizes,
+    choose_sizes,
+)
 from backends.llama.vocabulary import LlamaVocabulary
 from backends.llama.weights import load_weights, vocabulary_only
 from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import Backend, LoadedModel
-from backends.skeleton.errors import CannotLoad
+from backends.skeleton.errors import CannotLoad, FatalError, WorkerError
+from backends.skeleton.grants import Grants
+from backends.skeleton.heartbeat import heartbeat
 from backends.text.model import TextModel
 from backends.text.scoring import AlsoEmbeds
+
+GPU_WARM_UP_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -42,53 +54,94 @@ class Layout:
 
     @property
     def memory(self) -> pb.MemoryEstimate:
-        first, *others = (sizes.memory for sizes in self.contexts)
-        total = pb.MemoryEstimate()
-        total.CopyFrom(first)
-        for other in others:  # the weights are shared
-            total.cache_bytes += other.cache_bytes
-            gpu_share = other.gpu_bytes / (other.weights_bytes + other.cache_bytes)
-            total.gpu_bytes += int(other.cache_bytes * gpu_share)
-        return total
+        return self.contexts[0].memory  # it counts the other context too
 
 
 class LlamaBackend(Backend):
     def __init__(self) -> None:
         native.start()
+        # The controller makes room for what Inspect said, so Load must not plan anew.
+        self._promised: tuple[object, Layout] | None = None
 
     def inspect(self, request: pb.LoadRequest) -> pb.ModelFacts:
         layout = _measure(request)
         if request.memory_only:
+            self._promised = _identity(request), layout
             return pb.ModelFacts(
                 capabilities=layout.purpose.capabilities,
                 context_size=layout.contexts[0].context_size,
+                context_reason=layout.contexts[0].context_reason,
                 memory=layout.memory,
             )
         with vocabulary_only(Path(request.model)) as model:
             return _facts(request, layout, LlamaVocabulary(model, layout.header))
 
     def load(self, request: pb.LoadRequest, on_progress: Callable[[], None]) -> LoadedModel:
-        layout = _measure(request)
-        if not request.placement.HasField("mmap"):
-            request.placement.mmap = not worth_copying(layout.memory, available_memory())
-        model = load_weights(Path(request.model), request.placement, on_progress)
+        promised, self._promised = self._promised, None
+        layout = (
+            promised[1] if promised and promised[0] == _identity(request) else _measure(request)
+        )
+        check_fits(layout.contexts[0], available_memory())
+        model = load_weights(Path(request.model), layout.contexts[0].placement, on_progress)
         sizes = layout.generation
         # Clearing the cache takes a while, and leaves Python free meanwhile.
         with ThreadPoolExecutor(1) as aside:
             reading = aside.submit(LlamaVocabulary, model, layout.header)
             context = Context(model, request, sizes) if sizes else None
+            if context:
+                _warm_up(context, layout, on_progress)
         vocabulary = reading.result()
         facts = _facts(request, layout, vocabulary)
         uses: list[LoadedModel] = []
         if sizes and context:
-            cost = GPU_COST if sizes.memory.gpu_bytes >= sizes.memory.weights_bytes else CPU_COST
-            pieces = vocabulary.pieces
-            speculator = make_speculator(request, facts, pieces, context, cost, on_progress)
-            uses.append(TextModel(facts, vocabulary, LlamaEngine(context, sizes, cost, speculator)))
+            blocks = layout.header.size("block_count")
+            uses.append(
+                _text_model(request, facts, vocabulary, context, sizes, blocks, on_progress)
+            )
         if layout.pooling and layout.purpose.pooling:
             pooling = PoolingContext(model, request, layout.pooling, layout.purpose.pooling)
+            _warm_up(pooling, layout, on_progress)
             uses.append(LlamaScorer(facts, layout.header, vocabulary, pooling))
         return AlsoEmbeds(*uses) if len(uses) > 1 else uses[0]
+
+
+def _text_model(
+    request: pb.LoadRequest,
+    facts: pb.ModelFacts,
+    vocabulary: LlamaVocabulary,
+    context: Context,
+    sizes: Sizes,
+    num_blocks: int,
+    on_progress: Callable[[], None],
+) -> TextModel:
+    cost = GPU_COST if sizes.memory.gpus and is_offloaded(sizes.placement, num_blocks) else CPU_COST
+    speculator = make_speculator(request, facts, vocabulary.pieces, context, cost, on_progress)
+    grants = Grants(has_budget=request.HasField("budget"))
+    growth = CacheGrowth(context, sizes, grants, speculator.memory if speculator else None)
+    engine = LlamaEngine(context, sizes, cost, speculator, growth, Boundaries(vocabulary))
+    return TextModel(facts, vocabulary, engine, grants=grants)
+
+
+def _warm_up(
+    context: Context | PoolingContext, layout: Layout, on_progress: Callable[[], None]
+) -> None:
+    """What a first evaluation compiles or pages in would otherwise pass for a hang."""
+    try:
+        with heartbeat(on_progress):
+            context.warm_up(GPU_WARM_UP_TOKENS if layout.memory.gpus else 1)
+    except (FatalError, WorkerError) as error:
+        raise CannotLoad(
+            f"The model fails on its first tokens. {error} If it is on a GPU, lower gpu_layers or "
+            "context_size."
+        ) from error
+
+
+def _identity(request: pb.LoadRequest) -> object:
+    plain = pb.LoadRequest()
+    plain.CopyFrom(request)
+    plain.memory_only = False
+    path = Path(request.model)
+    return plain, path.exists() and path.stat().st_mtime_ns
 
 
 def _measure(request: pb.LoadRequest) -> Layout:
@@ -101,13 +154,14 @@ def _measure(request: pb.LoadRequest) -> Layout:
     if not header.weights_bytes:
         raise CannotLoad(f"{request.model} holds a vocabulary but no weights. Download the model.")
     purpose = choose_purpose(request, header)
-    free_ram, free_gpu = available_memory(), native.free_gpu_bytes()
+    free_ram = available_memory()
     generation = pooling = None
     if purpose.pooling:
-        pooling = choose_pooling_sizes(request, header, free_ram, free_gpu)
-        free_ram -= 0 if pooling.memory.gpu_bytes else pooling.memory.cache_bytes
+        pooling = choose_pooling_sizes(request, header, free_ram, pooling=purpose.pooling)
     if purpose.generates:
-        generation = choose_sizes(request, header, free_ram, free_gpu)
+        generation = choose_sizes(
+            request, header, free_ram, beside=pooling.shape if pooling else None
+        )
     return Layout(header, purpose, generation, pooling)
 
 
@@ -117,6 +171,7 @@ def _facts(request: pb.LoadRequest, layout: Layout, vocabulary: LlamaVocabulary)
         capabilities=layout.purpose.capabilities,
         architecture=header.architecture,
         context_size=sizes.context_size,
+        context_reason=sizes.context_reason,
         trained_context_size=header.size("context_length"),
         chat_templates=header.chat_templates,
         vocabulary=vocabulary.facts,

@@ -11,6 +11,11 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
+State = NDArray[np.uint8]  # a slot or a part of it, as llama.cpp writes it out
+
 
 class Memory(Protocol):
     """The cache itself, and what this model's kind of cache allows."""
@@ -27,11 +32,19 @@ class Memory(Protocol):
     def copy(self, source: int, target: int) -> None: ...
 
 
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    length: int
+    state: State
+
+
 @dataclass(eq=False)
 class Slot:
     id: int
     tokens: list[int] = field(default_factory=list)
     cells: list[int] = field(default_factory=list)  # a serial number for each token's cell
+    checkpoints: list[Checkpoint] = field(default_factory=list)  # shortest first
+    planned: list[int] = field(default_factory=list)  # the lengths at which to take more
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,12 @@ class Match:
 
     slot: Slot | None = None
     length: int = 0
+    checkpoint: Checkpoint | None = None  # to go back to first
+    num_common: int = 0  # how many were seen before, where that is more than can be used
+
+    @property
+    def cells(self) -> list[int]:
+        return self.slot.cells[: self.length] if self.slot else []
 
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
@@ -67,6 +86,10 @@ class PrefixCache:
         return len(self._holders)
 
     @property
+    def num_slots(self) -> int:
+        return len(self._slots)
+
+    @property
     def has_idle_slot(self) -> bool:
         return bool(self._idle)
 
@@ -83,8 +106,11 @@ class PrefixCache:
 
     def num_held(self, slots: Iterable[Slot], match: Match) -> int:
         """How many cells these slots and the match take together. Changes nothing."""
-        matched = match.slot.cells[: match.length] if match.slot else []
-        return len(set(matched).union(*(slot.cells for slot in slots)))
+        return len(set(match.cells).union(*(slot.cells for slot in slots)))
+
+    def num_slots_wanted(self, match: Match) -> int:
+        """For one more request, which has this match. Changes nothing."""
+        return len(self._slots) + (not self._idle)
 
     def acquire(self, match: Match) -> Slot:
         """An idle slot, now in use, that holds the match; or nothing, if the model refuses that."""
@@ -97,11 +123,15 @@ class PrefixCache:
         if slot is not source:
             self.truncate(slot, 0)
             if source is not None:
-                self._memory.copy(source.id, slot.id)
-                slot.tokens, slot.cells = list(source.tokens), list(source.cells)
-                self._holders.update(slot.cells)
+                self._copy(source, slot)
         self.truncate(slot, match.length)
         return slot
+
+    def plan_checkpoints(self, slot: Slot, prompt: Sequence[int], match: Match) -> None:
+        """For a slot that was just acquired. This kind of cache needs none."""
+
+    def share(self, slot: Slot, length: int) -> None:
+        """Another request will want the first `length` tokens of the prompt that it is reading."""
 
     def extend(self, slot: Slot, tokens: list[int]) -> None:
         cells = range(self._next_cell, self._next_cell + len(tokens))
@@ -121,8 +151,11 @@ class PrefixCache:
             if not self._holders[cell]:
                 self._holders.pop(cell)
         del slot.tokens[length:], slot.cells[length:]
+        if slot.checkpoints:
+            slot.checkpoints = [one for one in slot.checkpoints if one.length <= length]
 
     def release(self, slot: Slot, *, keep: bool) -> None:
+        slot.planned = []
         if not keep:
             self.truncate(slot, 0)
         self._idle.insert(len(self._idle) if slot.tokens else 0, slot)
@@ -133,11 +166,32 @@ class PrefixCache:
             if self.num_used + num_cells <= self.capacity:
                 break
             if slot.tokens:
-                self.truncate(slot, 0)
+                self._evict(slot)
         return self.num_used + num_cells <= self.capacity
+
+    def evict_idle(self) -> None:
+        self.make_room(self.capacity)
+
+    def resize(self, capacity: int, *, is_kept: bool) -> None:
+        """Follow a memory that was made anew. The slots that it has lost were idle and empty."""
+        self.capacity, num_slots = capacity, self._memory.num_slots
+        added = [Slot(number) for number in range(len(self._slots), num_slots)]
+        self._slots = self._slots[:num_slots] + added
+        self._idle = added + [slot for slot in self._idle if slot.id < num_slots]
+        for slot in () if is_kept else self._slots:
+            self.truncate(slot, 0)
 
     def check_integrity(self, in_use: Iterable[Slot]) -> None:
         assert Counter(chain(in_use, self._idle)) == Counter(self._slots), "a slot is lost"
         assert all(len(slot.tokens) == len(slot.cells) for slot in self._slots)
         assert self._holders == Counter(chain.from_iterable(slot.cells for slot in self._slots))
         assert self.num_used <= self.capacity
+
+    def _copy(self, source: Slot, target: Slot) -> None:
+        self._memory.copy(source.id, target.id)
+        target.tokens, target.cells = list(source.tokens), list(source.cells)
+        target.checkpoints = list(source.checkpoints)
+        self._holders.update(target.cells)
+
+    def _evict(self, slot: Slot) -> None:
+        self.truncate(slot, 0)

@@ -3,71 +3,133 @@
 import ctypes
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import llama_cpp as llama
 import numpy as np
 
 from backends.llama import native
+from backends.llama.cache import Slot, State
+from backends.llama.params import ROPE_SCALINGS as ROPE_SCALINGS
+from backends.llama.params import ContextShape, make_params, new_context
 from backends.llama.scheduler import Chunk
-from backends.llama.sizing import Sizes, cache_type
-from backends.llama.speculation import MOST_DRAFT_TOKENS
-from backends.machine import usable_cores
+from backends.llama.sizing import SPARE_SLOTS as SPARE_SLOTS
+from backends.llama.sizing import Sizes
 from backends.protocol import worker_pb2 as pb
-from backends.skeleton.errors import CannotLoad, MissingFile, WorkerError
+from backends.skeleton.errors import CannotLoad, FatalError, MissingFile
 from backends.text.candidates import Logits
 
-# Slots beyond the running requests keep finished conversations for their next turn.
-SPARE_SLOTS = 48
 # On a large model, a step of this many tokens may take long enough to pass for a hang.
 LONG_STEP_TOKENS = 32
+# These copy a slot only at the next decode, which would overwrite a checkpoint restored meanwhile.
+COPY_LATE = ("deepseek4", "deepseek41")
 
-ROPE_SCALINGS = {
-    pb.ROPE_SCALING_UNSPECIFIED: llama.LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED,
-    pb.ROPE_SCALING_NONE: llama.LLAMA_ROPE_SCALING_TYPE_NONE,
-    pb.ROPE_SCALING_LINEAR: llama.LLAMA_ROPE_SCALING_TYPE_LINEAR,
-    pb.ROPE_SCALING_YARN: llama.LLAMA_ROPE_SCALING_TYPE_YARN,
-}
+BYTES = ctypes.POINTER(ctypes.c_uint8)
 
 
 class Context:
     def __init__(self, model: llama.llama_model_p, request: pb.LoadRequest, sizes: Sizes) -> None:
+        self._model, self._request = model, request
         # A recurrent state sums up all tokens so far: it cannot be cut back, and is large.
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
         self.can_share = not recurrent
-        self.num_slots = min(
-            sizes.parallel + (0 if recurrent else SPARE_SLOTS), sizes.memory.cache_tokens
-        )
-        context = llama.llama_init_from_model(model, context_params(request, sizes, self.num_slots))
-        if context is None:
-            raise CannotLoad(
-                f"llama.cpp cannot make a context: {native.take_errors()}. Lower context_size "
-                "and cache_tokens, or remove cache_type_k, cache_type_v and flash_attention."
-            )
-        memory = llama.llama_get_memory(context)
-        if memory is None or llama.llama_model_has_encoder(model):
-            raise CannotLoad("This backend generates text only from decoder-only models.")
-        self._context, self._memory = context, memory
+        self.needs_checkpoints = recurrent or bool(sizes.window)
         self._window = llama.llama_model_n_swa(model)
+        self._copies_late = _architecture(model) in COPY_LATE
         vocab = llama.llama_model_get_vocab(model)
         assert vocab is not None
         self._vocab_size = llama.llama_vocab_n_tokens(vocab)
         self._batch = _Batch(sizes.batch_tokens)
         self.num_operations = 0
         self._on_operation = llama.ggml_abort_callback(self._count_operation)
-        self._reporting = False
-        apply_adapters(model, context, request.adapters)
+        self._adapters = load_adapters(model, request.adapters)
+        self._open(sizes.shape)
 
     def decode(self, chunks: Sequence[Chunk]) -> list[Logits]:
         """The logits that the chunks want, in order: views, valid until the next call."""
         num_outputs = self._batch.fill(chunks)
         self._report_progress(self._batch.native.n_tokens >= LONG_STEP_TOKENS)
-        if status := llama.llama_decode(self._context, self._batch.native):
-            raise WorkerError(f"llama_decode returned {status}: {native.take_errors()}.")
+        native.check_decode(llama.llama_decode(self._context, self._batch.native))
         if not num_outputs:
             return []
         logits = llama.llama_get_logits(self._context)
         return list(np.ctypeslib.as_array(logits, (num_outputs, self._vocab_size)))
+
+    def warm_up(self, num_tokens: int) -> None:
+        """A GPU compiles its kernels on first use, and has others for a prompt than for a token."""
+        for length in {min(num_tokens, self.shape.batch_tokens), 1}:
+            self.decode([Chunk(None, Slot(0), 0, [0] * length, 1)])  # type: ignore[arg-type]
+            self.truncate(0, 0)
+
+    def note_progress(self) -> None:
+        self.num_operations += 1
+
+    def can_continue(self, slot: int, length: int) -> bool:
+        if length == llama.llama_memory_seq_pos_max(self._memory, slot) + 1:
+            return True
+        # llama.cpp reuses the cells that have slid out of a sequence's window.
+        oldest_needed = max(0, length - self._window) if self._window else 0
+        return (
+            self.can_share and llama.llama_memory_seq_pos_min(self._memory, slot) <= oldest_needed
+        )
+
+    def truncate(self, slot: int, length: int) -> bool:
+        return llama.llama_memory_seq_rm(self._memory, slot, length, -1)
+
+    def copy(self, source: int, target: int) -> None:
+        if not self._copies_late:
+            llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+        elif not self.restore(target, self.save(source, partial=False), partial=False):
+            raise FatalError(f"llama.cpp cannot copy a conversation: {native.take_errors()}.")
+
+    def state_bytes(self, slot: int, *, partial: bool) -> int:
+        return llama.llama_state_seq_get_size_ext(self._context, slot, _flags(partial))
+
+    def save(self, slot: int, *, partial: bool) -> State:
+        state = np.empty(self.state_bytes(slot, partial=partial), np.uint8)
+        data, flags = state.ctypes.data_as(BYTES), _flags(partial)
+        if not llama.llama_state_seq_get_data_ext(self._context, data, len(state), slot, flags):
+            raise FatalError(f"llama.cpp cannot read its cache: {native.take_errors()}.")
+        return state
+
+    def restore(self, slot: int, state: State, *, partial: bool) -> bool:
+        data, flags = state.ctypes.data_as(BYTES), _flags(partial)
+        return bool(
+            llama.llama_state_seq_set_data_ext(self._context, data, len(state), slot, flags)
+        )
+
+    def resize(self, shape: ContextShape, spare_ram: int) -> bool:
+        """Whether the cache's content came along, which it does by way of main memory.
+
+        llama.cpp cannot resize a context, so this makes a new one. If that fails, `shape` stays.
+        """
+        size = llama.llama_state_get_size(self._context)
+        state = np.empty(size if size <= spare_ram else 0, np.uint8)
+        data = state.ctypes.data_as(BYTES)
+        is_saved = len(state) and llama.llama_state_get_data(self._context, data, size)
+        llama.llama_free(self._context)
+        try:
+            self._open(shape)
+        except CannotLoad:
+            try:
+                self._open(self.shape)
+            except CannotLoad as error:
+                raise FatalError(str(error)) from error
+        if is_saved and llama.llama_state_set_data(self._context, data, size):
+            return True
+        llama.llama_memory_clear(self._memory, False)
+        return False
+
+    def _open(self, shape: ContextShape) -> None:
+        context = new_context(self._model, make_params(self._request, shape))
+        memory = llama.llama_get_memory(context)
+        if memory is None or llama.llama_model_has_encoder(self._model):
+            raise CannotLoad("This backend generates text only from decoder-only models.")
+        self._context, self._memory = context, memory
+        self.shape, self.num_slots = shape, shape.num_slots
+        self._reporting = False
+        _set_adapters(context, self._adapters, self._request.adapters)
 
     def _report_progress(self, wanted: bool) -> None:
         """llama.cpp asks whether to abort after each operation, which shows that it is alive."""
@@ -77,21 +139,8 @@ class Context:
             llama.llama_set_abort_callback(self._context, callback, ctypes.c_void_p())
 
     def _count_operation(self, _: object) -> bool:
-        self.num_operations += 1
+        self.note_progress()
         return False
-
-    def can_continue(self, slot: int, length: int) -> bool:
-        if not self.can_share:
-            return length == llama.llama_memory_seq_pos_max(self._memory, slot) + 1
-        # llama.cpp reuses the cells that have slid out of a sequence's window.
-        oldest_needed = max(0, length - self._window) if self._window else 0
-        return llama.llama_memory_seq_pos_min(self._memory, slot) <= oldest_needed
-
-    def truncate(self, slot: int, length: int) -> bool:
-        return llama.llama_memory_seq_rm(self._memory, slot, length, -1)
-
-    def copy(self, source: int, target: int) -> None:
-        llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
 
 
 class _Batch:
@@ -129,47 +178,46 @@ class _Batch:
 def context_params(
     request: pb.LoadRequest, sizes: Sizes, num_slots: int
 ) -> llama.llama_context_params:
-    params = llama.llama_context_default_params()
-    params.n_ctx = sizes.memory.cache_tokens
-    params.n_batch = params.n_ubatch = max(sizes.batch_tokens, num_slots)
-    params.n_seq_max = num_slots
-    params.n_outputs_max = min(params.n_batch, max(num_slots, sizes.parallel + MOST_DRAFT_TOKENS))
-    params.n_threads = params.n_threads_batch = request.threads or usable_cores()
-    # One pool of cells for all slots lets them share a prefix, and keeps the count of cells simple.
-    params.kv_unified = params.swa_full = True
-    params.offload_kqv = not request.placement.cache_on_cpu
-    params.no_perf = True
-
-    attention = request.attention
-    params.type_k = cache_type(attention.cache_type_k)
-    params.type_v = cache_type(attention.cache_type_v)
-    if attention.HasField("flash"):
-        params.flash_attn_type = (
-            llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
-            if attention.flash
-            else llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        )
-    params.rope_scaling_type = ROPE_SCALINGS[attention.rope_scaling]
-    params.rope_freq_base = attention.rope_freq_base
-    params.rope_freq_scale = attention.rope_freq_scale
-    for field, value in attention.ListFields():
-        if field.name.startswith("yarn_"):
-            setattr(params, field.name, value)
-    return params
+    return make_params(request, replace(sizes.shape, num_slots=num_slots))
 
 
 def apply_adapters(
     model: llama.llama_model_p, context: llama.llama_context_p, adapters: Sequence[pb.Adapter]
 ) -> None:
-    loaded = (llama.llama_adapter_lora_p_ctypes * len(adapters))()
-    for index, adapter in enumerate(adapters):
+    _set_adapters(context, load_adapters(model, adapters), adapters)
+
+
+def load_adapters(
+    model: llama.llama_model_p, adapters: Sequence[pb.Adapter]
+) -> list[llama.llama_adapter_lora_p]:
+    loaded = []
+    for adapter in adapters:
         if not Path(adapter.path).is_file():
             raise MissingFile(f"There is no LoRA adapter {adapter.path}. Correct lora_adapter.")
-        loaded[index] = llama.llama_adapter_lora_init(model, os.fsencode(adapter.path))
-        if not loaded[index]:
+        if not (handle := llama.llama_adapter_lora_init(model, os.fsencode(adapter.path))):
             raise CannotLoad(
                 f"The LoRA adapter {adapter.path} cannot be used: {native.take_errors()}. "
                 "It must be a GGUF adapter made for this model."
             )
+        loaded.append(handle)
+    return loaded
+
+
+def _set_adapters(
+    context: llama.llama_context_p,
+    loaded: Sequence[llama.llama_adapter_lora_p],
+    adapters: Sequence[pb.Adapter],
+) -> None:
+    handles = (llama.llama_adapter_lora_p_ctypes * len(loaded))(*loaded)  # type: ignore[misc]
     scales = (ctypes.c_float * len(adapters))(*(adapter.scale for adapter in adapters))
-    llama.llama_set_adapters_lora(context, loaded, len(adapters), scales)
+    llama.llama_set_adapters_lora(context, handles, len(adapters), scales)
+
+
+def _flags(partial: bool) -> int:
+    return llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if partial else 0
+
+
+def _architecture(model: llama.llama_model_p) -> str:
+    name = ctypes.create_string_buffer(64)
+    llama.llama_model_meta_val_str(model, b"general.architecture", name, len(name))
+    return name.value.decode()

@@ -16,8 +16,9 @@ LEAST_CHANCE = 0.4  # each further token costs a step of the small model
 
 class DraftModel:
     def __init__(self, context: Context, sizes: Sizes, num_shared_tokens: int) -> None:
+        self.memory = sizes.memory
         self._context = context
-        self._cache = PrefixCache(context, sizes.memory.cache_tokens)
+        self._cache = PrefixCache(context, context.shape.num_cells)
         self._batch_tokens = sizes.batch_tokens
         self._num_shared_tokens = num_shared_tokens
 

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from backends.llama import native
 from backends.llama.context import Context
 from backends.llama.costs import StepCost
 from backends.llama.draft_model import DraftModel
 from backends.llama.header import read_header
-from backends.llama.sizing import choose_sizes
+from backends.llama.memory.fitting import changed
+from backends.llama.sizing import FIXED_CONTEXT, choose_sizes
 from backends.llama.speculation import MOST_REQUESTS_FOR_MODEL, Speculator
 from backends.llama.vocabulary import LlamaVocabulary
 from backends.llama.weights import load_weights, vocabulary_only
 from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.memory import combined
 from backends.skeleton.errors import CannotLoad, WorkerError
 
 # Sizes of one family pad their vocabularies differently, and name spare markers differently.
@@ -38,7 +39,8 @@ def make_speculator(
         return None
     if request.drafting.model:
         try:
-            return Speculator(cost, _load_draft_model(request, facts, pieces, on_progress).draft)
+            model = _load_draft_model(request, facts, pieces, on_progress)
+            return Speculator(cost, model.draft, model.memory)
         except WorkerError as error:
             facts.warnings.append(f"draft_model is not used. {error}")
     return Speculator(cost)
@@ -51,11 +53,15 @@ def _load_draft_model(
     on_progress: Callable[[], None],
 ) -> DraftModel:
     path = Path(main.drafting.model)
+    # Its cache does not grow, so past a long default only n-grams draft.
+    context_size = (
+        facts.context_size if main.context_size else min(facts.context_size, FIXED_CONTEXT)
+    )
     request = pb.LoadRequest(
-        context_size=facts.context_size,
+        context_size=context_size,
         threads=main.threads,
-        placement=main.placement,
-        batching=pb.Batching(parallel=MOST_REQUESTS_FOR_MODEL, cache_tokens=facts.context_size),
+        placement=changed(main.placement, cpu_moe_layers=None, tensor_overrides=None),
+        batching=pb.Batching(parallel=MOST_REQUESTS_FOR_MODEL, cache_tokens=context_size),
     )
     header = read_header(path)
     with vocabulary_only(path) as model:
@@ -63,11 +69,9 @@ def _load_draft_model(
     num_same = sum(ours == theirs for ours, theirs in zip(own, pieces, strict=False))
     if num_same < LEAST_SHARED_VOCABULARY * max(len(own), len(pieces)):
         raise CannotLoad(f"{path} has another vocabulary. Use a smaller model of the same family.")
-    sizes = choose_sizes(request, header, available_memory(), native.free_gpu_bytes())
-    context = Context(load_weights(path, main.placement, on_progress), request, sizes)
+    sizes = choose_sizes(request, header, available_memory(), swa_full=True)
+    context = Context(load_weights(path, sizes.placement, on_progress), request, sizes)
     if not context.can_share:
         raise CannotLoad(f"{path} is recurrent, so it cannot take a wrong guess back.")
-    facts.memory.weights_bytes += sizes.memory.weights_bytes
-    facts.memory.cache_bytes += sizes.memory.cache_bytes
-    facts.memory.gpu_bytes += sizes.memory.gpu_bytes
+    facts.memory.CopyFrom(combined(facts.memory, sizes.memory))
     return DraftModel(context, sizes, min(len(own), len(pieces)))

@@ -1,10 +1,13 @@
 """One step of continuous batching: plan, decode, commit."""
 
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 from backends.llama.cache import PrefixCache
+from backends.llama.checkpoints import CheckpointCache
 from backends.llama.context import Context
 from backends.llama.costs import StepCost
+from backends.llama.memory.growth import CacheGrowth
 from backends.llama.scheduler import Chunk, Scheduler
 from backends.llama.sizing import Sizes
 from backends.llama.speculation import Speculator, advance
@@ -15,12 +18,24 @@ from backends.text.generation import Generation
 
 class LlamaEngine:
     def __init__(
-        self, context: Context, sizes: Sizes, cost: StepCost, speculator: Speculator | None
+        self,
+        context: Context,
+        sizes: Sizes,
+        cost: StepCost,
+        speculator: Speculator | None,
+        growth: CacheGrowth | None = None,
+        boundaries: Callable[[Sequence[int], int], list[int]] = lambda prompt, start: [],
     ) -> None:
         self._context = context
-        self._cache = PrefixCache(context, sizes.memory.cache_tokens)
+        self._growth = growth = growth or CacheGrowth(context, sizes)
+        capacity, budget = context.shape.num_cells, sizes.checkpoint_bytes
+        self._cache = (
+            CheckpointCache(context, capacity, budget, boundaries, growth.reserve_checkpoints)
+            if context.needs_checkpoints
+            else PrefixCache(context, capacity)
+        )
         self._scheduler = Scheduler(
-            self._cache, sizes.parallel, sizes.batch_tokens, cost.tokens_in_a_pause
+            self._cache, sizes.parallel, sizes.batch_tokens, cost.tokens_in_a_pause, growth
         )
         self._speculator = speculator
         self._num_drafted = self._num_wrong = 0
@@ -33,8 +48,10 @@ class LlamaEngine:
 
     def step(self) -> list[Generation]:
         chunks = self._plan()
-        if not chunks:
-            return []
+        refused, self._scheduler.refused = self._scheduler.refused, []
+        return refused + (self._run(chunks) if chunks else [])
+
+    def _run(self, chunks: list[Chunk]) -> list[Generation]:
         try:
             rows = iter(self._context.decode(chunks))
         except WorkerError as error:
@@ -60,6 +77,7 @@ class LlamaEngine:
             cached_tokens=self._cache.num_used,
             drafted_tokens=self._num_drafted,
             accepted_draft_tokens=self._num_drafted - num_wrong,
+            memory=self._growth.memory,
         )
 
     def check_integrity(self) -> None:

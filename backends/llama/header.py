@@ -40,6 +40,8 @@ class Header:
     metadata: dict[str, Any]
     weights_bytes: int  # 0 if the file holds no tensors
     tensor_names: frozenset[str] = frozenset()
+    path: Path = Path()
+    vocab_size: int = 0
 
     @property
     def architecture(self) -> str:
@@ -78,9 +80,13 @@ def read_header(path: Path) -> Header:
         names = frozenset(_text(native.gguf_get_tensor_name(file, tensor)) for tensor in tensors)
         # The first part of a split model may hold metadata alone.
         has_weights = names or metadata.get("split.count", 1) > 1
+        tokens = native.gguf_find_key(file, b"tokenizer.ggml.tokens")
+        is_listed = tokens >= 0 and native.gguf_get_kv_type(file, tokens) == ARRAY
+        vocab_size = native.gguf_get_arr_n(file, tokens) if is_listed else 0
     finally:
         native.gguf_free(file)
-    return Header(metadata, sum(part.stat().st_size for part in _parts(path) if has_weights), names)
+    weights_bytes = sum(part.stat().st_size for part in _parts(path) if has_weights)
+    return Header(metadata, weights_bytes, names, path, vocab_size)
 
 
 def _check_magic(path: Path) -> None:

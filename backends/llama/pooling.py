@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from threading import Event
 
@@ -9,11 +10,11 @@ import llama_cpp as llama
 import numpy as np
 
 from backends.llama import native
-from backends.llama.context import apply_adapters, context_params
+from backends.llama.context import apply_adapters
+from backends.llama.params import make_params, new_context
 from backends.llama.purpose import CLS, MEAN, RANK
 from backends.llama.sizing import PoolingSizes
 from backends.protocol import worker_pb2 as pb
-from backends.skeleton.errors import CannotLoad, WorkerError
 from backends.text.scoring import Matrix
 
 Tokens = Sequence[int]
@@ -23,17 +24,8 @@ class PoolingContext:
     def __init__(
         self, model: llama.llama_model_p, request: pb.LoadRequest, sizes: PoolingSizes, pooling: int
     ) -> None:
-        recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
-        self._most_texts = 1 if recurrent else sizes.parallel  # each would need a large state
-        params = context_params(request, sizes, self._most_texts)
-        params.embeddings, params.pooling_type = True, pooling
-        params.n_outputs_max = params.n_batch
-        context = llama.llama_init_from_model(model, params)
-        if context is None:
-            raise CannotLoad(
-                f"llama.cpp cannot make a context for embeddings: {native.take_errors()}. "
-                "Lower context_size."
-            )
+        self.context_size, self._most_texts = sizes.context_size, sizes.num_slots
+        context = new_context(model, make_params(request, replace(sizes.shape, pooling=pooling)))
         apply_adapters(model, context, request.adapters)
         self._context, self._sizes, self._pooling = context, sizes, pooling
         self._memory = llama.llama_get_memory(context)
@@ -53,6 +45,9 @@ class PoolingContext:
             else:
                 rows[group] = self._evaluate(texts[group])
         return rows
+
+    def warm_up(self, num_tokens: int) -> None:
+        self.pool([[0] * min(num_tokens, self.context_size)], Event())
 
     def _pack(self, texts: Sequence[Tokens]) -> Iterator[slice]:
         """Runs of texts that share a batch. One that is too long to share has its own."""
@@ -95,8 +90,7 @@ class PoolingContext:
             seq_id=owner_lists.ctypes.data_as(ctypes.POINTER(ints)),
             logits=pooled_tokens.ctypes.data_as(ctypes.POINTER(ctypes.c_int8)),
         )
-        if status := self._run(self._context, batch):
-            raise WorkerError(f"llama.cpp returned {status}: {native.take_errors()}.")
+        native.check_decode(self._run(self._context, batch))
         rows = np.empty((len(texts), self._width), np.float32)
         for owner, row in enumerate(rows):
             pooled = llama.llama_get_embeddings_seq(self._context, owner)

@@ -2,8 +2,10 @@
 
 from collections import deque
 from dataclasses import dataclass
+from typing import Protocol
 
 from backends.llama.cache import Match, PrefixCache, Slot, common_prefix
+from backends.skeleton.errors import OutOfMemory
 from backends.text.generation import Generation
 
 # Cells that each running request is left to grow into, so that a newcomer is not set aside at once.
@@ -21,16 +23,31 @@ class Chunk:
     num_logits: int  # wanted after this many of its last tokens; more than one checks a draft
 
 
+class Growth(Protocol):
+    """Enlarges the cache. `memory/growth.py` says what the arguments mean."""
+
+    def offer(self, cache: PrefixCache, running: int, kept: int, num_slots: int) -> bool: ...
+
+    def require(self, cache: PrefixCache, num_tokens: int, *, alone: bool) -> None: ...
+
+
 class Scheduler:
     """First come, first served: the oldest request always runs, so every request ends."""
 
     def __init__(
-        self, cache: PrefixCache, parallel: int, batch_tokens: int, pause_tokens: int | None = None
+        self,
+        cache: PrefixCache,
+        parallel: int,
+        batch_tokens: int,
+        pause_tokens: int | None = None,
+        growth: Growth | None = None,
     ) -> None:
         """`pause_tokens` is the most of a prompt in a step that an answer is waiting for."""
         self.waiting: deque[Generation] = deque()
         self.running: dict[Generation, Slot] = {}  # oldest first
+        self.refused: list[Generation] = []  # failed for lack of memory; the caller empties it
         self._cache = cache
+        self._growth = growth
         # With more, the answering requests could fill every batch and starve an older prompt.
         self._parallel = min(parallel, batch_tokens)
         self._batch_tokens = batch_tokens
@@ -43,7 +60,9 @@ class Scheduler:
             # A wrong cache would spoil answers. This ends the worker instead, while none waits.
             self.check_integrity()
             self._is_in_doubt = False
+        self._grow_for_oldest()
         self._admit()
+        self._offer_growth(Match(), 0, num_slots=0)
         while True:
             chunks = self._next_chunks()
             if self._cache.make_room(sum(len(chunk.tokens) for chunk in chunks)):
@@ -78,33 +97,66 @@ class Scheduler:
             self._cache.release(self.running.pop(generation), keep=True)
         self.waiting = deque(generation for generation in self.waiting if not generation.over)
 
-    def _admit(self) -> None:
-        for generation in list(self.waiting):
-            if len(self.running) >= self._parallel or not self._cache.has_idle_slot:
+    def _grow_for_oldest(self) -> None:
+        while self._growth and (self.running or self.waiting):
+            oldest = next(iter(self.running or self.waiting))
+            try:
+                self._growth.require(self._cache, len(oldest.tokens), alone=not self.running)
                 return
-            match = self._cache.best_match(generation.tokens)
-            if self._prefix_is_coming(generation, match):
+            except OutOfMemory as error:
+                if not self.running:
+                    oldest.outcome = error
+                    self.refused.append(self.waiting.popleft())
+                while self.running:  # with no request running, their slots can go as well
+                    self._set_aside_newest()
+
+    def _offer_growth(self, match: Match, num_tokens: int, num_slots: int) -> bool:
+        """For the running requests, and a newcomer of this length. True if the cache changed."""
+        cache, coming = self._cache, self._num_coming(match, num_tokens)
+        kept = cache.num_used + coming
+        if not self._growth or (kept <= cache.capacity and num_slots <= cache.num_slots):
+            return False
+        running = cache.num_held(self.running.values(), match) + coming
+        return self._growth.offer(cache, running, kept, num_slots)
+
+    def _admit(self) -> None:
+        cache = self._cache
+        for generation in list(self.waiting):
+            if len(self.running) >= self._parallel or not (cache.has_idle_slot or self._growth):
+                return
+            match = cache.best_match(generation.tokens)
+            if self._wait_for_prefix(generation, match):
                 continue
-            if self.running and not self._fits(generation, match):
+            if self._offer_growth(match, len(generation.tokens), cache.num_slots_wanted(match)):
+                match = cache.best_match(generation.tokens)
+            if not cache.has_idle_slot or (self.running and not self._fits(generation, match)):
                 return
             self.waiting.remove(generation)
-            slot = self.running[generation] = self._cache.acquire(match)
+            slot = self.running[generation] = cache.acquire(match)
+            cache.plan_checkpoints(slot, generation.tokens[: generation.num_prompt_tokens], match)
             if generation.num_cached_tokens is None:
                 generation.num_cached_tokens = min(len(slot.tokens), generation.num_prompt_tokens)
 
-    def _prefix_is_coming(self, generation: Generation, match: Match) -> bool:
-        return self._cache.can_share and any(
-            common_prefix(other.tokens, generation.tokens)
-            >= max(match.length, len(slot.tokens)) + WORTH_WAITING
-            for other, slot in self.running.items()
-        )
+    def _wait_for_prefix(self, generation: Generation, match: Match) -> bool:
+        """Whether a running request is about to evaluate much more of it, and will share that."""
+        for other, slot in self.running.items() if self._cache.can_share else ():
+            length = common_prefix(other.tokens, generation.tokens)
+            if length >= max(match.length, len(slot.tokens)) + WORTH_WAITING:
+                usable = min(length, len(generation.tokens) - 1, other.num_prompt_tokens - 1)
+                self._cache.share(slot, usable)
+                return True
+        return False
 
     def _fits(self, generation: Generation, match: Match) -> bool:
         held = self._cache.num_held(self.running.values(), match)
+        return held + self._num_coming(match, len(generation.tokens)) <= self._cache.capacity
+
+    def _num_coming(self, match: Match, num_tokens: int) -> int:
+        """The cells that the running requests and a newcomer of this length have yet to take."""
         promised = sum(len(other.tokens) - len(slot.tokens) for other, slot in self.running.items())
-        wanted = len(generation.tokens) - match.length
-        growth = GROWTH_ROOM * (len(self.running) + 1)
-        return held + promised + wanted + growth <= self._cache.capacity
+        if not num_tokens:
+            return promised
+        return promised + num_tokens - len(match.cells) + GROWTH_ROOM * (len(self.running) + 1)
 
     def _next_chunks(self) -> list[Chunk]:
         """A token for each request that is answering, then prompts as far as the batch holds."""
@@ -114,7 +166,8 @@ class Scheduler:
             room = min(room, len(self.running) + self._pause_tokens)
         for generation, slot in sorted(self.running.items(), key=_is_reading_prompt):
             position = len(slot.tokens)
-            if tokens := generation.tokens[position : position + room]:
+            end = min([position + room, *slot.planned])
+            if tokens := generation.tokens[position:end]:
                 caught_up = position + len(tokens) == len(generation.tokens)
                 chunks.append(Chunk(generation, slot, position, tokens, int(caught_up)))
                 room -= len(tokens)

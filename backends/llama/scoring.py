@@ -29,7 +29,7 @@ class LlamaScorer(LoadedModel):
         self._vocabulary = vocabulary
         self._context = context
         self._template = header.chat_templates.get("rerank")
-        self._limit = InputLimit(facts.context_size, facts.trained_context_size)
+        self._limit = InputLimit(context.context_size, facts.trained_context_size)
 
     def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
         ids = self._vocabulary.tokenize(pb.TokenizeRequest(text=request.text, plain=request.plain))

@@ -1,9 +1,22 @@
 """How large a context and a KV cache a model gets."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 
-from backends.llama import native
-from backends.llama.header import ENCODERS, Header
+from backends.llama.header import Header
+from backends.llama.huge_pages import worth_copying
+from backends.llama.memory.breakdown import Breakdown
+from backends.llama.memory.budget import CACHE_SHARE, estimate_cells, verify_cells
+from backends.llama.memory.devices import CPU
+from backends.llama.memory.dry_run import DryModel
+from backends.llama.memory.fitting import changed
+from backends.llama.memory.planner import Planner
+from backends.llama.params import CACHE_TYPES as CACHE_TYPES
+from backends.llama.params import ContextShape, with_cells
+from backends.llama.params import cache_type as cache_type
+from backends.llama.purpose import MEAN
+from backends.llama.speculation import MOST_DRAFT_TOKENS
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import CannotLoad
 from backends.text.model import choose_context_size
@@ -11,27 +24,22 @@ from backends.text.model import choose_context_size
 DEFAULT_BATCH_TOKENS = 512
 DEFAULT_PARALLEL = 16
 MAX_PARALLEL = 128
-# llama.cpp writes to the whole cache at load, so what it does not need is better left free.
+# Slots beyond the running requests keep finished conversations for their next turn.
+SPARE_SLOTS = 48
+# llama.cpp writes to the whole cache at load, so it starts at this size and grows on demand.
+FIRST_CACHE_TOKENS = 4096
 AMPLE_CACHE_TOKENS = 16384
-SHARE_OF_FREE_MEMORY = 0.5
+# A default context is cut as far as the first to keep a model wholly on its GPUs. A model that is
+# split with the CPU anyway leaves room for the second, which a coding agent can work in.
+WHOLE_CONTEXT, SPLIT_CONTEXT = 16384, 32768
+SHORTEST_DEFAULT_CONTEXT = 2048
+# The longest default for a context that cannot grow.
+FIXED_CONTEXT = 8192
+MOST_CHECKPOINT_BYTES = 8 * 2**30
 # Attention is computed between all the texts of a batch and then masked, so a CPU is fastest
 # with few of them.
 PACKED_TOKENS_ON_CPU, PACKED_TOKENS_ON_GPU = 128, 2048
 MOST_PACKED_TEXTS = 64
-
-# ggml's numbers for the types that llama.cpp can keep a cache in.
-CACHE_TYPES = {
-    "f32": 0,
-    "f16": 1,
-    "bf16": 30,
-    "f8_e4m3": 43,
-    "q8_0": 8,
-    "q5_1": 7,
-    "q5_0": 6,
-    "q4_1": 3,
-    "q4_0": 2,
-    "iq4_nl": 20,
-}
 
 
 @dataclass(frozen=True)
@@ -41,161 +49,218 @@ class Sizes:
     parallel: int
     memory: pb.MemoryEstimate
     warnings: list[str]
+    _: KW_ONLY
+    placement: pb.Placement = field(default_factory=pb.Placement)  # with nothing left open
+    context_reason: str = ""
+    window: int = 0  # as in ContextShape
+    num_slots: int = 1  # at first
+    checkpoint_bytes: int = 0  # at most
+    measure: Callable[[ContextShape], pb.MemoryEstimate] | None = None  # for a cache that grows
+
+    @property
+    def shape(self) -> ContextShape:
+        num_cells = self.memory.allocated_tokens or self.memory.cache_tokens
+        num_outputs = self.parallel + MOST_DRAFT_TOKENS
+        return ContextShape(num_cells, self.num_slots, self.batch_tokens, num_outputs, self.window)
 
 
 @dataclass(frozen=True)
 class PoolingSizes(Sizes):
     packed_tokens: int  # texts share a batch up to this; a longer one may take `batch_tokens`
+    pooling: int = field(default=MEAN, kw_only=True)
+
+    @property
+    def shape(self) -> ContextShape:
+        cells, batch = self.memory.cache_tokens, self.batch_tokens
+        return ContextShape(cells, self.num_slots, batch, batch, pooling=self.pooling)
 
 
-def cache_type(name: str) -> int:
-    if (number := CACHE_TYPES.get(name.lower() or "f16")) is None:
-        raise CannotLoad(
-            f"{name!r} is not a cache type. Set cache_type_k and cache_type_v to one of "
-            f"{', '.join(CACHE_TYPES)}."
-        )
-    return number
+def ample_cache_tokens(longest_request: int) -> int:
+    """Enough to keep a long conversation while another is answered."""
+    return max(2 * longest_request, AMPLE_CACHE_TOKENS)
 
 
-def choose_sizes(request: pb.LoadRequest, header: Header, free_ram: int, free_gpu: int) -> Sizes:
-    context_size, warnings = _context_size(request, header)
-    parallel = min(request.batching.parallel or DEFAULT_PARALLEL, MAX_PARALLEL)
-    token_bytes = _cache_bytes_per_token(header, request.attention)
-    gpu_share = _gpu_share(request.placement, header) if free_gpu else 0
-    cache_gpu_share = 0 if request.placement.cache_on_cpu else gpu_share
-    if request.batching.parallel > MAX_PARALLEL:
+def choose_sizes(
+    request: pb.LoadRequest,
+    header: Header,
+    free_ram: int,
+    free_gpu: int | None = None,
+    *,
+    beside: ContextShape | None = None,
+    swa_full: bool = False,
+) -> Sizes:
+    """For generating. `beside` is a further context on the same weights."""
+    planner, batching = Planner(request, header, free_ram, free_gpu), request.batching
+    longest, reason, warnings = _longest_context(request, header, batching.cache_tokens)
+    parallel = min(batching.parallel or DEFAULT_PARALLEL, MAX_PARALLEL)
+    if batching.parallel > MAX_PARALLEL:
         warnings.append(f"parallel was lowered to its limit of {MAX_PARALLEL}.")
-
-    cache_tokens = request.batching.cache_tokens
-    if not cache_tokens:
-        cache_tokens = min(parallel * context_size, max(2 * context_size, AMPLE_CACHE_TOKENS))
-        for free, weights_share, cache_share in (
-            (free_gpu, gpu_share, cache_gpu_share),
-            (free_ram, 1 - gpu_share, 1 - cache_gpu_share),
-        ):
-            if token_bytes * cache_share:
-                spare = (free - header.weights_bytes * weights_share) * SHARE_OF_FREE_MEMORY
-                cache_tokens = min(cache_tokens, int(spare / (token_bytes * cache_share)))
-    elif cache_tokens < context_size:
+    if 0 < batching.cache_tokens < longest:
         warnings.append(
-            f"cache_tokens was raised from {cache_tokens} to the context size of {context_size}, "
-            "since one request must fit. Lower context_size for a smaller cache."
+            f"cache_tokens was raised from {batching.cache_tokens} to the context size of "
+            f"{longest}, since one request must fit. Lower context_size for a smaller cache."
         )
-    cache_tokens = max(cache_tokens, context_size)
-
-    cache_bytes = cache_tokens * token_bytes + parallel * _state_bytes(header)
-    if not request.memory_only:
-        _check_cache(cache_tokens, cache_bytes * (1 - cache_gpu_share), free_ram)
-        _check_pinned_weights(request.placement, header.weights_bytes * (1 - gpu_share), free_ram)
-    memory = pb.MemoryEstimate(
-        weights_bytes=header.weights_bytes,
-        cache_bytes=cache_bytes,
-        cache_tokens=cache_tokens,
-        gpu_bytes=int(header.weights_bytes * gpu_share + cache_bytes * cache_gpu_share),
-        free_gpu_bytes=free_gpu,
+    # What the YAML asks for is allocated at once, so that it is never short later.
+    is_open = not (request.context_size or batching.cache_tokens)
+    least = (
+        min(longest, SHORTEST_DEFAULT_CONTEXT) if is_open else max(longest, batching.cache_tokens)
     )
-    batch_tokens = request.batching.batch_tokens or DEFAULT_BATCH_TOKENS
-    return Sizes(context_size, min(batch_tokens, cache_tokens), parallel, memory, warnings)
+    most = max(least, batching.cache_tokens or min(parallel * longest, ample_cache_tokens(longest)))
+    window = 0 if swa_full or planner.model.window >= longest else planner.model.window
+    # A slot that has a state or a window of its own is costly, so further ones come on demand.
+    num_slots = 1 if window or planner.model.is_recurrent else parallel + SPARE_SLOTS
+    batch_tokens = batching.batch_tokens or DEFAULT_BATCH_TOKENS
+    shape = ContextShape(most, num_slots, batch_tokens, parallel + MOST_DRAFT_TOKENS, window)
+    others = [beside] if beside else []
+
+    def shapes(num_cells: int) -> list[ContextShape]:
+        return [with_cells(shape, num_cells), *others]
+
+    def usage(num_cells: int) -> Breakdown:
+        return model.measure(*shapes(num_cells))
+
+    floors = [min(longest, floor) if is_open else least for floor in (WHOLE_CONTEXT, SPLIT_CONTEXT)]
+    model = planner.place(*map(shapes, floors))
+    budget = planner.budget.for_cache(usage(least))
+    cache_tokens = estimate_cells(budget, usage, least, most)
+    context_size = verify_cells(budget, usage, least, min(longest, cache_tokens))
+    if context_size < longest:
+        device, cache_tokens = budget.tightest(usage(longest)), context_size
+        place = "main memory" if device == CPU else f"the memory of {device}"
+        reason = f"cut from the trained {longest:,} tokens to fit in {place}"
+
+    first = max(least, FIRST_CACHE_TOKENS, batch_tokens, _long_rope_cells(header))
+    shape = with_cells(shape, verify_cells(budget, usage, least, min(first, cache_tokens)))
+    loaded = model.measure(shape, *others)
+    placement = _with_mmap(request, planner, model, loaded, free_ram)
+    measure = partial(_estimate, planner, model, placement, cache_tokens, others)
+    spare_ram = max(0, planner.budget.spare(loaded)[CPU])
+    checkpoint_bytes = min(int(spare_ram * (1 - CACHE_SHARE)), MOST_CHECKPOINT_BYTES)
+    if batching.HasField("checkpoint_bytes"):
+        checkpoint_bytes = batching.checkpoint_bytes
+    sizes = Sizes(
+        context_size,
+        shape.batch_tokens,
+        parallel,
+        measure(shape),
+        warnings,
+        placement=placement,
+        context_reason=reason,
+        window=window,
+        num_slots=shape.num_slots,
+        checkpoint_bytes=checkpoint_bytes,
+        measure=measure,
+    )
+    return sizes if request.memory_only else check_fits(sizes, free_ram)
 
 
 def choose_pooling_sizes(
-    request: pb.LoadRequest, header: Header, free_ram: int, free_gpu: int
+    request: pb.LoadRequest,
+    header: Header,
+    free_ram: int,
+    free_gpu: int | None = None,
+    *,
+    pooling: int = MEAN,
 ) -> PoolingSizes:
     """For embedding and reranking, which keep nothing from one batch to the next."""
-    context_size, warnings = _context_size(request, header)
-    gpu_share = _gpu_share(request.placement, header) if free_gpu else 0
+    planner = Planner(request, header, free_ram, free_gpu)
+    context_size, reason, warnings = _longest_context(request, header)
+    if not request.context_size and context_size > FIXED_CONTEXT:
+        context_size, reason = FIXED_CONTEXT, "the longest default for embedding and reranking"
     asked = request.batching.batch_tokens
-    packed_tokens = asked or (PACKED_TOKENS_ON_GPU if gpu_share else PACKED_TOKENS_ON_CPU)
+    on_gpu = any(planner.budget.gpu_bytes.values())
+    packed_tokens = asked or (PACKED_TOKENS_ON_GPU if on_gpu else PACKED_TOKENS_ON_CPU)
     packed_tokens = min(packed_tokens, max(context_size, PACKED_TOKENS_ON_GPU))
     cache_tokens = max(context_size, packed_tokens)
     # A causal model can read a text in chunks. Any other must see it whole.
     chunk_tokens = min(max(packed_tokens, asked or DEFAULT_BATCH_TOKENS), cache_tokens)
     batch_tokens = chunk_tokens if header.is_causal else cache_tokens
-
-    cache_bytes = _workspace_bytes(header, request.attention, batch_tokens, cache_tokens)
-    if header.architecture not in ENCODERS:
-        cache_bytes += cache_tokens * _cache_bytes_per_token(header, request.attention)
-        cache_bytes += _state_bytes(header)
-    if not request.memory_only:
-        _check_cache(cache_tokens, cache_bytes * (1 - gpu_share), free_ram)
-        _check_pinned_weights(request.placement, header.weights_bytes * (1 - gpu_share), free_ram)
-    memory = pb.MemoryEstimate(
-        weights_bytes=header.weights_bytes,
-        cache_bytes=cache_bytes,
-        cache_tokens=cache_tokens,
-        gpu_bytes=int((header.weights_bytes + cache_bytes) * gpu_share),
-        free_gpu_bytes=free_gpu,
-    )
     parallel = min(MOST_PACKED_TEXTS, packed_tokens)
-    return PoolingSizes(context_size, batch_tokens, parallel, memory, warnings, packed_tokens)
+    num_slots = 1 if planner.model.is_recurrent else parallel  # each would need a large state
+
+    shape = ContextShape(cache_tokens, num_slots, batch_tokens, batch_tokens, pooling=pooling)
+    model = planner.place([shape])
+    placement = _with_mmap(request, planner, model, model.measure(shape), free_ram)
+    sizes = PoolingSizes(
+        context_size,
+        batch_tokens,
+        parallel,
+        _estimate(planner, model, placement, cache_tokens, [], shape),
+        warnings,
+        packed_tokens,
+        placement=placement,
+        context_reason=reason,
+        num_slots=num_slots,
+        pooling=pooling,
+    )
+    if not request.memory_only:
+        check_fits(sizes, free_ram)
+    return sizes
 
 
-def _context_size(request: pb.LoadRequest, header: Header) -> tuple[int, list[str]]:
-    trained = header.size("context_length")
-    size = choose_context_size(request.context_size, trained)
-    if size <= trained or "position_embd.weight" not in header.tensor_names:
-        return size, []
-    return trained, [
-        f"context_size was lowered from {size} to {trained}: the model has no more positions."
-    ]
-
-
-def _workspace_bytes(header: Header, attention: pb.Attention, tokens: int, seen: int) -> int:
-    """What one layer holds at its peak, for a batch of tokens that each see so many others."""
-    inner = max(_per_layer(header, header.size("feed_forward_length")), default=0)
-    floats: int = 6 * header.size("embedding_length") + 2 * inner + seen
-    if attention.HasField("flash") and not attention.flash:
-        floats += seen * max(_per_layer(header, header.size("attention.head_count")), default=0)
-    return 4 * tokens * floats
-
-
-def _check_cache(cache_tokens: int, cache_bytes: float, free_ram: int) -> None:
+def check_fits(sizes: Sizes, free_ram: int) -> Sizes:
+    """Mapped weights are paged in and out. All else that does not fit gets the process killed."""
+    memory = sizes.memory
+    # Each device has about the same share of the weights as of the cache.
+    whole = memory.weights_bytes + memory.cache_bytes
+    in_ram = 1 if all(gpu.unified for gpu in memory.gpus) else 1 - memory.gpu_bytes / whole
+    weights_bytes, cache_bytes = memory.weights_bytes * in_ram, memory.cache_bytes * in_ram
+    free = f"but only {free_ram / 1e9:.1f} GB of memory are free"
     if cache_bytes > free_ram:
         raise CannotLoad(
-            f"A cache of {cache_tokens:,} tokens needs {cache_bytes / 1e9:.1f} GB, but only "
-            f"{free_ram / 1e9:.1f} GB of memory are free. Lower context_size and cache_tokens."
+            f"A cache of {sizes.shape.num_cells:,} tokens needs {cache_bytes / 1e9:.1f} GB, "
+            f"{free}. Lower context_size and cache_tokens."
         )
-
-
-def _check_pinned_weights(placement: pb.Placement, weights_bytes: float, free_ram: int) -> None:
-    """Mapped weights are paged in and out. Others that do not fit get the process killed."""
-    pinned = placement.mlock or (placement.HasField("mmap") and not placement.mmap)
-    if pinned and weights_bytes > free_ram:
+    pinned_bytes = weights_bytes - (0 if sizes.placement.mlock else memory.mapped_bytes)
+    if pinned_bytes + cache_bytes > free_ram:
         raise CannotLoad(
-            f"The weights need {weights_bytes / 1e9:.1f} GB, but only {free_ram / 1e9:.1f} GB of "
-            "memory are free. Use a smaller quantisation, or set mmap: true and mmlock: false."
+            f"The weights need {pinned_bytes / 1e9:.1f} GB that cannot be paged out, beside the "
+            f"cache, {free}. Use a smaller quantisation, or set mmap: true and mmlock: false."
         )
+    return sizes
 
 
-def _state_bytes(header: Header) -> int:
-    """One request's state in the state-space layers: those with no attention heads."""
-    heads = header.size("attention.head_count_kv", header.size("attention.head_count"))
-    inner, state = header.size("ssm.inner_size"), header.size("ssm.state_size")
-    channels = inner + 2 * header.size("ssm.group_count") * state
-    floats: int = (header.size("ssm.conv_kernel", 1) - 1) * channels + state * inner
-    return 4 * floats * _per_layer(header, heads).count(0)
+def _longest_context(
+    request: pb.LoadRequest, header: Header, cache_tokens: int = 0
+) -> tuple[int, str, list[str]]:
+    """Whatever the memory. Also why, if none was asked for, and warnings."""
+    trained = header.size("context_length")
+    size = choose_context_size(request.context_size or -1, trained)
+    if not request.context_size:
+        if cache_tokens and (fixed := max(cache_tokens, FIXED_CONTEXT)) < size:
+            return fixed, "the size of the cache, which cache_tokens sets", []
+        return size, "the model's trained length" if trained else "the file gives no length", []
+    if size <= trained or "position_embd.weight" not in header.tensor_names:
+        return size, "", []
+    warning = f"context_size was lowered from {size} to {trained}: the model has no more positions."
+    return trained, "", [warning]
 
 
-def _cache_bytes_per_token(header: Header, attention: pb.Attention) -> int:
-    """For attention layers. A recurrent layer's state does not grow with the text."""
-    heads = _per_layer(header, header.size("attention.head_count"))
-    cached_heads = sum(_per_layer(header, header.size("attention.head_count_kv", heads)))
-    if not any(heads):
-        return 0
-    head_size = header.size("embedding_length") // max(heads)
-    keys = cached_heads * header.size("attention.key_length", head_size)
-    values = cached_heads * header.size("attention.value_length", head_size)
-    key_bytes: int = native.ggml_row_size(cache_type(attention.cache_type_k), keys)
-    value_bytes: int = native.ggml_row_size(cache_type(attention.cache_type_v), values)
-    return key_bytes + value_bytes
+def _long_rope_cells(header: Header) -> int:
+    """LongRoPE picks its factors by the size of the cache, which must not grow across that line."""
+    has_two = "rope_factors_long.weight" in header.tensor_names
+    return int(header.size("rope.scaling.original_context_length")) + 1 if has_two else 0
 
 
-def _per_layer(header: Header, value: int | list[int]) -> list[int]:
-    return value if isinstance(value, list) else [value] * int(header.size("block_count"))
+def _with_mmap(
+    request: pb.LoadRequest, planner: Planner, model: DryModel, usage: Breakdown, free_ram: int
+) -> pb.Placement:
+    if request.placement.HasField("mmap"):
+        return model.placement
+    memory = planner.estimate(model, usage, mapped=False)
+    # Repacked weights are copies, and a mapping would keep their originals in memory as well.
+    is_repacked = 2 * usage.mappable_bytes < usage.weights[CPU] <= planner.budget.ram_bytes
+    return changed(model.placement, mmap=not (is_repacked or worth_copying(memory, free_ram)))
 
 
-def _gpu_share(placement: pb.Placement, header: Header) -> float:
-    if not placement.HasField("gpu_layers") or placement.gpu_layers < 0:
-        return 1
-    layers: int = header.size("block_count") + 1  # llama.cpp counts the output as a layer
-    return min(1, placement.gpu_layers / layers)
+def _estimate(
+    planner: Planner,
+    model: DryModel,
+    placement: pb.Placement,
+    cache_tokens: int,
+    others: list[ContextShape],
+    shape: ContextShape,
+) -> pb.MemoryEstimate:
+    memory = planner.estimate(model, model.measure(shape, *others), mapped=placement.mmap)
+    memory.cache_tokens, memory.allocated_tokens = cache_tokens, shape.num_cells
+    return memory

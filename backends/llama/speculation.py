@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from backends.llama.costs import StepCost, choose_draft_lengths
 from backends.llama.ngrams import Draft, NgramDrafter
 from backends.llama.scheduler import Chunk
+from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import WorkerError
 from backends.text.candidates import Logits
 from backends.text.generation import Generation
@@ -34,7 +35,13 @@ class _Guesser:
 
 
 class Speculator:
-    def __init__(self, cost: StepCost, model: Callable[[Generation], Draft] | None = None) -> None:
+    def __init__(
+        self,
+        cost: StepCost,
+        model: Callable[[Generation], Draft] | None = None,
+        memory: pb.MemoryEstimate | None = None,
+    ) -> None:
+        self.memory = memory  # the model's
         self._cost = cost
         self._model = model
         self._guessers: WeakKeyDictionary[Generation, _Guesser] = WeakKeyDictionary()

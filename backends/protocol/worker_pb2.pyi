@@ -736,6 +736,8 @@ Global___SpecialToken: _TypeAlias = SpecialToken  # noqa: Y015
 
 @_typing.final
 class MemoryEstimate(_message.Message):
+    """What a load takes. A model may take more later, through Grow."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     WEIGHTS_BYTES_FIELD_NUMBER: _builtins.int
@@ -743,26 +745,33 @@ class MemoryEstimate(_message.Message):
     CACHE_TOKENS_FIELD_NUMBER: _builtins.int
     GPU_BYTES_FIELD_NUMBER: _builtins.int
     FREE_GPU_BYTES_FIELD_NUMBER: _builtins.int
-    MAX_CACHE_TOKENS_FIELD_NUMBER: _builtins.int
+    ALLOCATED_TOKENS_FIELD_NUMBER: _builtins.int
     MAPPED_BYTES_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
     PLACEMENT_FIELD_NUMBER: _builtins.int
+    COMPUTE_BYTES_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_BYTES_FIELD_NUMBER: _builtins.int
     weights_bytes: _builtins.int
     cache_bytes: _builtins.int
     cache_tokens: _builtins.int
+    """the most that the cache will hold"""
     gpu_bytes: _builtins.int
     """the part of weights and cache that lies in GPU memory"""
     free_gpu_bytes: _builtins.int
     """on the worker's machine, before this model"""
-    max_cache_tokens: _builtins.int
-    """The figures above are what a load takes. The cache may grow later, up to this; 0 if it does not."""
+    allocated_tokens: _builtins.int
+    """what cache_bytes hold, if the cache grows on demand"""
     mapped_bytes: _builtins.int
     """the part of the weights that the file backs, and the system can drop"""
     placement: _builtins.str
     """for people: which layers and experts lie where"""
+    compute_bytes: _builtins.int
+    """working buffers, on all devices"""
+    checkpoint_bytes: _builtins.int
+    """main memory that is set aside for saved states"""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceMemory]:
-        """those that the model uses; their shares add up to gpu_bytes"""
+        """those that the model uses"""
 
     def __init__(
         self,
@@ -772,14 +781,16 @@ class MemoryEstimate(_message.Message):
         cache_tokens: _builtins.int = ...,
         gpu_bytes: _builtins.int = ...,
         free_gpu_bytes: _builtins.int = ...,
-        max_cache_tokens: _builtins.int = ...,
+        allocated_tokens: _builtins.int = ...,
         mapped_bytes: _builtins.int = ...,
         gpus: _abc.Iterable[Global___DeviceMemory] | None = ...,
         placement: _builtins.str = ...,
+        compute_bytes: _builtins.int = ...,
+        checkpoint_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_bytes", b"cache_bytes", "cache_tokens", b"cache_tokens", "free_gpu_bytes", b"free_gpu_bytes", "gpu_bytes", b"gpu_bytes", "gpus", b"gpus", "mapped_bytes", b"mapped_bytes", "max_cache_tokens", b"max_cache_tokens", "placement", b"placement", "weights_bytes", b"weights_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated_tokens", b"allocated_tokens", "cache_bytes", b"cache_bytes", "cache_tokens", b"cache_tokens", "checkpoint_bytes", b"checkpoint_bytes", "compute_bytes", b"compute_bytes", "free_gpu_bytes", b"free_gpu_bytes", "gpu_bytes", b"gpu_bytes", "gpus", b"gpus", "mapped_bytes", b"mapped_bytes", "placement", b"placement", "weights_bytes", b"weights_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -798,7 +809,7 @@ class DeviceMemory(_message.Message):
     unified: _builtins.bool
     """its memory is the machine's main memory"""
     used_bytes: _builtins.int
-    """by this model"""
+    """by this model's weights, cache and working buffers"""
     free_bytes: _builtins.int
     """now, less a margin for the driver"""
     def __init__(

@@ -22,7 +22,7 @@ class LoadedModel:
         return pb.StatusReply()
 
     def growth_requests(self, grants: AsyncIterator[pb.Grant]) -> AsyncGenerator[pb.Growth]:
-        """For a model whose `facts.memory` has a `max_cache_tokens`. Runs on the event loop."""
+        """For a model that takes memory on demand. Runs on the event loop."""
         raise Unsupported("This model takes all of its memory when it is loaded.")
 
     def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:

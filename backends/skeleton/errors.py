@@ -27,5 +27,9 @@ class OutOfMemory(WorkerError):
     status = grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
+class FatalError(Exception):
+    """The engine cannot be trusted any more. The worker exits, and the controller replaces it."""
+
+
 class Unsupported(WorkerError):
     status = grpc.StatusCode.UNIMPLEMENTED

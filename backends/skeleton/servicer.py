@@ -14,7 +14,7 @@ import psutil
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.worker_pb2_grpc import WorkerServicer
 from backends.skeleton.backend import Backend, LoadedModel
-from backends.skeleton.errors import CannotLoad, NotLoaded, WorkerError
+from backends.skeleton.errors import CannotLoad, FatalError, NotLoaded, WorkerError
 from backends.skeleton.jobs import Jobs
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,9 @@ async def _failures_as_status(context: Context) -> AsyncIterator[None]:
         yield
     except WorkerError as error:
         await _abort(context, error.status, str(error))
+    except FatalError as error:
+        log.error("%s", error)
+        os._exit(1)
     except Exception as error:
         log.exception("The backend failed")
         await _abort(context, grpc.StatusCode.INTERNAL, f"{type(error).__name__}: {error}")

@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator
 from typing import Protocol
 
 from backends.protocol import worker_pb2 as pb
-from backends.skeleton.errors import WorkerError
+from backends.skeleton.errors import FatalError, WorkerError
 from backends.text.generation import Generation
 from backends.text.pacing import Pacer
 
@@ -83,6 +83,9 @@ class ComputeLoop:
                 self._steps += 1
                 if due := self._pacer.due(advanced, started, time.monotonic()):
                     loop.call_soon_threadsafe(self._wake, due)
+        except FatalError as error:
+            log.error("%s", error)
+            os._exit(1)
         except BaseException:
             # Without this thread every request would wait for ever. A dead worker is replaced.
             log.exception("The compute thread failed")

@@ -1,11 +1,12 @@
 """A loaded text model: a vocabulary and an engine behind the worker contract."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
+from backends.skeleton.grants import Grants
 from backends.text.constraint import Grammars
 from backends.text.generation import Generation
 from backends.text.loop import ComputeLoop, Engine
@@ -38,7 +39,10 @@ class TextModel(LoadedModel):
         engine: Engine,
         *,
         encoder_decoder: bool = False,
+        grants: Grants | None = None,
     ) -> None:
+        """`grants` is what the engine asks, if it takes memory on demand."""
+        self._grants = grants
         self.facts = facts
         self._encoder_decoder = encoder_decoder
         self._vocabulary = vocabulary
@@ -47,6 +51,9 @@ class TextModel(LoadedModel):
 
     def status(self) -> pb.StatusReply:
         return self._loop.status()
+
+    def growth_requests(self, grants: AsyncIterator[pb.Grant]) -> AsyncGenerator[pb.Growth]:
+        return self._grants.serve(grants) if self._grants else super().growth_requests(grants)
 
     def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
         return pb.TokenIds(ids=self._vocabulary.tokenize(request))

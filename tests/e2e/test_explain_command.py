@@ -85,7 +85,7 @@ def test_with_no_server_it_runs_the_file_itself(tmp_path):
     ("arguments", "says"),
     [
         (["x", "--completion", "--system", "S"], "no system message"),
-        (["x" * 9000], "raise context_size"),
+        (["x" * 33_000], "raise context_size"),
         ([os.fsdecode(b"\xff")], "not valid UTF-8"),
     ],
 )

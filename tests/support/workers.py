@@ -1,5 +1,6 @@
 """A real worker process, spoken to over the contract with no controller between."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -70,7 +71,7 @@ def collect(call):
 
 
 @contextmanager
-def running_worker(module):
+def running_worker(module, **variables):
     with tempfile.TemporaryDirectory() as folder:
         socket = Path(folder) / "worker.sock"
         command = [sys.executable, "-P", "-m", module, "--socket", socket]
@@ -79,7 +80,7 @@ def running_worker(module):
             ("grpc.max_reconnect_backoff_ms", 100),
         ]
         with (
-            subprocess.Popen(command, stdin=subprocess.PIPE) as process,
+            subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | variables) as process,
             grpc.insecure_channel(f"unix:{socket}", backoff) as channel,
         ):
             worker = Worker(process, channel)

@@ -16,9 +16,12 @@ EXACT = pb.Attention(flash=False, cache_type_k="f32", cache_type_v="f32")
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
 def worker(request, tmp_path_factory):
-    """Its cache holds one full request, so that several must wait or be set aside."""
+    """Its cache holds one full request, so that several must wait or be set aside.
+
+    It saves no states, so what has left the cache is gone.
+    """
     model = write_random_model(tmp_path_factory.mktemp("model") / "model.gguf", request.param)
-    batching = pb.Batching(batch_tokens=32, parallel=4, cache_tokens=CONTEXT)
+    batching = pb.Batching(batch_tokens=32, parallel=4, cache_tokens=CONTEXT, checkpoint_bytes=0)
     with running_worker("backends.llama") as worker:
         worker.load(model, threads=1, context_size=CONTEXT, batching=batching, attention=EXACT)
         yield worker

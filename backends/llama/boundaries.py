@@ -1,0 +1,51 @@
+"""Where in a prompt a checkpoint pays: at the places where a later prompt will branch off."""
+
+from collections.abc import Sequence
+
+from backends.text.vocabulary import Vocabulary
+
+# The generation prompt, which the next turn may not repeat, lies within this many last tokens.
+TAIL_TOKENS = 48
+PLAIN_TAIL_TOKENS = 8  # the same, for a template with no markers
+# A long message is often sent again with another question at its end.
+QUESTION_TOKENS = 256
+LEAST_GAP = 32  # fewer tokens are read again faster than a state is saved
+
+
+class Boundaries:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        facts = vocabulary.facts
+        self._pieces = vocabulary.pieces
+        self._ends = frozenset(facts.end_tokens)
+        self._markers = self._ends | {token.id for token in facts.special_tokens if token.control}
+
+    def __call__(self, prompt: Sequence[int], start: int) -> list[int]:
+        """Lengths beyond `start`, ascending. They lie closer together towards the end."""
+        last = self._reply_start(prompt)
+        marked = {at + 1 for at in range(start, last) if prompt[at] in self._markers}
+        chosen: list[int] = []
+        previous = start
+        for length in sorted(marked):
+            # The first is kept whatever follows: a system message opens many conversations.
+            gap = (last - length) // 2 if previous else 0
+            if length - previous >= max(gap, LEAST_GAP) and last - length >= LEAST_GAP:
+                chosen.append(previous := length)
+        if last - previous >= 2 * QUESTION_TOKENS:
+            chosen.append(last - QUESTION_TOKENS)
+        return [*chosen, last] if last > start else []
+
+    def _reply_start(self, prompt: Sequence[int]) -> int:
+        """How much the next turn repeats, also if it drops the reasoning that this prompt opens."""
+        most = len(prompt) - 1
+        tail = range(max(0, most - TAIL_TOKENS), len(prompt))
+        markers = [at for at in tail if prompt[at] in self._markers and at]
+        if not markers:
+            return len(prompt) - PLAIN_TAIL_TOKENS if len(prompt) > LEAST_GAP else 0
+        ends = [at for at in markers if prompt[at] in self._ends]
+        if not ends:
+            return markers[-1]
+        # After the last message come a marker and a role, as in <|im_start|>assistant.
+        length = next((at for at in markers if at > ends[-1]), ends[-1]) + 1
+        while length < most and self._pieces[prompt[length]].isalpha():
+            length += 1
+        return min(length, most)
