@@ -19,7 +19,7 @@ from orchestrator.cli.pool_flags import ModelFlags
 if TYPE_CHECKING:
     from orchestrator.config.catalog import Catalog
     from orchestrator.pool.load_options import LoadDefaults
-    from orchestrator.service.doctor.findings import Finding, Report
+    from orchestrator.service.doctor.findings import Checkup, Finding, Report
 
 COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
@@ -105,6 +105,8 @@ def _print_report(report: "Report", *, loaded: bool) -> None:
         state = min((finding.severity for finding in findings), default="ok")
         size = f"  {in_words(checkup.memory_bytes)}" if checkup and checkup.memory_bytes else ""
         show((f"{state:8}", COLOURS[state]), (name or "the folder", "bold"), (size, "dim"))
+        if checkup and (layout := _layout(checkup)):
+            show((f"  {layout}", "dim"))
         for finding in findings:
             place = finding.file + (f":{finding.line}" if finding.line else "")
             label = f"{finding.severity} [{finding.code}]"
@@ -119,6 +121,13 @@ def _print_report(report: "Report", *, loaded: bool) -> None:
     total = sum(checkup.memory_bytes or 0 for checkup in report.models)
     memory = f" Memory: {in_words(total)} for all, of {in_words(report.available_bytes)} available."
     show((summary, "bold"), (memory if total else "", ""))
+
+
+def _layout(checkup: "Checkup") -> str:
+    why = f" ({checkup.context_reason})" if checkup.context_reason else ""
+    context = f"Context: {checkup.context_size:,} tokens{why}." if checkup.context_size else ""
+    placement = f"Placement: {checkup.placement}." if checkup.placement else ""
+    return f"{context} {placement}".strip()
 
 
 def _count(number: int, noun: str) -> str:

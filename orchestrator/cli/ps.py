@@ -20,6 +20,8 @@ HEADINGS = (
     "WAITING",
     "IDLE",
     "NODE",
+    "CONTEXT",
+    "PLACEMENT",
 )
 
 
@@ -53,6 +55,8 @@ def _row(worker: dict[str, Any]) -> tuple[str, ...]:
         str(worker["waiting"]),
         f"{worker['idle_seconds']:.0f} s" if worker["idle_seconds"] else "-",
         printable(worker["node"] or "local"),
+        str(worker.get("context_size") or "-"),  # an older server sends neither
+        printable(worker.get("placement") or "-"),
     )
 
 

@@ -1,7 +1,7 @@
 """What loading models would give, from one empty worker for each backend."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
 
 from backends.protocol import worker_pb2 as pb
@@ -15,7 +15,12 @@ from orchestrator.pool.worker import Worker
 
 
 async def inspect_each(
-    launcher: Launcher, defaults: LoadDefaults, models: Sequence[Model], *, briefly: bool
+    launcher: Launcher,
+    defaults: LoadDefaults,
+    models: Sequence[Model],
+    *,
+    briefly: bool,
+    budget: Callable[[str], pb.MemoryBudget] | None = None,
 ) -> AsyncGenerator[pb.ModelFacts | PodiumError]:
     """`briefly` reads no vocabulary, and asks only the likeliest backend."""
     workers: dict[str, Worker] = {}
@@ -29,6 +34,8 @@ async def inspect_each(
     async def outcome(model: Model) -> pb.ModelFacts | PodiumError:
         request = load_request(model, defaults)
         request.memory_only = briefly
+        if budget:
+            request.budget.CopyFrom(budget(model.name))
         try:
             backends = backends_to_try(model, None, defaults.external)[: 1 if briefly else None]
             return await greedily(model.name, request.model, backends, partial(ask, request))

@@ -10,10 +10,12 @@ from backends.registry import BackendEntry
 from orchestrator.errors import LoadFailed, PodiumError, WorkerDied
 from orchestrator.pool.changes import Changes
 from orchestrator.pool.greedy import greedily
+from orchestrator.pool.growth import answer_growth
 from orchestrator.pool.placement import Placement
 from orchestrator.pool.policy import Footprint, PoolPolicy
 from orchestrator.pool.record import Record
 from orchestrator.pool.resident import Resident, footprint_of
+from orchestrator.pool.room import Room
 from orchestrator.pool.watchdog import watch
 from orchestrator.pool.worker import Worker
 
@@ -31,7 +33,10 @@ class Owner:
         policy: PoolPolicy,
         placement_for: Callable[[BackendEntry], Placement],
         changes: Changes,
+        room: Room | None = None,
     ) -> None:
+        self._room = room
+        self._growth: asyncio.Task[None] | None = None
         self._resident = resident
         self._record = record
         self._policy = policy
@@ -49,11 +54,15 @@ class Owner:
             seconds = time.monotonic() - started
             where = " at ".join(filter(None, [worker.backend, worker.process.node]))
             log.info("%s: loaded on %s in %.1f s", self._name, where, seconds)
+            if summary := _summary(worker.facts):
+                log.info("%s: %s", self._name, summary)
             self._record.winner = worker.backend
             self._record.num_loads += 1
             self._record.scaler.note_success()
             resident.state, resident.last_used = "ready", time.monotonic()
             self._changes.announce()
+            if self._room and not worker.process.node:
+                self._growth = asyncio.create_task(answer_growth(self._room, resident, worker))
             await self._serve(worker)
         except Exception as error:
             log.error("%s", error, exc_info=not isinstance(error, PodiumError))
@@ -136,10 +145,17 @@ class Owner:
         self._record.backoff.note_crash(cause, time.monotonic())
 
     async def _stop_worker(self) -> None:
-        if self._watchdog:
-            self._watchdog.cancel()
+        for task in filter(None, (self._watchdog, self._growth)):
+            task.cancel()
         if worker := self._resident.worker:
             await worker.stop()
         self._resident.worker, self._resident.footprint = None, Footprint()
         self._resident.holds = ""
         self._changes.announce()
+
+
+def _summary(facts: pb.ModelFacts) -> str:
+    context = f"a context of {facts.context_size:,} tokens" if facts.context_size else ""
+    if context and facts.context_reason:
+        context += f" ({facts.context_reason})"
+    return "; ".join(filter(None, [context, facts.memory.placement]))

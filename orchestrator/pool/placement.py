@@ -6,7 +6,7 @@ from backends.machine import usable_cores
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry
 from orchestrator.pool.launcher import Launcher
-from orchestrator.pool.resident import Resident, footprint_of
+from orchestrator.pool.resident import Resident, footprint_of, free_on_gpus
 from orchestrator.pool.room import Room
 from orchestrator.pool.worker import Worker
 
@@ -33,6 +33,9 @@ class LocalPlacement:
     ) -> Worker:
         if (most := resident.model.config.replicas.most) > 1 and not request.threads:
             request.threads = max(1, usable_cores() // most)
+        if backend.uses_gpu:
+            await self._room.until_gpus_settle()
+        request.budget.CopyFrom(self._room.budget(resident.spec.name))
         return await self._launcher.launch(backend, resident.spec.name)
 
     async def reserve(
@@ -40,5 +43,5 @@ class LocalPlacement:
     ) -> bool:
         if backend.single:
             await self._room.take_over(resident, f"The backend {backend.name}")
-        await self._room.reserve(resident, footprint_of(estimate), estimate.free_gpu_bytes)
+        await self._room.reserve(resident, footprint_of(estimate), free_on_gpus(estimate))
         return True

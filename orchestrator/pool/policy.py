@@ -1,9 +1,12 @@
 """The operator's rules for what stays loaded, and the decisions that follow from them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
-# Python, the engine's code and its compute buffers, beside the weights and the cache.
+from backends.protocol.memory import ANY_GPU
+
+# Python, the engine's code and the vocabulary, beside what the worker's estimate counts.
 WORKER_OVERHEAD_BYTES = 150_000_000
 
 
@@ -20,14 +23,21 @@ class PoolPolicy:
 @dataclass(frozen=True)
 class Footprint:
     ram_bytes: int = 0
-    gpu_bytes: int = 0
+    gpu_bytes: int = 0  # on all GPUs that have memory of their own
     models: int = 0
+    by_gpu: Mapping[str, int] = field(default_factory=dict, hash=False)  # of gpu_bytes
+    # Of ram_bytes, what lies on unified GPUs.
+    unified: Mapping[str, int] = field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.gpu_bytes and not self.by_gpu:
+            object.__setattr__(self, "by_gpu", {ANY_GPU: self.gpu_bytes})
 
     def less(self, other: "Footprint") -> "Footprint":
+        by_gpu = Counter(self.by_gpu) - Counter(other.by_gpu)
+        ram_bytes = max(0, self.ram_bytes - other.ram_bytes)
         return Footprint(
-            max(0, self.ram_bytes - other.ram_bytes),
-            max(0, self.gpu_bytes - other.gpu_bytes),
-            max(0, self.models - other.models),
+            ram_bytes, by_gpu.total(), max(0, self.models - other.models), dict(by_gpu)
         )
 
     def __bool__(self) -> bool:

@@ -58,7 +58,9 @@ class Pool:
         self._records: dict[str, Record] = {}
         self._owners: dict[Resident, asyncio.Task[None]] = {}
         self._room = Room(self._policy, self._owners.keys(), self._changes)
-        glance = partial(inspect_each, self._launcher, defaults, briefly=True)
+        glance = partial(
+            inspect_each, self._launcher, defaults, briefly=True, budget=self._room.budget
+        )
         self._survey = Survey(self._spec, glance)
         self._scaling: asyncio.Task[None] | None = None
         remote = remote or RemoteSettings()
@@ -163,7 +165,9 @@ class Pool:
         return bool(leaving)
 
     async def inspect(self, models: Sequence[Model]) -> list[pb.ModelFacts | PodiumError]:
-        outcomes = inspect_each(self._launcher, self._defaults, models, briefly=False)
+        outcomes = inspect_each(
+            self._launcher, self._defaults, models, briefly=False, budget=self._room.budget
+        )
         return [outcome async for outcome in outcomes]
 
     async def known_facts(self, models: Sequence[Model]) -> list[pb.ModelFacts | None]:
@@ -274,7 +278,7 @@ class Pool:
         address = min(free, key=lambda one: record.failed_at.get(one, 0), default="")
         resident = Resident(spec, model, model.config.pinned, address, has_siblings=bool(replicas))
         placement_for = partial(self._placement, resident)
-        owner = Owner(resident, record, self._policy, placement_for, self._changes)
+        owner = Owner(resident, record, self._policy, placement_for, self._changes, self._room)
 
         def forget(_: object) -> None:
             del self._owners[resident]

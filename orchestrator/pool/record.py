@@ -58,6 +58,8 @@ class WorkerStatus:
     cache_tokens: int
     generated_tokens: int  # since it was loaded
     idle_seconds: float
+    context_size: int = 0
+    placement: str = ""  # which layers and experts lie where
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,9 @@ async def status_of(resident: Resident) -> WorkerStatus:
         with suppress(PodiumError):
             status = await worker.status(STATUS_SECONDS)
     remote = worker if worker and worker.process.node else None
-    footprint = footprint_of(remote.facts.memory) if remote else resident.footprint
+    facts = worker.facts if worker else pb.ModelFacts()
+    memory = status.memory if status.HasField("memory") else facts.memory
+    footprint = footprint_of(memory) if remote else resident.footprint
     usage = worker.process.usage() if worker else Usage()
     return WorkerStatus(
         name=resident.spec.name,
@@ -86,11 +90,13 @@ async def status_of(resident: Resident) -> WorkerStatus:
         resident_bytes=usage.resident_bytes or status.resident_bytes,
         mapped_bytes=usage.resident_bytes - usage.private_bytes,
         estimated_bytes=footprint.ram_bytes,
-        gpu_bytes=footprint.gpu_bytes,
+        gpu_bytes=footprint.gpu_bytes + sum(footprint.unified.values()),
         running=status.running,
         waiting=status.waiting,
         cached_tokens=status.cached_tokens,
-        cache_tokens=worker.facts.memory.cache_tokens if worker else 0,
+        cache_tokens=memory.cache_tokens,
         generated_tokens=worker.num_generated if worker else 0,
         idle_seconds=0 if resident.leases else time.monotonic() - resident.last_used,
+        context_size=facts.context_size,
+        placement=memory.placement,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.memory import gpus_of, ram_bytes
 from orchestrator.config.catalog import Model
 from orchestrator.errors import PodiumError
 from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, Footprint
@@ -40,6 +41,7 @@ class Resident:
     facts: pb.ModelFacts | None = None  # in brief, from before its load
     failure: PodiumError | None = None
     footprint: Footprint = field(default_factory=Footprint)  # empty until it has been given room
+    allocated: Footprint | None = None  # what it has, while it waits for the rest of its footprint
     holds: str = ""  # the engine that it has to itself
     leases: int = 0
     started: float = field(default_factory=time.monotonic)
@@ -59,6 +61,10 @@ class Resident:
         return self.has_siblings and not self.leases
 
     @property
+    def is_movable(self) -> bool:
+        return not self.pinned or bool(self.dismissed)
+
+    @property
     def is_serving(self) -> bool:
         return self.state == "ready" and self.is_open and not self.paused
 
@@ -67,5 +73,13 @@ class Resident:
 
 
 def footprint_of(memory: pb.MemoryEstimate) -> Footprint:
-    in_ram = memory.weights_bytes + memory.cache_bytes - memory.gpu_bytes
-    return Footprint(in_ram + WORKER_OVERHEAD_BYTES, memory.gpu_bytes, models=1)
+    by_gpu, unified = (
+        {gpu.name: gpu.used_bytes for gpu in gpus_of(memory) if gpu.unified == wanted}
+        for wanted in (False, True)
+    )
+    in_ram = ram_bytes(memory) + WORKER_OVERHEAD_BYTES
+    return Footprint(in_ram, sum(by_gpu.values()), 1, by_gpu, unified)
+
+
+def free_on_gpus(memory: pb.MemoryEstimate) -> dict[str, int]:
+    return {gpu.name: gpu.free_bytes for gpu in gpus_of(memory) if not gpu.unified}

@@ -1,8 +1,8 @@
 """The controller's end of the worker contract. No gRPC error gets past this module."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import grpc
@@ -11,12 +11,13 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.worker_pb2_grpc import WorkerStub
-from orchestrator.errors import InvalidRequest, PodiumError, WorkerDied, WorkerFailed
+from orchestrator.errors import InvalidRequest, NoRoom, PodiumError, WorkerDied, WorkerFailed
 from orchestrator.pool.endpoint import Endpoint
 from orchestrator.pool.process import Process
 
 START_SECONDS = 60
 CONNECT_SECONDS = 10
+NO_ROOM_SECONDS = 10  # before a request that found no memory is worth sending again
 EXIT_SECONDS = 2  # how long after its socket closes a worker's exit status may take to arrive
 
 CLIENT_FAULTS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
@@ -72,6 +73,17 @@ class Worker:
         async with self._translating_errors():
             await self._until_serving()
             self.facts = await self._stub.Load(request)
+
+    async def answer_growth(self, decide: Callable[[pb.Growth], Awaitable[pb.Grant]]) -> None:
+        async with self._translating_errors():
+            call: Any = self._stub.Grow()
+            try:
+                while isinstance(growth := await call.read(), pb.Growth):
+                    grant = await decide(growth)
+                    with suppress(asyncio.InvalidStateError):  # it has died, as the read will say
+                        await call.write(grant)
+            finally:
+                call.cancel()
 
     async def tokenize(self, request: pb.TokenizeRequest) -> list[int]:
         async with self._translating_errors():
@@ -154,6 +166,8 @@ class Worker:
         details = error.details() or error.code().name
         if error.code() in CLIENT_FAULTS:
             return InvalidRequest(details)
+        if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            return NoRoom(details, retry_after=NO_ROOM_SECONDS)
         if error.code() == grpc.StatusCode.UNAVAILABLE:
             await asyncio.wait([self.process.ended], timeout=EXIT_SECONDS)
             await self.stop(f"The connection to the worker broke: {details}.")

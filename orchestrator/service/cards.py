@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.memory import total_bytes
 from orchestrator.config.catalog import Model
 from orchestrator.service.abilities import abilities_of
+
+SET_BY_HAND = "set by context_size"
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Card:
     capabilities: list[str] | None
     memory_bytes: int | None
     alias_of: str | None
+    context_reason: str | None = None  # why context_length is what it is
 
 
 def card_of(listed: Model, served: Model, facts: pb.ModelFacts | None) -> Card:
@@ -24,18 +28,21 @@ def card_of(listed: Model, served: Model, facts: pb.ModelFacts | None) -> Card:
     description = listed.config.description or served.config.description or ""
     if facts is None:
         configured = max(0, served.config.context_size or 0)
-        return Card(listed.name, description, configured or None, None, None, listed.config.alias)
+        reason = SET_BY_HAND if configured else None
+        return Card(
+            listed.name, description, configured or None, None, None, listed.config.alias, reason
+        )
     names = [ability.name for ability in abilities_of(facts)]
     if pb.CAPABILITY_GENERATE in facts.capabilities:
         names += ["completion", "tools"]
     if pb.CAPABILITY_CONSTRAINTS in facts.capabilities:
         names.append("structured_output")
-    memory_bytes = facts.memory.weights_bytes + facts.memory.cache_bytes
     return Card(
         listed.name,
         description,
         facts.context_size or None,
         names,
-        memory_bytes or None,
+        total_bytes(facts.memory) or None,
         listed.config.alias,
+        (facts.context_reason or SET_BY_HAND) if facts.context_size else None,
     )

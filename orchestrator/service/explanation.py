@@ -2,12 +2,23 @@
 
 from dataclasses import dataclass
 
+from backends.protocol import worker_pb2 as pb
+from orchestrator.config.catalog import Model
 from orchestrator.config.settings import Setting, Settings
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import Notice
 from orchestrator.pool.worker import Worker
 from orchestrator.service.plan import Plan
 from orchestrator.service.rendering import RenderedPrompt
+
+PLACEMENT_KEYS = (
+    "gpu_layers",
+    "tensor_split",
+    "main_gpu",
+    "cpu_moe",
+    "n_cpu_moe",
+    "override_tensor",
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,7 @@ async def explain(plan: Plan, worker: Worker) -> Explanation:
         settings={
             "backend": Setting(worker.backend, source("backend", "greedy loading")),
             "context_size": Setting(profile.facts.context_size, source("context_size", "default")),
+            **_load_settings(model, profile.facts),
             "template": prompt.rendered.template,
             **_format_settings(prompt.rendered),
             **plan.settings,
@@ -68,6 +80,17 @@ def _source_of_stop(text: str, plan: Plan, own_ends: list[str]) -> str:
     if text in model.config.stopwords:
         return model.where("stopwords", model.config.stopwords.index(text))
     return "request" if text in plan.request.stop else "template"
+
+
+def _load_settings(model: Model, facts: pb.ModelFacts) -> Settings:
+    settings = {}
+    if facts.context_reason:
+        settings["context_reason"] = Setting(facts.context_reason, "default")
+    if facts.memory.placement:
+        keys = [key for key in PLACEMENT_KEYS if getattr(model.config, key) not in (None, ())]
+        source = model.where(keys[0]) if keys else "default"
+        settings["placement"] = Setting(facts.memory.placement, source)
+    return settings
 
 
 def _format_settings(rendered: RenderedPrompt) -> Settings:

@@ -60,10 +60,12 @@ def _fewest_tokens(prompt: PromptText, profile: Profile) -> int:
 def _check_fits(num_tokens: int, profile: Profile, param: str, *, exact: bool = True) -> None:
     model, context_size = profile.model, profile.facts.context_size
     if num_tokens >= context_size:
+        reason = profile.facts.context_reason
         raise ContextOverflow(
             f"The prompt has {'' if exact else 'at least '}{num_tokens} tokens, but the context of "
             f"{model.name!r} holds {context_size}, the reply included. Shorten the prompt, or "
-            f"raise context_size in {model.where('context_size')}.",
+            f"raise context_size in {model.where('context_size')}."
+            + (f" Why it has this size: {reason}." if reason else ""),
             param=param,
         )
 

@@ -17,6 +17,7 @@ from tests.support.streams import add_endless, add_noisy, status_of, streaming
 from tests.support.waiting import eventually
 
 LETTERS = {"grammar": 'root ::= [a-z] (" " [a-z])*', "ignore_eos": True}
+POISON = {"PYTHONPATH": str(Path(__file__).parents[1] / "support" / "poison")}
 
 
 @pytest.fixture
@@ -28,8 +29,7 @@ def server(tmp_path):
 @pytest.fixture
 def poisonable(tmp_path):
     """Its workers die on any step that reads the character "!", and hang on "?"."""
-    hook = Path(__file__).parents[1] / "support" / "poison"
-    with running_server(tmp_path, env=os.environ | {"PYTHONPATH": str(hook)}) as server:
+    with running_server(tmp_path, env=os.environ | POISON) as server:
         yield server
 
 
@@ -219,3 +219,31 @@ def test_a_second_signal_ends_open_replies_with_an_error(server):
 
     assert (stream.chunks[-1]["error"]["code"], stream.finish_reasons) == ("shutting_down", [])
     assert (whole.result().status_code, whole.result().headers["retry-after"]) == (503, "1")
+
+
+@pytest.mark.slow
+def test_a_fatal_decode_replaces_the_worker_and_the_reply_goes_on(tmp_path):
+    variables = POISON | {"FATAL_ONCE_FILE": str(tmp_path / "failed")}
+    with running_server(tmp_path, env=os.environ | variables) as server:
+        model = server.add_puppet(["a", "#", "b"], {"speculative": False})
+        (tmp_path / "failed").touch()
+        server.whole(COMPLETIONS, model=model, prompt="x")
+        (worker,) = server.workers()
+        (tmp_path / "failed").unlink()
+
+        reply = server.whole(COMPLETIONS, model=model, prompt="#x")
+
+        assert reply["choices"][0]["text"] == "a#b"
+        assert [warning["code"] for warning in reply["warnings"]] == ["worker_restarted"]
+        assert server.workers() != [worker]
+        server.wait_for_log("llama_decode returned -3")
+
+
+@pytest.mark.slow
+def test_a_slow_first_decode_is_part_of_the_load_and_no_hang(tmp_path):
+    variables = POISON | {"FIRST_DECODE_SECONDS": "4"}
+    with running_server(tmp_path, "--hang-timeout", "2s", env=os.environ | variables) as server:
+        reply = server.whole(COMPLETIONS, model=server.add_puppet(["Hi"]), prompt="x")
+
+        assert (reply["choices"][0]["text"], reply["warnings"]) == ("Hi", [])
+        assert float(server.wait_for_log(r"loaded on llama-cpp in ([\d.]+) s")[1]) > 4

@@ -53,6 +53,7 @@ def openai_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
             "owned_by": "podium",
             "description": card.description,
             "context_length": card.context_length,
+            "context_reason": card.context_reason,
             "capabilities": card.capabilities,
             "memory_bytes": card.memory_bytes,
             "alias_of": card.alias_of,

@@ -117,6 +117,7 @@ class ModelCard(Documented):
     owned_by: str
     description: str
     context_length: int | None
+    context_reason: str | None = None
     capabilities: list[str] | None
     memory_bytes: int | None
     alias_of: str | None

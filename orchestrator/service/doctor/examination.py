@@ -55,8 +55,10 @@ async def examine(
 ) -> Report:
     """With no names, the whole folder."""
     # What the service's own workers hold is there for the model, as they would make room.
-    held_bytes = sum(worker.resident_bytes for worker in await service.workers())
-    examination = _Examination(service, external, available_memory() + held_bytes)
+    workers = await service.workers()
+    available = available_memory() + sum(worker.resident_bytes for worker in workers)
+    held_on_gpus = sum(worker.gpu_bytes for worker in workers)
+    examination = _Examination(service, external, available, held_on_gpus)
     try:
         models = await asyncio.to_thread(examination.choose, catalog, names)
         sound = [model for model in models if await examination.check_files(model)]
@@ -76,7 +78,10 @@ async def examine(
 
 
 class _Examination:
-    def __init__(self, service: Service, external: Sequence[BackendEntry], available: int) -> None:
+    def __init__(
+        self, service: Service, external: Sequence[BackendEntry], available: int, held_on_gpus: int
+    ) -> None:
+        self._held_on_gpus = held_on_gpus
         self.sandbox = Sandbox()
         self._service = service
         self._external = external
@@ -144,7 +149,10 @@ class _Examination:
     def check_fit(self, model: Model, facts: pb.ModelFacts) -> bool:
         checkup = self._checkups[model.name]
         checkup.memory_bytes = needed_bytes(facts.memory)
-        if findings := check_memory(model, facts.memory, self._available):
+        checkup.context_size = facts.context_size or None
+        checkup.context_reason = facts.context_reason or None
+        checkup.placement = facts.memory.placement or None
+        if findings := check_memory(model, facts.memory, self._available, self._held_on_gpus):
             self._findings += findings
             checkup.unchecked = _MEND_FIRST
         return not findings

@@ -37,8 +37,11 @@ class Checkup:
     """How far one model's examination went."""
 
     name: str
-    memory_bytes: int | None = None  # weights and cache, less what lies on a GPU
+    memory_bytes: int | None = None  # what a load takes of main memory
     unchecked: str | None = None  # why some checks could not be made
+    context_size: int | None = None
+    context_reason: str | None = None
+    placement: str | None = None
 
 
 @dataclass

@@ -1,31 +1,53 @@
 """Whether a model fits, by its worker's estimate."""
 
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.memory import gpus_of, ram_bytes, total_bytes
 from orchestrator.config.catalog import Model
 from orchestrator.service.doctor.findings import Finding, error, place_of
 
 
 def needed_bytes(estimate: pb.MemoryEstimate) -> int:
-    return estimate.weights_bytes + estimate.cache_bytes - estimate.gpu_bytes
+    return ram_bytes(estimate)
 
 
 def in_words(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
-def check_memory(model: Model, estimate: pb.MemoryEstimate, available: int) -> list[Finding]:
+def check_memory(
+    model: Model, estimate: pb.MemoryEstimate, available: int, held_on_gpus: int = 0
+) -> list[Finding]:
+    """`held_on_gpus` is what loaded models would give back."""
     needed = needed_bytes(estimate)
     if needed <= available:
-        return []
-    if needed - estimate.cache_bytes >= available:
+        return _check_gpus(model, estimate, held_on_gpus)
+    if needed - estimate.cache_bytes - estimate.compute_bytes >= available:
         place, advice = place_of(model, "parameters", "model"), "Use a smaller quantisation."
     else:
         key = "cache_tokens" if model.config.cache_tokens else "context_size"
         place, advice = place_of(model, key), f"Lower {key}."
-    on_gpu = f", less {in_words(estimate.gpu_bytes)} on the GPU" if estimate.gpu_bytes else ""
+    elsewhere = total_bytes(estimate) - needed
+    on_gpu = f", less {in_words(elsewhere)} on the GPU" if elsewhere else ""
     message = (
-        f"It needs {in_words(needed)} ({in_words(estimate.weights_bytes)} of weights and "
-        f"{in_words(estimate.cache_bytes)} for a cache of {estimate.cache_tokens:,} tokens"
+        f"It needs {in_words(needed)} ({in_words(estimate.weights_bytes)} of weights, "
+        f"{in_words(estimate.compute_bytes)} of working buffers and "
+        f"{in_words(estimate.cache_bytes)} for a cache of "
+        f"{estimate.allocated_tokens or estimate.cache_tokens:,} tokens"
         f"{on_gpu}), but {in_words(available)} are available. {advice}"
     )
     return [error(model, "does_not_fit", place, message)]
+
+
+def _check_gpus(model: Model, estimate: pb.MemoryEstimate, held: int) -> list[Finding]:
+    """Only a placement from the YAML can be too large: any other is fitted."""
+    return [
+        error(
+            model,
+            "does_not_fit",
+            place_of(model, "gpu_layers"),
+            f"It needs {in_words(gpu.used_bytes)} on {gpu.name} ({estimate.placement}), but "
+            f"{in_words(gpu.free_bytes + held)} are available. Remove or lower gpu_layers.",
+        )
+        for gpu in gpus_of(estimate)
+        if gpu.used_bytes > gpu.free_bytes + held
+    ]

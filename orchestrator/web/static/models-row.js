@@ -69,6 +69,7 @@ function figures(worker, speed) {
     worker.pinned && "pinned",
     worker.resident_bytes && bytes(worker.resident_bytes),
     worker.gpu_bytes && `${bytes(worker.gpu_bytes)} on the GPU`,
+    worker.gpu_bytes && worker.placement,
     worker.running && `${worker.running} running`,
     worker.waiting && `${worker.waiting} waiting`,
     speed && `${number(speed)} tokens/s`,
