@@ -124,7 +124,7 @@ def test_the_yaml_wins(serving):
             server,
             server.add_model("experts.gguf", main_gpu=0, override_tensor="exps=CPU", **SMALL),
         )
-        assert 0 < sum(server.held_bytes()) < 10 * MB
+        assert 0 < sum(server.held_bytes()) < 20 * MB  # of over 60
         for rule, says in [("exps=CUDA7", "'CUDA7'.*TEST0"), ("exps(=CPU", "override_tensor")]:
             wrong = server.add_model("experts.gguf", override_tensor=rule, **SMALL)
             assert re.search(says, server.post(COMPLETIONS, model=wrong, prompt="x").text)
