@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
-class Gpu:
+class TorchGpu:
     name: str  # llama.cpp's, so that the controller sees one device whatever the engine
     unified: bool
     free_bytes: int
@@ -26,11 +26,11 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Place:
+class TorchPlacement:
     device: torch.device
     dtype: torch.dtype
     room_bytes: int  # the most that the model can have there
-    gpu: Gpu | None = None
+    gpu: TorchGpu | None = None
     warnings: tuple[str, ...] = ()
 
     def locate(self, estimate: pb.MemoryEstimate) -> pb.MemoryEstimate:
@@ -54,7 +54,7 @@ def choose_place(
     needed_bytes: Callable[[int], int],
     saved: torch.dtype | None,
     forced: torch.dtype | None = None,
-) -> Place:
+) -> TorchPlacement:
     """The first GPU that holds the model, or else the CPU. A placement in the YAML wins.
 
     `needed_bytes` gives the least that the model takes, from the bytes in one of its numbers.
@@ -72,10 +72,12 @@ def choose_place(
         if is_pinned or (needed := needed_bytes(dtype.itemsize)) <= room_bytes:
             warnings = () if forced else tuple(_overflow_warnings(gpu, saved, dtype))
             room_bytes = min(room_bytes, ram_bytes) if gpu.unified else room_bytes
-            return Place(device, dtype, room_bytes, gpu, warnings)
-        shortfalls.append(f"{in_words(needed)} on {gpu.name}, which has {in_words(room_bytes)}")
+            return TorchPlacement(device, dtype, room_bytes, gpu, warnings)
+        shortfalls.append(
+            f"{format_bytes(needed)} on {gpu.name}, which has {format_bytes(room_bytes)}"
+        )
     if not shortfalls:
-        return Place(CPU, forced or torch.float32, ram_bytes)
+        return TorchPlacement(CPU, forced or torch.float32, ram_bytes)
     # 32 bits are faster on most CPUs, but what overflows a GPU may overflow main memory in them.
     halve = not placement.full_precision and needed_bytes(torch.float32.itemsize) > ram_bytes
     warning = (
@@ -83,7 +85,7 @@ def choose_place(
         "Use a smaller model or a GGUF file, or set gpu_layers: 0 to choose the CPU."
     )
     dtype = forced or (torch.bfloat16 if halve else torch.float32)
-    return Place(CPU, dtype, ram_bytes, warnings=(warning,))
+    return TorchPlacement(CPU, dtype, ram_bytes, warnings=(warning,))
 
 
 def forget_reclaimable(request: pb.LoadRequest) -> None:
@@ -106,11 +108,11 @@ def choose_dtype(
     return torch.bfloat16 if saved == torch.bfloat16 and _has_bfloat16(device) else torch.float16
 
 
-def measure(device: torch.device) -> Gpu:
+def measure(device: torch.device) -> TorchGpu:
     if device.type == "mps":
         # Metal tells only this process's share. The controller counts the rest as main memory.
         total = torch.mps.recommended_max_memory()
-        return Gpu("MTL0", True, max(0, total - torch.mps.driver_allocated_memory()), total)
+        return TorchGpu("MTL0", True, max(0, total - torch.mps.driver_allocated_memory()), total)
     name = f"{'ROCm' if torch.version.hip else 'CUDA'}{device.index}"
     properties = torch.cuda.get_device_properties(device)
     try:
@@ -119,10 +121,10 @@ def measure(device: torch.device) -> Gpu:
         log.warning("%s counts as full, since it cannot be measured: %s", name, error)
         free = 0
     usable = (max(0, size - GPU_MARGIN_BYTES) for size in (free, properties.total_memory))
-    return Gpu(name, bool(properties.is_integrated), *usable)
+    return TorchGpu(name, bool(properties.is_integrated), *usable)
 
 
-def in_words(size: int) -> str:
+def format_bytes(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
@@ -149,7 +151,9 @@ def _has_bfloat16(device: torch.device) -> bool:
     return bool(torch.version.hip) or torch.cuda.get_device_properties(device).major >= 8
 
 
-def _overflow_warnings(gpu: Gpu, saved: torch.dtype | None, dtype: torch.dtype) -> Iterator[str]:
+def _overflow_warnings(
+    gpu: TorchGpu, saved: torch.dtype | None, dtype: torch.dtype
+) -> Iterator[str]:
     if (saved, dtype) == (torch.bfloat16, torch.float16):
         yield (
             f"The model was saved in bfloat16, which {gpu.name} lacks, so it runs in float16. "

@@ -12,20 +12,20 @@ from pathlib import Path
 import uvloop
 
 from backends.machine import usable_cores
-from bench import servers
-from bench.chart import svg
-from bench.client import Client
-from bench.contest import TUNED_PEER, Contest
 from bench.errors import BenchError
-from bench.machine import measure_machine
+from bench.harness import servers
+from bench.harness.client import Client
+from bench.harness.contest import TUNED_PEER, Contest
+from bench.harness.machine import measure_machine
+from bench.harness.peer import built_peer
 from bench.options import FOOTPRINT, parse_options
-from bench.peer import built_peer
-from bench.results import ModelResults, Results
-from bench.table import markdown
-from bench.workloads import WORKLOADS
+from bench.report.chart import svg
+from bench.report.results import ModelResults, Results
+from bench.report.table import markdown
+from bench.workloads.definitions import WORKLOADS
 from gallery.errors import GalleryError
-from gallery.index import find_entry
-from gallery.install import install, is_installed
+from gallery.install.publish import install, is_installed
+from gallery.sources.index import find_entry
 
 CACHE = servers.ROOT / ".cache"
 MODELS = CACHE / "test-models"

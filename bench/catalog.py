@@ -13,11 +13,11 @@ from statistics import median
 import httpx
 import uvloop
 
-from bench import servers
-from bench.client import LOOPBACK, Client
-from bench.contest import rotated
 from bench.errors import BenchError
-from bench.servers import _free_port, _running
+from bench.harness import servers
+from bench.harness.client import LOOPBACK, Client
+from bench.harness.contest import rotated
+from bench.harness.servers import _free_port, _running
 
 PODIUM = (sys.executable, "-m", "orchestrator")
 TARGET_LISTING_SECONDS = 0.5

@@ -17,14 +17,14 @@ import httpx
 import uvloop
 import yaml
 
-from bench import servers
-from bench.client import LOOPBACK, Client
-from bench.contest import rotated
 from bench.errors import BenchError
-from bench.local_ray import local_ray
-from bench.servers import Server, _free_port, _running
-from bench.texts import Texts
-from bench.workloads import Round, many_streams
+from bench.harness import servers
+from bench.harness.client import LOOPBACK, Client
+from bench.harness.contest import rotated
+from bench.harness.local_ray import local_ray
+from bench.harness.servers import Server, _free_port, _running
+from bench.workloads.definitions import Round, many_streams
+from bench.workloads.texts import Texts
 
 MODEL = servers.ROOT / ".cache" / "test-models" / "smollm2-135m.gguf"
 NODE_BYTES = 2_000_000_000

@@ -11,18 +11,18 @@ import httpx
 import uvloop
 
 from backends.machine import usable_cores
-from bench import servers
-from bench.client import LOOPBACK, REQUEST_TIMEOUT_SECONDS
-from bench.contest import Contest
 from bench.errors import BenchError
-from bench.machine import measure_machine
-from bench.peer import built_peer
-from bench.results import ModelResults, Results
-from bench.table import markdown
-from bench.workloads import Round, Workload
+from bench.harness import servers
+from bench.harness.client import LOOPBACK, REQUEST_TIMEOUT_SECONDS
+from bench.harness.contest import Contest
+from bench.harness.machine import measure_machine
+from bench.harness.peer import built_peer
+from bench.report.results import ModelResults, Results
+from bench.report.table import markdown
+from bench.workloads.definitions import Round, Workload
 from gallery.errors import GalleryError
-from gallery.index import find_entry
-from gallery.install import install
+from gallery.install.publish import install
+from gallery.sources.index import find_entry
 
 CACHE = servers.ROOT / ".cache"
 NUM_TEXTS = 256

@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench.workloads import WORKLOADS
+from bench.workloads.definitions import WORKLOADS
 
 FOOTPRINT = "footprint"
 NAMES = [*(workload.name for workload in WORKLOADS), FOOTPRINT]

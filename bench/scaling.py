@@ -11,11 +11,11 @@ from functools import partial
 
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
 from orchestrator.events import CallText
-from orchestrator.formats.format import Format
+from orchestrator.formats.format import ChatFormat
 from orchestrator.prompt.chat import ChatTemplate, JinjaTemplate, build_chat_prompt
-from orchestrator.prompt.format_probe import recognise_format
-from orchestrator.prompt.go_prompt import GoTemplates
-from orchestrator.reply.reply import Reply, ReplyRules
+from orchestrator.prompt.format_probe import detect_format
+from orchestrator.prompt.go.localai import GoTemplates
+from orchestrator.reply.processor import OutputProcessor, OutputRules
 
 RUNS = 7
 TOKEN_BYTES = 3
@@ -61,11 +61,13 @@ def reply_job(template: JinjaTemplate, kilobytes: int) -> Callable[[], object]:
     conversation = Conversation((Message("user", "Go."), call), (TOOL,))
     written = build_chat_prompt(template, conversation, MARKERS)[0].text
     reply = written[written.index("<tool_call>") : written.rindex("<|im_end|>")].encode()
-    return partial(_read, recognise_format(template), reply, {"text": text})
+    return partial(_read, detect_format(template), reply, {"text": text})
 
 
-def _read(format: Format, raw: bytes, expected: object) -> None:
-    reply = Reply(0, ReplyRules(format=format, tools=(TOOL,), model_stops=tuple(MARKERS)))
+def _read(format: ChatFormat, raw: bytes, expected: object) -> None:
+    reply = OutputProcessor(
+        0, OutputRules(format=format, tools=(TOOL,), model_stops=tuple(MARKERS))
+    )
     pieces = (raw[start : start + TOKEN_BYTES] for start in range(0, len(raw), TOKEN_BYTES))
     events = [event for piece in pieces for event in reply.feed(0, piece)] + reply.finish()
     arguments = "".join(event.text for event in events if isinstance(event, CallText))

@@ -16,14 +16,14 @@ import httpx
 import uvloop
 
 from backends.machine import usable_cores
-from bench import servers
-from bench.client import LOOPBACK, REQUEST_TIMEOUT_SECONDS
-from bench.contest import PODIUM, rotated
 from bench.errors import BenchError
-from bench.figures import Comparison, compare
+from bench.harness import servers
+from bench.harness.client import LOOPBACK, REQUEST_TIMEOUT_SECONDS
+from bench.harness.contest import PODIUM, rotated
+from bench.report.figures import Comparison, compare
 from gallery.errors import GalleryError
-from gallery.index import find_entry
-from gallery.install import install
+from gallery.install.publish import install
+from gallery.sources.index import find_entry
 
 MODELS = servers.ROOT / ".cache" / "test-models"
 DIRECT = "the library"

@@ -21,7 +21,7 @@ class NotFound(GalleryError):
     """The host has nothing at that address."""
 
 
-class Forbidden(GalleryError):
+class UntrustedSource(GalleryError):
     """Whoever named this address or path may not reach it."""
 
 

@@ -45,7 +45,7 @@ class YamlError(Exception):
         return f"{self.origin}:{self.line}: {self.cause}"
 
 
-class Plain(str):
+class PlainScalar(str):
     """A scalar written without quotes, which may therefore mean a number or a boolean."""
 
     __slots__ = ()
@@ -68,11 +68,11 @@ class _Node:
             return {key: child.expand() for key, child in self.value.items()}
         if isinstance(self.value, list):
             return [child.expand() for child in self.value]
-        return None if isinstance(self.value, Plain) and self.value in _NULLS else self.value
+        return None if isinstance(self.value, PlainScalar) and self.value in _NULLS else self.value
 
 
 @dataclass(frozen=True)
-class Document:
+class YamlDocument:
     """`data` is dicts, lists, None and text. No two parts of it are the same container."""
 
     data: Any
@@ -94,7 +94,7 @@ class Document:
         return node.line
 
 
-def read_yaml(path: Path) -> Document:
+def read_yaml(path: Path) -> YamlDocument:
     """Read a UTF-8 file. Raises OSError if it cannot be opened, and YamlError for its content."""
     if path.stat().st_size > MAX_FILE_MB * _MB:
         raise YamlError(str(path), 1, f"The file is larger than {MAX_FILE_MB} MB. Split it.")
@@ -106,7 +106,7 @@ def read_yaml(path: Path) -> Document:
     return load_yaml(text, str(path))
 
 
-def load_yaml(text: str, origin: str) -> Document:
+def load_yaml(text: str, origin: str) -> YamlDocument:
     """Parse the first document in `text`. Errors name `origin` as the file."""
     text = text.removeprefix("\ufeff")
     if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
@@ -129,11 +129,11 @@ def resolve(data: Any) -> Any:
         return {str(key): resolve(value) for key, value in data.items()}
     if isinstance(data, list):
         return [resolve(item) for item in data]
-    return _guess_type(data) if isinstance(data, Plain) else data
+    return _guess_type(data) if isinstance(data, PlainScalar) else data
 
 
 def dump_yaml(data: Any) -> str:
-    """YAML for a `Document.data` or for ordinary values, which reads back with the same meaning."""
+    """YAML for a `YamlDocument.data` or for ordinary values. It reads back as the same."""
     return yaml.dump(data, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=sys.maxsize)
 
 
@@ -167,7 +167,7 @@ class _GoEscapeLoader(yaml.SafeLoader):
         return token
 
 
-def _parse(text: str, origin: str) -> Document:
+def _parse(text: str, origin: str) -> YamlDocument:
     if yaml.__with_libyaml__:
         try:
             return _Composer(yaml.parse(text, yaml.CSafeLoader), origin).document()
@@ -215,9 +215,9 @@ class _Composer:
         self.anchors: dict[str, _Node] = {}
         self.aliased_bytes = 0
 
-    def document(self) -> Document:
+    def document(self) -> YamlDocument:
         next(self.events)
-        root, ignored_line = _Node(Plain(), 1), None
+        root, ignored_line = _Node(PlainScalar(), 1), None
         if isinstance(next(self.events), yaml.DocumentStartEvent):
             root = self._node(next(self.events), depth=0)
             next(self.events)
@@ -225,7 +225,7 @@ class _Composer:
             following: Any = next(self.events)
             if isinstance(following, yaml.DocumentStartEvent):
                 ignored_line = _line_of(following)
-        return Document(root.expand(), self.origin, ignored_line, root)
+        return YamlDocument(root.expand(), self.origin, ignored_line, root)
 
     def _node(self, event: Any, depth: int) -> _Node:
         line = _line_of(event)
@@ -237,7 +237,7 @@ class _Composer:
             raise YamlError(self.origin, line, cause)
         if isinstance(event, yaml.ScalarEvent):
             is_plain = event.tag in _TYPED_TAGS if event.tag else not event.style
-            text = Plain(event.value) if is_plain else event.value
+            text = PlainScalar(event.value) if is_plain else event.value
             node = _Node(text, line, _BYTES_PER_VALUE + len(text))
         elif isinstance(event, yaml.SequenceStartEvent):
             items = list(self._children(depth))
@@ -260,7 +260,7 @@ class _Composer:
             if not isinstance(key.value, str):
                 cause = "A key must be text. Quote a value that starts with {{, as a template does."
                 raise YamlError(self.origin, key.line, cause)
-            if isinstance(key.value, Plain) and key.value == "<<":
+            if isinstance(key.value, PlainScalar) and key.value == "<<":
                 self._merge(value, into=merged)
             elif (name := str(key.value)) not in own:
                 own[name] = value.at(key.line)
@@ -308,7 +308,7 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-    def represent_plain(self, text: Plain) -> yaml.ScalarNode:
+    def represent_plain(self, text: PlainScalar) -> yaml.ScalarNode:
         if isinstance(_guess_type(text), str):
             return self.represent_text(str(text))
         # The emitter leaves out the quotes only if the tag is the one that it would guess.
@@ -323,5 +323,5 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar(_TAG + "str", text, style)
 
 
-_Dumper.add_representer(Plain, _Dumper.represent_plain)
+_Dumper.add_representer(PlainScalar, _Dumper.represent_plain)
 _Dumper.add_representer(str, _Dumper.represent_text)

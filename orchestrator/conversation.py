@@ -41,7 +41,7 @@ class Conversation:
 
 
 @dataclass(frozen=True)
-class Demands:
+class OutputConstraints:
     """What the answer to a conversation must be like."""
 
     must_call: bool = False  # a named tool is this, with that tool as the only one

@@ -91,28 +91,28 @@ class WorkerDied(WorkerFailed):
     pass
 
 
-class KillsItsWorker(WorkerFailed):
+class PoisonRequest(WorkerFailed):
     pass
 
 
-class TryLater(PodiumError):
+class RetryLater(PodiumError):
     def __init__(self, message: str, *, retry_after: int | None = None) -> None:
         """With no `retry_after`, waiting alone will not help."""
         super().__init__(message)
         self.retry_after = retry_after
 
 
-class QueueFull(TryLater):
+class QueueFull(RetryLater):
     code = "queue_full"
 
 
-class NoRoom(TryLater):
+class NoCapacity(RetryLater):
     code = "no_room"
 
 
-class BackingOff(TryLater):
+class BackingOff(RetryLater):
     code = "model_keeps_crashing"
 
 
-class ShuttingDown(TryLater):
+class ShuttingDown(RetryLater):
     code = "shutting_down"

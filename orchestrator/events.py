@@ -5,11 +5,15 @@ one `ChoiceEnded`, interleaved with the other choices. `Ended` comes last.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from enum import StrEnum
 
 from orchestrator.notice import Notice
 
-FinishReason = Literal["stop", "length", "tool_calls"]
+
+class FinishReason(StrEnum):
+    STOP = "stop"
+    LENGTH = "length"
+    TOOL_CALLS = "tool_calls"
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,10 @@ class CallText:
 
 
 @dataclass(frozen=True)
-class TokenChance:
+class SampledToken:
     piece: bytes
     logprob: float
-    top: tuple["TokenChance", ...] = ()
+    top: tuple["SampledToken", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Logprob:
 
     choice: int
     offset: int  # in characters of what the model wrote
-    chance: TokenChance
+    chance: SampledToken
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,60 @@
 """What was ignored, guessed or cut on the way to an answer."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class NoticeCode(StrEnum):
+    # The reply
+    EMPTY_REPLY = "empty_reply"
+    CHARACTER_CUT = "character_cut"
+    MARKER_DROPPED = "marker_dropped"
+    USAGE_UNKNOWN = "usage_unknown"
+    WORKER_RESTARTED = "worker_restarted"
+
+    # The request
+    FIELD_IGNORED = "field_ignored"
+    TOOL_IGNORED = "tool_ignored"
+    CONTENT_IGNORED = "content_ignored"
+    GRAMMAR_NOT_ENFORCED = "grammar_not_enforced"
+    NOT_STORED = "not_stored"
+
+    # The prompt
+    NO_TEMPLATE = "no_template"
+    FOREIGN_MARKERS = "foreign_markers"
+    MESSAGES_ADAPTED = "messages_adapted"
+    TEMPLATE_FAILED = "template_failed"
+    MESSAGE_LOST = "message_lost"
+
+    # Tool calls
+    GENERIC_TOOLS = "generic_tools"
+    MALFORMED_CALL = "malformed_call"
+    CALL_CUT = "call_cut"
+    CALLS_DROPPED = "calls_dropped"
+
+    # The model's YAML
+    UNKNOWN_KEY = "unknown_key"
+    IGNORED_KEY = "ignored_key"
+    EMPTY_VALUE = "empty_value"
+    NAME_FROM_FILE = "name_from_file"
+    IGNORED_DOCUMENT = "ignored_document"
+    BROKEN_EDIT = "broken_edit"
+    OPTION_IGNORED = "option_ignored"
+    CONTEXT_BEYOND_TRAINING = "context_beyond_training"
+    BAD_REGEX = "bad_regex"
+    REGEX_TIMEOUT = "regex_timeout"
+    REGEX_TOO_LARGE = "regex_too_large"
+
+    # Speech and images
+    NO_SPEECH = "no_speech"
+    VOICE_REPLACED = "voice_replaced"
+    SIZE_CHANGED = "size_changed"
+    NEGATIVE_PROMPT_IGNORED = "negative_prompt_ignored"
 
 
 @dataclass(frozen=True)
 class Notice:
     """One entry of a reply's `warnings`. Programs match on `code`; people read `message`."""
 
-    code: str
+    code: NoticeCode
     message: str

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from orchestrator.conversation import Conversation, Demands
+from orchestrator.conversation import Conversation, OutputConstraints
 from orchestrator.notice import Notice
 
 
@@ -27,7 +27,7 @@ class Request:
     # Those of `config.settings.DEFAULTS` that the client set.
     settings: Mapping[str, object] = field(default_factory=dict)
     stop: tuple[str, ...] = ()
-    demands: Demands = field(default_factory=Demands)
+    demands: OutputConstraints = field(default_factory=OutputConstraints)
     # Whether to go on with a final assistant message. None leaves it to the kind of template.
     continue_final: bool | None = None
     top_logprobs: int | None = None  # None asks for no log-probabilities at all

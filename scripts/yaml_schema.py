@@ -8,8 +8,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config.model import SECTIONS
-from orchestrator.config.section import KeyPath
+from orchestrator.config.schema.model import SECTIONS
+from orchestrator.config.schema.section import KeyPath
 from orchestrator.config.unused import LOCALAI_KEYS
 
 FILE = Path(__file__).parents[1] / "docs" / "model.schema.json"

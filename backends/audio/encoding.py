@@ -15,7 +15,7 @@ from backends.skeleton.errors import BadRequest
 
 
 @dataclass(frozen=True)
-class Format:
+class AudioEncoding:
     container: str
     codec: str
     sample_rate: int | None = None  # None keeps the voice's own
@@ -25,26 +25,26 @@ class Format:
 
 
 FORMATS = {
-    "wav": Format("wav", "pcm_s16le"),
+    "wav": AudioEncoding("wav", "pcm_s16le"),
     # libsndfile cannot read a FLAC file that does not state its length.
-    "flac": Format("flac", "flac", streams=False),
-    "mp3": Format("mp3", "libmp3lame", bit_rate=64_000),
-    "aac": Format("adts", "aac", bit_rate=64_000),
+    "flac": AudioEncoding("flac", "flac", streams=False),
+    "mp3": AudioEncoding("mp3", "libmp3lame", bit_rate=64_000),
+    "aac": AudioEncoding("adts", "aac", bit_rate=64_000),
     # By default, Ogg holds a second of sound back to fill a page.
-    "opus": Format("ogg", "libopus", 48_000, 48_000, {"page_duration": "100000"}),
+    "opus": AudioEncoding("ogg", "libopus", 48_000, 48_000, {"page_duration": "100000"}),
     # Raw samples cannot state their rate, and OpenAI's clients assume this one.
-    "pcm": Format("s16le", "pcm_s16le", 24_000),
+    "pcm": AudioEncoding("s16le", "pcm_s16le", 24_000),
 }
 
 
-def find_format(name: str) -> Format:
+def find_format(name: str) -> AudioEncoding:
     if name not in FORMATS:
         raise BadRequest(f"There is no audio format {name!r}. Use one of {', '.join(FORMATS)}.")
     return FORMATS[name]
 
 
 def encode(
-    parts: Iterable[NDArray[np.float32]], sample_rate: int, format: Format
+    parts: Iterable[NDArray[np.float32]], sample_rate: int, format: AudioEncoding
 ) -> Iterator[pb.Audio]:
     """A message for each part, so that a caller can stop there, and one that ends the file."""
     file = _Pipe() if format.streams else io.BytesIO()

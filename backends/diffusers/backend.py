@@ -10,16 +10,16 @@ from backends.skeleton.backend import Backend, LoadedModel
 class DiffusersBackend(Backend):
     def inspect(self, request: pb.LoadRequest) -> pb.ModelFacts:
         weights = find_weights(request.model)
-        from backends.diffusers.loader import Loader
+        from backends.diffusers.loader import PipelineLoader
 
-        return Loader(request, weights).facts
+        return PipelineLoader(request, weights).facts
 
     def load(self, request: pb.LoadRequest, on_progress: Callable[[], None]) -> LoadedModel:
         weights = find_weights(request.model)
         on_progress()
-        from backends.diffusers.loader import Loader
+        from backends.diffusers.loader import PipelineLoader
         from backends.torch_device import forget_reclaimable
 
         on_progress()
         forget_reclaimable(request)
-        return Loader(request, weights).load()
+        return PipelineLoader(request, weights).load()

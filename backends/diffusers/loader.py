@@ -20,7 +20,7 @@ WORKING_SHARE = 0.3
 LIBRARY_BYTES = 400 * 2**20  # torch and diffusers themselves, and the buffers of a small image
 
 
-class Loader:
+class PipelineLoader:
     def __init__(self, request: pb.LoadRequest, weights: Weights) -> None:
         self._request = request
         self._weights = weights

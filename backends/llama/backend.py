@@ -6,33 +6,33 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backends.llama import native
-from backends.llama.boundaries import Boundaries
+from backends.llama.cache_growth import CacheGrowth
 from backends.llama.context import Context
-from backends.llama.costs import CPU_COST, GPU_COST
 from backends.llama.drafting import make_speculator
 from backends.llama.engine import LlamaEngine
-from backends.llama.header import Header, read_header
 from backends.llama.memory.fitting import is_offloaded
-from backends.llama.memory.growth import CacheGrowth
-from backends.llama.pooling import PoolingContext
-from backends.llama.purpose import Purpose, choose_purpose
-from backends.llama.sampling_defaults import with_sampling_defaults
-from backends.llama.scoring import LlamaScorer
-from backends.llama.sizing import (
+from backends.llama.memory.sizing import (
+    ContextSizes,
     PoolingSizes,
-    Sizes,
     check_fits,
     choose_pooling_sizes,
     choose_sizes,
 )
-from backends.llama.vocabulary import LlamaVocabulary
-from backends.llama.weights import load_weights, vocabulary_only
+from backends.llama.model.header import GgufHeader, read_header
+from backends.llama.model.purpose import Purpose, choose_purpose
+from backends.llama.model.sampling_defaults import with_sampling_defaults
+from backends.llama.model.vocabulary import LlamaVocabulary
+from backends.llama.model.weights import load_weights, vocabulary_only
+from backends.llama.pooling import PoolingContext
+from backends.llama.scoring import LlamaScorer
 from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import Backend, LoadedModel
 from backends.skeleton.errors import CannotLoad, FatalError, WorkerError
 from backends.skeleton.grants import Grants
 from backends.skeleton.heartbeat import heartbeat
+from backends.text.batching.boundaries import Boundaries
+from backends.text.batching.costs import CPU_COST, GPU_COST
 from backends.text.model import TextModel
 from backends.text.scoring import AlsoEmbeds
 
@@ -40,16 +40,16 @@ GPU_WARM_UP_TOKENS = 64
 
 
 @dataclass(frozen=True)
-class Layout:
+class ContextLayout:
     """The contexts that a model gets: one to generate, one to embed or rerank, or both."""
 
-    header: Header
+    header: GgufHeader
     purpose: Purpose
-    generation: Sizes | None
+    generation: ContextSizes | None
     pooling: PoolingSizes | None
 
     @property
-    def contexts(self) -> list[Sizes]:
+    def contexts(self) -> list[ContextSizes]:
         return [sizes for sizes in (self.generation, self.pooling) if sizes]
 
     @property
@@ -61,7 +61,7 @@ class LlamaBackend(Backend):
     def __init__(self) -> None:
         native.start()
         # The controller makes room for what Inspect said, so Load must not plan anew.
-        self._promised: tuple[object, Layout] | None = None
+        self._promised: tuple[object, ContextLayout] | None = None
 
     def inspect(self, request: pb.LoadRequest) -> pb.ModelFacts:
         layout = _measure(request)
@@ -110,7 +110,7 @@ def _text_model(
     facts: pb.ModelFacts,
     vocabulary: LlamaVocabulary,
     context: Context,
-    sizes: Sizes,
+    sizes: ContextSizes,
     num_blocks: int,
     on_progress: Callable[[], None],
 ) -> TextModel:
@@ -123,7 +123,7 @@ def _text_model(
 
 
 def _warm_up(
-    context: Context | PoolingContext, layout: Layout, on_progress: Callable[[], None]
+    context: Context | PoolingContext, layout: ContextLayout, on_progress: Callable[[], None]
 ) -> None:
     """What a first evaluation compiles or pages in would otherwise pass for a hang."""
     try:
@@ -144,7 +144,7 @@ def _identity(request: pb.LoadRequest) -> object:
     return plain, path.exists() and path.stat().st_mtime_ns
 
 
-def _measure(request: pb.LoadRequest) -> Layout:
+def _measure(request: pb.LoadRequest) -> ContextLayout:
     header = read_header(Path(request.model))
     if header.metadata.get("tokenizer.ggml.model", "none") in ("none", "no_vocab"):
         raise CannotLoad(
@@ -162,10 +162,12 @@ def _measure(request: pb.LoadRequest) -> Layout:
         generation = choose_sizes(
             request, header, free_ram, beside=pooling.shape if pooling else None
         )
-    return Layout(header, purpose, generation, pooling)
+    return ContextLayout(header, purpose, generation, pooling)
 
 
-def _facts(request: pb.LoadRequest, layout: Layout, vocabulary: LlamaVocabulary) -> pb.ModelFacts:
+def _facts(
+    request: pb.LoadRequest, layout: ContextLayout, vocabulary: LlamaVocabulary
+) -> pb.ModelFacts:
     header, sizes = layout.header, layout.contexts[0]
     facts = pb.ModelFacts(
         capabilities=layout.purpose.capabilities,
@@ -181,7 +183,7 @@ def _facts(request: pb.LoadRequest, layout: Layout, vocabulary: LlamaVocabulary)
     return with_sampling_defaults(facts, header, request.model)
 
 
-def _rope_warnings(attention: pb.Attention, header: Header) -> Iterator[str]:
+def _rope_warnings(attention: pb.Attention, header: GgufHeader) -> Iterator[str]:
     if attention.HasField("yarn_ext_factor") and attention.yarn_ext_factor >= 0:
         extrapolates = attention.yarn_ext_factor > 0
     elif attention.rope_scaling:

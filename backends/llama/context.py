@@ -10,14 +10,14 @@ import llama_cpp as llama
 import numpy as np
 
 from backends.llama import native
-from backends.llama.cache import Slot, State
+from backends.llama.memory.sizing import SPARE_SLOTS as SPARE_SLOTS
+from backends.llama.memory.sizing import ContextSizes
 from backends.llama.params import ROPE_SCALINGS as ROPE_SCALINGS
 from backends.llama.params import ContextShape, make_params, new_context
-from backends.llama.scheduler import Chunk
-from backends.llama.sizing import SPARE_SLOTS as SPARE_SLOTS
-from backends.llama.sizing import Sizes
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import CannotLoad, FatalError, MissingFile
+from backends.text.batching.cache import Slot, State
+from backends.text.batching.scheduler import Chunk
 from backends.text.candidates import Logits
 
 # On a large model, a step of this many tokens may take long enough to pass for a hang.
@@ -29,7 +29,9 @@ BYTES = ctypes.POINTER(ctypes.c_uint8)
 
 
 class Context:
-    def __init__(self, model: llama.llama_model_p, request: pb.LoadRequest, sizes: Sizes) -> None:
+    def __init__(
+        self, model: llama.llama_model_p, request: pb.LoadRequest, sizes: ContextSizes
+    ) -> None:
         self._model, self._request = model, request
         # A recurrent state sums up all tokens so far: it cannot be cut back, and is large.
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
@@ -176,7 +178,7 @@ class _Batch:
 
 
 def context_params(
-    request: pb.LoadRequest, sizes: Sizes, num_slots: int
+    request: pb.LoadRequest, sizes: ContextSizes, num_slots: int
 ) -> llama.llama_context_params:
     return make_params(request, replace(sizes.shape, num_slots=num_slots))
 

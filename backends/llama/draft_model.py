@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from backends.llama.cache import PrefixCache, Slot
 from backends.llama.context import Context
-from backends.llama.ngrams import Draft
-from backends.llama.scheduler import Chunk
-from backends.llama.sizing import Sizes
+from backends.llama.memory.sizing import ContextSizes
+from backends.text.batching.cache import PrefixCache, Slot
+from backends.text.batching.ngrams import Draft
+from backends.text.batching.scheduler import Chunk
 from backends.text.candidates import Logits
 from backends.text.generation import Generation
 
@@ -15,7 +15,7 @@ LEAST_CHANCE = 0.4  # each further token costs a step of the small model
 
 
 class DraftModel:
-    def __init__(self, context: Context, sizes: Sizes, num_shared_tokens: int) -> None:
+    def __init__(self, context: Context, sizes: ContextSizes, num_shared_tokens: int) -> None:
         self.memory = sizes.memory
         self._context = context
         self._cache = PrefixCache(context, context.shape.num_cells)

@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from backends.llama.context import Context
-from backends.llama.costs import StepCost
 from backends.llama.draft_model import DraftModel
-from backends.llama.header import read_header
 from backends.llama.memory.fitting import changed
-from backends.llama.sizing import FIXED_CONTEXT, choose_sizes
-from backends.llama.speculation import MOST_REQUESTS_FOR_MODEL, Speculator
-from backends.llama.vocabulary import LlamaVocabulary
-from backends.llama.weights import load_weights, vocabulary_only
+from backends.llama.memory.sizing import FIXED_CONTEXT, choose_sizes
+from backends.llama.model.header import read_header
+from backends.llama.model.vocabulary import LlamaVocabulary
+from backends.llama.model.weights import load_weights, vocabulary_only
 from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.memory import combined
 from backends.skeleton.errors import CannotLoad, WorkerError
+from backends.text.batching.costs import StepCost
+from backends.text.batching.speculation import MOST_REQUESTS_FOR_MODEL, Speculator
 
 # Sizes of one family pad their vocabularies differently, and name spare markers differently.
 LEAST_SHARED_VOCABULARY = 0.99

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from itertools import islice
 
-from backends.llama.cache import PrefixCache
-from backends.llama.checkpoints import CheckpointCache
+from backends.llama.cache_growth import CacheGrowth
 from backends.llama.context import Context
-from backends.llama.costs import StepCost
-from backends.llama.memory.growth import CacheGrowth
-from backends.llama.scheduler import Chunk, Scheduler
-from backends.llama.sizing import Sizes
-from backends.llama.speculation import Speculator, advance
+from backends.llama.memory.sizing import ContextSizes
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import WorkerError
+from backends.text.batching.cache import PrefixCache
+from backends.text.batching.checkpoints import CheckpointCache
+from backends.text.batching.costs import StepCost
+from backends.text.batching.scheduler import Chunk, Scheduler
+from backends.text.batching.speculation import Speculator, advance
 from backends.text.generation import Generation
 
 
@@ -20,7 +20,7 @@ class LlamaEngine:
     def __init__(
         self,
         context: Context,
-        sizes: Sizes,
+        sizes: ContextSizes,
         cost: StepCost,
         speculator: Speculator | None,
         growth: CacheGrowth | None = None,

@@ -11,9 +11,9 @@ import numpy as np
 
 from backends.llama import native
 from backends.llama.context import apply_adapters
+from backends.llama.memory.sizing import PoolingSizes
+from backends.llama.model.purpose import CLS, MEAN, RANK
 from backends.llama.params import make_params, new_context
-from backends.llama.purpose import CLS, MEAN, RANK
-from backends.llama.sizing import PoolingSizes
 from backends.protocol import worker_pb2 as pb
 from backends.text.scoring import Matrix
 

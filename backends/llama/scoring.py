@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from threading import Event
 
-from backends.llama.header import Header
+from backends.llama.model.header import GgufHeader
+from backends.llama.model.vocabulary import LlamaVocabulary
 from backends.llama.pooling import PoolingContext
-from backends.llama.vocabulary import LlamaVocabulary
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
 from backends.skeleton.errors import Unsupported
@@ -21,7 +21,7 @@ class LlamaScorer(LoadedModel):
     def __init__(
         self,
         facts: pb.ModelFacts,
-        header: Header,
+        header: GgufHeader,
         vocabulary: LlamaVocabulary,
         context: PoolingContext,
     ) -> None:

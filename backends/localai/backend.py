@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 
 from backends.localai import media
-from backends.localai.link import OPTIONS, Link
+from backends.localai.connection import OPTIONS, BackendConnection
 from backends.localai.options import PASSED_KEYS, model_options, predict_options
 from backends.localai.text import StreamedText, whole_text
 from backends.protocol import localai_pb2 as localai
@@ -48,7 +48,7 @@ class LocalAIBackend(Backend):
 
     def load(self, request: pb.LoadRequest, on_progress: Callable[[], None]) -> LoadedModel:
         options = model_options(request, self._folder)
-        link = Link(self._target, on_progress)
+        link = BackendConnection(self._target, on_progress)
         result = link.call(link.stub.LoadModel, options, on_progress)
         if not result.success:
             raise CannotLoad(result.message or "The backend refused it, and gave no reason.")
@@ -56,7 +56,9 @@ class LocalAIBackend(Backend):
 
 
 class LocalAIModel(LoadedModel):
-    def __init__(self, facts: pb.ModelFacts, link: Link, options: localai.ModelOptions) -> None:
+    def __init__(
+        self, facts: pb.ModelFacts, link: BackendConnection, options: localai.ModelOptions
+    ) -> None:
         self.facts = facts
         self._link = link
         self._options = options

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import Backend, LoadedModel
-from backends.transformers.location import locate
+from backends.transformers.checkpoint.location import locate
 
 
 class TransformersBackend(Backend):

@@ -15,7 +15,7 @@ CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 KEY_VALUE_LAYERS = frozenset({"full_attention", "sliding_attention", "chunked_attention"})
 
 
-class Network:
+class TorchNetwork:
     """The weights, which all requests share, and what their forward pass allows."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Network:
 
 
 class TorchDecoder:
-    def __init__(self, network: Network, num_prompt_tokens: int) -> None:
+    def __init__(self, network: TorchNetwork, num_prompt_tokens: int) -> None:
         self.num_cached_tokens = 0
         self._network = network
         self._num_prompt_tokens = num_prompt_tokens

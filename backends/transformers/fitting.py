@@ -8,7 +8,7 @@ import torch
 
 from backends.protocol import worker_pb2 as pb
 from backends.text.model import LARGEST_DEFAULT_CONTEXT
-from backends.torch_device import Place, choose_place, in_words
+from backends.torch_device import TorchPlacement, choose_place, format_bytes
 
 # A default context is not cut below this. A GPU that cannot hold so much is too small.
 SHORTEST_CUT = 4096
@@ -21,7 +21,7 @@ class Estimator(Protocol):
 
 @dataclass(frozen=True)
 class Fit:
-    place: Place
+    place: TorchPlacement
     context_size: int
     context_reason: str
     memory: pb.MemoryEstimate
@@ -33,7 +33,7 @@ def fit_model(
     saved: torch.dtype | None,
     context_size: int,
     reason: str,
-    place: Place | None = None,
+    place: TorchPlacement | None = None,
 ) -> Fit:
     """`reason` says why `context_size` is the default. One that was asked for is never cut."""
 
@@ -50,7 +50,7 @@ def fit_model(
         where = f"on {place.gpu.name}" if place.gpu else "of memory"
         reason = (
             f"cut from the trained {context_size:,} tokens "
-            f"to fit in {in_words(place.room_bytes)} {where}"
+            f"to fit in {format_bytes(place.room_bytes)} {where}"
         )
         context_size = cuts[max(0, fitting - 1)]
     # Memory is taken as a request grows, so a long default need not keep other models out.

@@ -10,8 +10,9 @@ from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
 from backends.text.model import CAPABILITIES, TextModel, choose_context_size
 from backends.text.scoring import AlsoEmbeds
-from backends.transformers.checkpoint import Checkpoint
-from backends.transformers.decoder import Network, TorchDecoder
+from backends.transformers.checkpoint.reader import Checkpoint
+from backends.transformers.checkpoint.vocabulary import TransformersVocabulary
+from backends.transformers.decoder import TorchDecoder, TorchNetwork
 from backends.transformers.engine import TurnTakingEngine
 from backends.transformers.fitting import fit_model
 from backends.transformers.options import unhonoured
@@ -22,18 +23,17 @@ from backends.transformers.sizing import (
     position_table_size,
     trained_context_size,
 )
-from backends.transformers.vocabulary import TransformersVocabulary
 
 DEFAULT_PARALLEL = 16
 DEFAULT_CHUNK_TOKENS = 512
 
 
-def open_checkpoint(request: pb.LoadRequest) -> "Loader | ScoringLoader":
+def open_checkpoint(request: pb.LoadRequest) -> "CheckpointLoader | ScoringLoader":
     checkpoint = Checkpoint(request)
-    return (Loader if checkpoint.generates else ScoringLoader)(request, checkpoint)
+    return (CheckpointLoader if checkpoint.generates else ScoringLoader)(request, checkpoint)
 
 
-class Loader:
+class CheckpointLoader:
     def __init__(self, request: pb.LoadRequest, checkpoint: Checkpoint) -> None:
         self._request, self._checkpoint = request, checkpoint
         config = checkpoint.text_config
@@ -63,7 +63,9 @@ class Loader:
         model = checkpoint.load_weights(self._place.dtype, on_progress)
         with checkpoint.reading("model"):
             chunk_tokens = batching.batch_tokens or DEFAULT_CHUNK_TOKENS
-            network = Network(model.to(self._place.device), chunk_tokens, checkpoint.decoder_start)
+            network = TorchNetwork(
+                model.to(self._place.device), chunk_tokens, checkpoint.decoder_start
+            )
             # A model that cannot run should fail now, and not on every request.
             prompt = self._vocabulary.frame([])
             TorchDecoder(network, len(prompt)).evaluate(prompt)

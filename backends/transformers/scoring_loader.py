@@ -12,10 +12,10 @@ from backends.skeleton.backend import LoadedModel
 from backends.skeleton.errors import CannotLoad
 from backends.text.model import choose_context_size
 from backends.text.scoring import InputLimit, requested_pooling
-from backends.torch_device import Place
-from backends.transformers.checkpoint import Checkpoint
+from backends.torch_device import TorchPlacement
+from backends.transformers.checkpoint.model_class import CLASSIFIER
+from backends.transformers.checkpoint.reader import Checkpoint
 from backends.transformers.fitting import fit_model
-from backends.transformers.model_class import CLASSIFIER
 from backends.transformers.options import unhonoured
 from backends.transformers.scoring import POOLINGS, Embedder, Reranker
 from backends.transformers.sizing import (
@@ -30,7 +30,7 @@ DEFAULT_BATCH_TOKENS = 2048
 
 class ScoringLoader:
     def __init__(
-        self, request: pb.LoadRequest, checkpoint: Checkpoint, place: Place | None = None
+        self, request: pb.LoadRequest, checkpoint: Checkpoint, place: TorchPlacement | None = None
     ) -> None:
         """`place` is for weights that also generate, and have one already."""
         self._request, self._checkpoint = request, checkpoint
@@ -81,7 +81,7 @@ class ScoringLoader:
                 f"To use another way, set parameters.pooling to one of {', '.join(POOLINGS)}."
             )
 
-    def _plan(self, place: Place | None) -> tuple[pb.ModelFacts, Place]:
+    def _plan(self, place: TorchPlacement | None) -> tuple[pb.ModelFacts, TorchPlacement]:
         checkpoint, config = self._checkpoint, self._checkpoint.text_config
         # RoBERTa and its kin leave two rows of their table unused, as their tokenizers know.
         tokenizers_limit = int(checkpoint.tokenizer.model_max_length)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import Backend, LoadedModel
-from backends.whisper.header import Header, read_header
+from backends.whisper.header import WhisperHeader, read_header
 
 
 class WhisperBackend(Backend):
@@ -19,7 +19,7 @@ class WhisperBackend(Backend):
         return WhisperModel(request, _describe(header), header.english_only)
 
 
-def _describe(header: Header) -> pb.ModelFacts:
+def _describe(header: WhisperHeader) -> pb.ModelFacts:
     return pb.ModelFacts(
         capabilities=[pb.CAPABILITY_TRANSCRIBE],
         architecture="whisper",

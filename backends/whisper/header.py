@@ -19,7 +19,7 @@ WAY_OUT = "Set parameters.model to a whisper.cpp model, such as ggml-base.bin."
 
 
 @dataclass(frozen=True)
-class Header:
+class WhisperHeader:
     file_bytes: int
     vocabulary_size: int
     width: int
@@ -39,7 +39,7 @@ class Header:
         return caches + logits + 30 * 4 * AUDIO_POSITIONS * self.width
 
 
-def read_header(model: str) -> Header:
+def read_header(model: str) -> WhisperHeader:
     path = Path(model)
     if not path.is_file():
         raise MissingFile(f"There is no file {model}. {WAY_OUT}")
@@ -50,7 +50,7 @@ def read_header(model: str) -> Header:
             raise CannotLoad(f"{model} is cut short or damaged. Fetch it again.") from None
 
 
-def _walk(file: BinaryIO, file_bytes: int) -> Header:
+def _walk(file: BinaryIO, file_bytes: int) -> WhisperHeader:
     start = file.read(12).ljust(12, b"\0")
     magic, vocabulary_size, audio_positions = struct.unpack("<3I", start)
     if (magic, audio_positions) != (MAGIC, AUDIO_POSITIONS):
@@ -64,7 +64,7 @@ def _walk(file: BinaryIO, file_bytes: int) -> Header:
         _skip_tensor(file)
     if file.tell() != file_bytes:
         raise ValueError("the tensors do not end with the file")
-    return Header(file_bytes, vocabulary_size, width, text_positions, decoder_layers)
+    return WhisperHeader(file_bytes, vocabulary_size, width, text_positions, decoder_layers)
 
 
 def _skip_tensor(file: BinaryIO) -> None:

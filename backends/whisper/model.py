@@ -18,7 +18,7 @@ from backends.machine import usable_cores
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
 from backends.skeleton.errors import BadRequest, CannotLoad, WorkerError
-from backends.whisper.transcript import Segment, Token, write_transcript
+from backends.whisper.transcript import Segment, TimedToken, write_transcript
 
 log = logging.getLogger(__name__)
 
@@ -96,13 +96,13 @@ class WhisperModel(LoadedModel):
             end = native.whisper_full_get_segment_t1(self._context, index)
             yield Segment([*self._tokens(index)], start / TICKS_PER_SECOND, end / TICKS_PER_SECOND)
 
-    def _tokens(self, segment: int) -> Iterator[Token]:
+    def _tokens(self, segment: int) -> Iterator[TimedToken]:
         first_special = native.whisper_token_eot(self._context)
         for index in range(native.whisper_full_n_tokens(self._context, segment)):
             token = native.whisper_full_get_token_data(self._context, segment, index)
             if token.id < first_special:
                 piece = native.whisper_token_to_bytes(self._context, token.id)
-                yield Token(piece, token.t0 / TICKS_PER_SECOND, token.t1 / TICKS_PER_SECOND)
+                yield TimedToken(piece, token.t0 / TICKS_PER_SECOND, token.t1 / TICKS_PER_SECOND)
 
     def _note(self, level: int, text: str) -> None:
         log.debug("%s", text.strip())

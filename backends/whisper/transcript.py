@@ -16,7 +16,7 @@ WITHOUT_SPACES = frozenset({"zh", "yue", "ja", "th", "lo", "my", "km", "bo"})
 
 
 @dataclass(frozen=True)
-class Token:
+class TimedToken:
     piece: bytes  # may hold part of a character
     start: float
     end: float
@@ -24,7 +24,7 @@ class Token:
 
 @dataclass(frozen=True)
 class Segment:
-    tokens: list[Token]
+    tokens: list[TimedToken]
     start: float
     end: float
 

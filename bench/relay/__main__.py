@@ -11,12 +11,12 @@ import uvloop
 import yaml
 
 from backends.registry import BackendEntry
-from bench import servers
-from bench.client import LOOPBACK, Client
 from bench.errors import BenchError
-from bench.servers import _cpu_seconds, _free_port, _running
-from bench.workloads import STREAMED
-from orchestrator.pool.process import Listening, WorkerProcess
+from bench.harness import servers
+from bench.harness.client import LOOPBACK, Client
+from bench.harness.servers import _cpu_seconds, _free_port, _running
+from bench.workloads.definitions import STREAMED
+from orchestrator.pool.worker.process import TcpListener, WorkerProcess
 
 CHATTERBOX = BackendEntry(
     "chatterbox",
@@ -32,7 +32,9 @@ TOKENS_PER_MESSAGE = (1, 4, 16)
 
 async def _row(per_message: int, folder: Path) -> str:
     token, client = secrets.token_hex(16), Client(_free_port(), "model")
-    worker = await WorkerProcess.start_on_tcp(CHATTERBOX, Listening(f"{LOOPBACK}:0", token, folder))
+    worker = await WorkerProcess.start_on_tcp(
+        CHATTERBOX, TcpListener(f"{LOOPBACK}:0", token, folder)
+    )
     config = {"name": "model", "worker": f"{LOOPBACK}:{worker.port}", "stopwords": ["<|im_end|>"]}
     config_text = yaml.dump(config | {"parameters": {"batch": per_message}})
     (folder / "model.yaml").write_text(config_text + "template: {chat: '{{.Input}}'}")

@@ -11,15 +11,15 @@ from pathlib import Path
 import uvloop
 
 from backends.machine import usable_cores
-from bench import servers
 from bench.errors import BenchError
+from bench.harness import servers
 from bench.soak.crowd import crowd
 from bench.soak.endurance import endurance
-from bench.soak.findings import Finding, markdown
+from bench.soak.findings import SoakFinding, markdown
 from bench.soak.kills import kills
 from gallery.errors import GalleryError
-from gallery.index import find_entry
-from gallery.install import install
+from gallery.install.publish import install
+from gallery.sources.index import find_entry
 
 MODEL = "smollm2-135m"
 MODELS = servers.ROOT / ".cache" / "test-models"
@@ -64,7 +64,7 @@ def _parse_options() -> argparse.Namespace:
     return options
 
 
-async def _soak(model: Path, options: argparse.Namespace) -> list[Finding]:
+async def _soak(model: Path, options: argparse.Namespace) -> list[SoakFinding]:
     if task := asyncio.current_task():  # cancelling it stops the server
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     findings = []
@@ -75,7 +75,7 @@ async def _soak(model: Path, options: argparse.Namespace) -> list[Finding]:
                 async with servers.podium(model, options.threads) as server:
                     findings += await check(server, size, options.seed)
             except* BenchError as errors:
-                findings.append(Finding(title, "it broke off", "", [str(errors.exceptions[0])]))
+                findings.append(SoakFinding(title, "it broke off", "", [str(errors.exceptions[0])]))
             print(f"{title}: {time.perf_counter() - began:.0f} s", file=sys.stderr)
     return findings
 

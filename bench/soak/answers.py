@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from bench.client import Client
 from bench.errors import BenchError
-from bench.replies import Json, Piece, read_response
-from bench.texts import Texts
+from bench.harness.client import Client
+from bench.harness.replies import Json, Piece, read_response
+from bench.workloads.texts import Texts
 
 # Q8_0 rounds each layer's input to 8 bits, which magnifies a difference in the last bit of a sum.
 # With no kill, reading a text as a prompt and not token by token moves a gap by up to 0.4.

@@ -5,15 +5,15 @@ import re
 from collections.abc import Sequence
 from itertools import cycle, islice
 
-from bench.replies import Piece
-from bench.servers import Server
+from bench.harness.replies import Piece
+from bench.harness.servers import Server
 from bench.soak.answers import Tally, answered_alone, record
-from bench.soak.findings import Finding
+from bench.soak.findings import SoakFinding
 
 CLEAN_REFUSAL = re.compile(rb'HTTP/1.1 429 .*\r\nretry-after: \d+\r\n.*"queue_full"}}', re.DOTALL)
 
 
-async def crowd(server: Server, num_streams: int, seed: int) -> list[Finding]:
+async def crowd(server: Server, num_streams: int, seed: int) -> list[SoakFinding]:
     tasks = list(islice(cycle(await answered_alone(server.client, seed)), num_streams))
     async with asyncio.TaskGroup() as group:
         streams = [group.create_task(record(server.client, task.body)) for task in tasks]
@@ -22,7 +22,7 @@ async def crowd(server: Server, num_streams: int, seed: int) -> list[Finding]:
         if not is_refused(stream.result()):
             tally.judge(task, stream.result())
     measured = f"{tally}, {num_streams - tally.total} refused"
-    return [Finding(f"{num_streams} streams", measured, "none lost or altered", tally.faults)]
+    return [SoakFinding(f"{num_streams} streams", measured, "none lost or altered", tally.faults)]
 
 
 def is_refused(pieces: Sequence[Piece]) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import psutil
 
-from bench.client import Client
 from bench.errors import BenchError
-from bench.replies import Json
-from bench.servers import Server
+from bench.harness.client import Client
+from bench.harness.replies import Json
+from bench.harness.servers import Server
 from bench.soak.answers import PROSE, record
-from bench.soak.findings import Finding
+from bench.soak.findings import SoakFinding
 from bench.soak.processes import controller_of, until, worker_of
 
 MAX_GROWTH_MB = 30
@@ -26,7 +26,7 @@ class Holdings:
     descriptors: int
 
 
-async def endurance(server: Server, num_requests: int, seed: int) -> list[Finding]:
+async def endurance(server: Server, num_requests: int, seed: int) -> list[SoakFinding]:
     async def has_reserve() -> bool:
         return sum("--socket" in child.cmdline() for child in controller_of(server).children()) > 1
 
@@ -39,18 +39,22 @@ async def endurance(server: Server, num_requests: int, seed: int) -> list[Findin
     before = await _holdings(server, processes.values())
     faults += await _send_all(server.client, range(warm_up.stop, warm_up.stop + num_requests))
     after = await _holdings(server, processes.values())
-    answers = Finding(f"{num_requests:,} requests", f"{len(faults)} failed", "none fails", faults)
+    answers = SoakFinding(
+        f"{num_requests:,} requests", f"{len(faults)} failed", "none fails", faults
+    )
     return [answers, *map(growth, processes, before, after)]
 
 
-def growth(name: str, before: Holdings, after: Holdings) -> Finding:
+def growth(name: str, before: Holdings, after: Holdings) -> SoakFinding:
     megabytes, leaked = after.megabytes - before.megabytes, after.descriptors - before.descriptors
     faults = [f"it grew by {megabytes:.1f} MB"] if megabytes >= MAX_GROWTH_MB else []
     faults += [f"it holds {leaked} more descriptors"] if leaked > 0 else []
     measured = (
         f"{before.megabytes:.0f} MB {megabytes:+.1f}, {before.descriptors} descriptors {leaked:+}"
     )
-    return Finding(f"{name}'s growth", measured, f"under {MAX_GROWTH_MB} MB, no descriptor", faults)
+    return SoakFinding(
+        f"{name}'s growth", measured, f"under {MAX_GROWTH_MB} MB, no descriptor", faults
+    )
 
 
 async def _holdings(server: Server, processes: Iterable[psutil.Process]) -> list[Holdings]:

@@ -8,14 +8,14 @@ FAULTS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Finding:
+class SoakFinding:
     check: str
     measured: str
     target: str
     faults: Sequence[str]  # with none, the target is met
 
 
-def markdown(findings: Sequence[Finding]) -> str:
+def markdown(findings: Sequence[SoakFinding]) -> str:
     rows = [("Check", "Measured", "Target", "Result"), ("---",) * 4]
     rows += [(f.check, f.measured, f.target, "missed" if f.faults else "met") for f in findings]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)

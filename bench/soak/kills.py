@@ -10,16 +10,16 @@ from contextlib import suppress
 
 import psutil
 
-from bench.servers import Server
+from bench.harness.servers import Server
 from bench.soak.answers import Tally, answered_alone, record
-from bench.soak.findings import Finding
+from bench.soak.findings import SoakFinding
 from bench.soak.processes import until, worker_of
 
 NUM_CLIENTS = 4
 LONGEST_PAUSE_SECONDS = 0.3
 
 
-async def kills(server: Server, num_kills: int, seed: int) -> list[Finding]:
+async def kills(server: Server, num_kills: int, seed: int) -> list[SoakFinding]:
     tasks = await answered_alone(server.client, seed)
     dice, tally = random.Random(seed), Tally()
     replied, over = asyncio.Event(), asyncio.Event()
@@ -54,4 +54,4 @@ async def kills(server: Server, num_kills: int, seed: int) -> list[Finding]:
 
     faults = tally.faults + ([] if tally.resumed else ["no reply said that it was resumed"])
     measured = f"{tally.total} replies, {tally.resumed} of them resumed: {tally}"
-    return [Finding(f"{num_kills} kills", measured, "none lost or altered", faults)]
+    return [SoakFinding(f"{num_kills} kills", measured, "none lost or altered", faults)]

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 import psutil
 
-from bench.client import LOOPBACK
 from bench.errors import BenchError
-from bench.replies import Json
-from bench.servers import Server
+from bench.harness.client import LOOPBACK
+from bench.harness.replies import Json
+from bench.harness.servers import Server
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from gallery.documents import read_json
 from gallery.errors import GalleryError
 from gallery.importer.checkpoint import StoredTensor
 from gallery.importer.config import unsupported
-from gallery.importer.tensors import Slot, Tensor, fill_slots, linear
-from gallery.importer.word_piece import WordPiece, read_word_piece
+from gallery.importer.tensors import Tensor, TensorSpec, fill_slots, linear
+from gallery.importer.tokenizer.word_piece import WordPiece, read_word_piece
 
 log = logging.getLogger(__name__)
 
@@ -127,9 +127,9 @@ def _modern_name(name: str) -> str:
     return name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
 
 
-def _slots(config: BertConfig) -> Iterator[Slot]:
+def _slots(config: BertConfig) -> Iterator[TensorSpec]:
     hidden, inner = config.hidden_size, config.intermediate_size
-    yield Slot(
+    yield TensorSpec(
         "embeddings.word_embeddings.weight", "token_embd.weight", (config.vocab_size, hidden)
     )
     # llama.cpp adds these two as they are, so they must be f32.
@@ -138,7 +138,7 @@ def _slots(config: BertConfig) -> Iterator[Slot]:
         ("token_type", "token_types", config.type_vocab_size),
     ):
         name = f"embeddings.{source}_embeddings.weight"
-        yield Slot(name, f"{gguf}.weight", (rows, hidden), full_precision=True)
+        yield TensorSpec(name, f"{gguf}.weight", (rows, hidden), full_precision=True)
     yield from linear("embeddings.LayerNorm", "token_embd_norm", (hidden,), has_bias=True)
     layer_parts = (
         ("attention.self.query", "attn_q", (hidden, hidden)),

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from gguf import GGMLQuantizationType, GGUFWriter, LlamaFileType
 
-from gallery.disk import publish, refuse_existing, require_room
 from gallery.importer.bert import Bert, read_bert
 from gallery.importer.checkpoint import DTYPES, StoredTensor, list_tensors
 from gallery.importer.config import Config, exact_context_length, read_config, read_identity
@@ -16,15 +15,16 @@ from gallery.importer.output_types import FLOAT_TYPES
 from gallery.importer.rope import Rope, read_rope
 from gallery.importer.sampling import Sampling, read_sampling
 from gallery.importer.tensors import Tensor, match_tensors
-from gallery.importer.tokenizer import Tokenizer, read_tokenizer
+from gallery.importer.tokenizer.reader import Tokenizer, read_tokenizer
 from gallery.progress import OnProgress, Progress
+from gallery.store.disk import publish, refuse_existing, require_room
 
 # q8_0, the largest quantised type, spends 34 bytes on 32 values.
 MAX_QUANTISED_BYTES_PER_VALUE = 34 / 32
 
 
 @dataclass(frozen=True)
-class Decoder:
+class DecoderModel:
     """A text model: everything but the weights."""
 
     config: Config
@@ -59,7 +59,7 @@ class Decoder:
             self.sampling.describe(writer)
 
 
-Model = Decoder | Bert
+Model = DecoderModel | Bert
 
 
 def read_model(source: Path) -> Model:
@@ -67,7 +67,7 @@ def read_model(source: Path) -> Model:
         return read_bert(source)
     config = read_config(source)
     rope, tokenizer = read_rope(config), read_tokenizer(source, config)
-    return Decoder(config, rope, tokenizer, read_sampling(source, config.vocab_size))
+    return DecoderModel(config, rope, tokenizer, read_sampling(source, config.vocab_size))
 
 
 def convert(source: Path, destination: Path, output_type: str, on_progress: OnProgress) -> None:
@@ -98,7 +98,7 @@ def _write_gguf(
             LlamaFileType.ALL_F32 if output_type == "f32" else LlamaFileType.MOSTLY_F16
         )
         divisors = None
-        if isinstance(model, Decoder):
+        if isinstance(model, DecoderModel):
             divisors = model.rope.frequency_divisors(model.config.head_size)
         if divisors is not None:
             writer.add_tensor_info(

@@ -17,7 +17,7 @@ SLAB_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Slot:
+class TensorSpec:
     """A place in the model that one tensor fills."""
 
     source_name: str
@@ -29,7 +29,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Tensor:
-    slot: Slot
+    slot: TensorSpec
     stored: StoredTensor
 
     def load(self, dtype: str) -> NDArray[Any]:
@@ -71,7 +71,7 @@ def match_tensors(config: Config, checkpoint: dict[str, StoredTensor]) -> list[T
     return fill_slots(_slots(config), unclaimed)
 
 
-def fill_slots(slots: Iterable[Slot], checkpoint: dict[str, StoredTensor]) -> list[Tensor]:
+def fill_slots(slots: Iterable[TensorSpec], checkpoint: dict[str, StoredTensor]) -> list[Tensor]:
     """Pair every slot with its tensor, and refuse a checkpoint with more, fewer or others."""
     unclaimed = dict(checkpoint)
     tensors = []
@@ -90,23 +90,23 @@ def fill_slots(slots: Iterable[Slot], checkpoint: dict[str, StoredTensor]) -> li
     return tensors
 
 
-def _slots(config: Config) -> Iterator[Slot]:
+def _slots(config: Config) -> Iterator[TensorSpec]:
     table = (config.vocab_size, config.hidden_size)
-    yield Slot(EMBEDDING, "token_embd.weight", table)
+    yield TensorSpec(EMBEDDING, "token_embd.weight", table)
     for layer in range(config.num_hidden_layers):
         for slot in _layer_slots(config):
-            yield Slot(
+            yield TensorSpec(
                 f"model.layers.{layer}.{slot.source_name}",
                 f"blk.{layer}.{slot.gguf_name}",
                 slot.shape,
                 slot.interleaved_heads,
             )
-    yield Slot("model.norm.weight", "output_norm.weight", (config.hidden_size,))
+    yield TensorSpec("model.norm.weight", "output_norm.weight", (config.hidden_size,))
     if not config.tie_word_embeddings:
-        yield Slot(OUTPUT, "output.weight", table)
+        yield TensorSpec(OUTPUT, "output.weight", table)
 
 
-def _layer_slots(config: Config) -> Iterator[Slot]:
+def _layer_slots(config: Config) -> Iterator[TensorSpec]:
     hidden, inner = config.hidden_size, config.intermediate_size
     queries = config.num_attention_heads * config.head_size
     keys = config.kv_heads * config.head_size
@@ -116,15 +116,15 @@ def _layer_slots(config: Config) -> Iterator[Slot]:
     qkv_bias = output_bias or config.architecture == "qwen2"
     mlp_bias = is_llama and config.mlp_bias
 
-    yield Slot("input_layernorm.weight", "attn_norm.weight", (hidden,))
+    yield TensorSpec("input_layernorm.weight", "attn_norm.weight", (hidden,))
     yield from linear("self_attn.q_proj", "attn_q", (queries, hidden), qkv_bias, q_heads)
     yield from linear("self_attn.k_proj", "attn_k", (keys, hidden), qkv_bias, k_heads)
     yield from linear("self_attn.v_proj", "attn_v", (keys, hidden), qkv_bias)
     yield from linear("self_attn.o_proj", "attn_output", (hidden, queries), output_bias)
     if config.architecture == "qwen3":
-        yield Slot("self_attn.q_norm.weight", "attn_q_norm.weight", (config.head_size,))
-        yield Slot("self_attn.k_norm.weight", "attn_k_norm.weight", (config.head_size,))
-    yield Slot("post_attention_layernorm.weight", "ffn_norm.weight", (hidden,))
+        yield TensorSpec("self_attn.q_norm.weight", "attn_q_norm.weight", (config.head_size,))
+        yield TensorSpec("self_attn.k_norm.weight", "attn_k_norm.weight", (config.head_size,))
+    yield TensorSpec("post_attention_layernorm.weight", "ffn_norm.weight", (hidden,))
     yield from linear("mlp.gate_proj", "ffn_gate", (inner, hidden), mlp_bias)
     yield from linear("mlp.up_proj", "ffn_up", (inner, hidden), mlp_bias)
     yield from linear("mlp.down_proj", "ffn_down", (hidden, inner), mlp_bias)
@@ -132,7 +132,7 @@ def _layer_slots(config: Config) -> Iterator[Slot]:
 
 def linear(
     source: str, gguf: str, shape: tuple[int, ...], has_bias: bool, heads: int | None = None
-) -> Iterator[Slot]:
-    yield Slot(f"{source}.weight", f"{gguf}.weight", shape, heads)
+) -> Iterator[TensorSpec]:
+    yield TensorSpec(f"{source}.weight", f"{gguf}.weight", shape, heads)
     if has_bias:
-        yield Slot(f"{source}.bias", f"{gguf}.bias", shape[:1], heads)
+        yield TensorSpec(f"{source}.bias", f"{gguf}.bias", shape[:1], heads)

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, RootModel
 
-from gallery.disk import publish, refuse_existing, require_room
 from gallery.documents import parse_json, read_json
 from gallery.errors import GalleryError
 from gallery.importer.checkpoint import DTYPES, list_tensors
-from gallery.importer.tensors import Slot, Tensor
+from gallery.importer.tensors import Tensor, TensorSpec
 from gallery.progress import OnProgress, Progress
+from gallery.store.disk import publish, refuse_existing, require_room
 
 MAGIC = 0x67676D6C
 F16 = 1
@@ -121,19 +121,19 @@ def _match_tensors(config: WhisperConfig, checkpoint: Path) -> list[Tensor]:
     return tensors
 
 
-def _slots(config: WhisperConfig) -> Iterator[Slot]:
+def _slots(config: WhisperConfig) -> Iterator[TensorSpec]:
     """whisper.cpp knows tensors by the names in OpenAI's own code."""
     width = config.d_model
     for name, inputs in (("conv1", config.num_mel_bins), ("conv2", width)):
         yield from _module(f"encoder.{name}", f"encoder.{name}", (width, inputs, 3))
     table = (config.vocab_size, width)
-    yield Slot("model.decoder.embed_tokens.weight", "decoder.token_embedding.weight", table)
+    yield TensorSpec("model.decoder.embed_tokens.weight", "decoder.token_embedding.weight", table)
     for half, positions, layers, last_norm in (
         ("encoder", config.max_source_positions, config.encoder_layers, "ln_post"),
         ("decoder", config.max_target_positions, config.decoder_layers, "ln"),
     ):
         source = f"model.{half}.embed_positions.weight"
-        yield Slot(source, f"{half}.positional_embedding", (positions, width))
+        yield TensorSpec(source, f"{half}.positional_embedding", (positions, width))
         yield from _module(f"{half}.layer_norm", f"{half}.{last_norm}", (width,))
         for layer in range(layers):
             for theirs, ours, shape in _layer(width, attends_to_audio=half == "decoder"):
@@ -155,13 +155,13 @@ def _layer(width: int, attends_to_audio: bool) -> Iterator[tuple[str, str, tuple
     yield "fc2", "mlp.2", (width, 4 * width)
 
 
-def _module(source: str, name: str, shape: tuple[int, ...]) -> Iterator[Slot]:
-    yield Slot(f"model.{source}.weight", f"{name}.weight", shape)
+def _module(source: str, name: str, shape: tuple[int, ...]) -> Iterator[TensorSpec]:
+    yield TensorSpec(f"model.{source}.weight", f"{name}.weight", shape)
     if not name.endswith(".key"):
-        yield Slot(f"model.{source}.bias", f"{name}.bias", shape[:1])
+        yield TensorSpec(f"model.{source}.bias", f"{name}.bias", shape[:1])
 
 
-def _dtype(slot: Slot) -> str:
+def _dtype(slot: TensorSpec) -> str:
     """whisper.cpp adds these to its activations, which are 32 bits wide."""
     return "F32" if len(slot.shape) == 1 or "positional" in slot.gguf_name else "F16"
 

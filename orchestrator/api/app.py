@@ -17,17 +17,21 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
-from orchestrator.api.access import Gate
-from orchestrator.api.bodies import refusal_for
-from orchestrator.api.errors import error_response
-from orchestrator.api.health import health_routes
-from orchestrator.api.limits import UploadLimit
-from orchestrator.api.metrics import Metrics
-from orchestrator.api.observe import CLIENT_LEFT, Observer, metrics_routes
+from orchestrator.api.http.bodies import refusal_for
+from orchestrator.api.http.errors import error_response
+from orchestrator.api.middleware.access import AccessMiddleware
+from orchestrator.api.middleware.limits import UploadLimitMiddleware
+from orchestrator.api.middleware.metrics import Metrics
+from orchestrator.api.middleware.observability import (
+    CLIENT_LEFT,
+    ObservabilityMiddleware,
+    metrics_routes,
+)
+from orchestrator.api.middleware.paths import PathMiddleware
+from orchestrator.api.middleware.proxy import ForwardedHeadersMiddleware, external_url
 from orchestrator.api.openapi import build_document
-from orchestrator.api.page import page_routes
-from orchestrator.api.paths import Paths
-from orchestrator.api.proxy import Forwarded, external_url
+from orchestrator.api.podium.health import health_routes
+from orchestrator.api.podium.page import page_routes
 from orchestrator.api.routes import all_routes
 from orchestrator.api.settings import HttpSettings
 from orchestrator.errors import PodiumError
@@ -72,8 +76,8 @@ def create_app(service: Service, settings: HttpSettings) -> FastAPI:
 
 def _add_middleware(app: FastAPI, settings: HttpSettings, metrics: Metrics) -> None:
     """A request passes them from the last to the first."""
-    app.add_middleware(UploadLimit, megabytes=settings.limits.upload_limit)
-    app.add_middleware(Gate, access=settings.access)
+    app.add_middleware(UploadLimitMiddleware, megabytes=settings.limits.upload_limit)
+    app.add_middleware(AccessMiddleware, access=settings.access)
     if origins := settings.access.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -82,9 +86,9 @@ def _add_middleware(app: FastAPI, settings: HttpSettings, metrics: Metrics) -> N
             allow_headers=["*"],
             expose_headers=["*"],
         )
-    app.add_middleware(Paths, routes=list(iter_route_contexts(app.routes)))
-    app.add_middleware(Forwarded, proxy=settings.proxy)
-    app.add_middleware(Observer, metrics=metrics)
+    app.add_middleware(PathMiddleware, routes=list(iter_route_contexts(app.routes)))
+    app.add_middleware(ForwardedHeadersMiddleware, proxy=settings.proxy)
+    app.add_middleware(ObservabilityMiddleware, metrics=metrics)
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

@@ -16,7 +16,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from orchestrator.api.access import PUBLIC
+from orchestrator.api.middleware.access import PUBLIC
 
 Json = dict[str, Any]
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
@@ -39,20 +39,20 @@ ERRORS = {
 }
 
 
-class Documented(BaseModel):
+class ResponseSchema(BaseModel):
     """The shape of a reply. It costs nothing until the document is asked for."""
 
     model_config = ConfigDict(defer_build=True)
 
 
-class ErrorDetail(Documented):
+class ErrorDetail(ResponseSchema):
     message: str
     type: str
     code: str
     param: str | None = None
 
 
-class Error(Documented):
+class Error(ResponseSchema):
     error: ErrorDetail
 
 

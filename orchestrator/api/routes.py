@@ -2,18 +2,18 @@
 
 from fastapi import APIRouter
 
-from orchestrator.api.admin import admin_routes
 from orchestrator.api.anthropic.routes import anthropic_routes
-from orchestrator.api.checks import check_routes
 from orchestrator.api.localai.gallery import gallery_routes
 from orchestrator.api.localai.system import system_routes
 from orchestrator.api.localai.text import text_routes
 from orchestrator.api.open_responses.routes import response_routes
-from orchestrator.api.openai.audio import audio_routes
-from orchestrator.api.openai.embeddings import embedding_routes
-from orchestrator.api.openai.images import image_routes
+from orchestrator.api.openai.media.audio import audio_routes
+from orchestrator.api.openai.media.embeddings import embedding_routes
+from orchestrator.api.openai.media.images import image_routes
+from orchestrator.api.openai.media.rerank import rerank_routes
 from orchestrator.api.openai.routes import openai_routes
-from orchestrator.api.rerank import rerank_routes
+from orchestrator.api.podium.admin import admin_routes
+from orchestrator.api.podium.doctor import check_routes
 from orchestrator.service.service import Service
 
 

@@ -11,20 +11,20 @@ from typing import Any
 from urllib.parse import quote
 
 from orchestrator.api.settings import HttpSettings
+from orchestrator.cli.flags.common import Address
+from orchestrator.cli.flags.units import listed
 from orchestrator.cli.installing import catalog_with
-from orchestrator.cli.options import Address
 from orchestrator.cli.output import fail, start_logging
-from orchestrator.cli.units import listed
 
 PROBE_SECONDS = 3
 GET_SECONDS = 30
 
 
-class NoAnswer(Exception):
+class RequestFailed(Exception):
     """Its message is the server's, or says why there was none."""
 
 
-class NotAdmitted(NoAnswer):
+class AccessDenied(RequestFailed):
     """A server is there, and it refuses this client."""
 
 
@@ -41,16 +41,16 @@ class Connection:
         try:
             reply = self.get(path, PROBE_SECONDS)
             return str((reply if model else reply["data"][0])["id"])
-        except NotAdmitted:
+        except AccessDenied:
             raise
-        except (NoAnswer, LookupError, TypeError):
+        except (RequestFailed, LookupError, TypeError):
             return None
 
     def get(self, path: str, timeout: float = GET_SECONDS) -> Any:
         try:
             return json.loads(b"".join(self._send("GET", path, None, timeout)))
         except ValueError:
-            raise NoAnswer(f"What listens at {self.address.url} is not Podium.") from None
+            raise RequestFailed(f"What listens at {self.address.url} is not Podium.") from None
 
     def post(self, path: str, body: dict[str, Any]) -> Any:
         return json.loads(b"".join(self._send("POST", path, body | {"model": self.model})))
@@ -63,7 +63,7 @@ class Connection:
                 if line.startswith(b"data: {"):
                     chunk = json.loads(line.removeprefix(b"data: "))
                     if "error" in chunk:
-                        raise NoAnswer(chunk["error"]["message"])
+                        raise RequestFailed(chunk["error"]["message"])
                     yield chunk
 
     def _send(
@@ -73,7 +73,7 @@ class Connection:
 
         url = self.address.url + path
         if not self._key.isprintable():  # the library's own error would quote the key
-            raise NotAdmitted("The API key has a character that cannot be sent. Check --api-key.")
+            raise AccessDenied("The API key has a character that cannot be sent. Check --api-key.")
         headers = {b"authorization": f"Bearer {self._key}".encode()} if self._key else {}
         try:
             with httpx.stream(
@@ -83,23 +83,23 @@ class Connection:
                     raise self._refusal(response.read(), response.status_code)
                 yield from response.iter_bytes()
         except UnicodeEncodeError:
-            raise NoAnswer("The text is not valid UTF-8. Convert it first.") from None
+            raise RequestFailed("The text is not valid UTF-8. Convert it first.") from None
         except httpx.HTTPError as error:
-            raise NoAnswer(f"The connection to {self.address.url} failed: {error}") from error
+            raise RequestFailed(f"The connection to {self.address.url} failed: {error}") from error
 
-    def _refusal(self, body: bytes, status: int) -> NoAnswer:
+    def _refusal(self, body: bytes, status: int) -> RequestFailed:
         if status == HTTPStatus.UNAUTHORIZED:
             fault = "does not accept this API key" if self._key else "needs an API key"
-            return NotAdmitted(
+            return AccessDenied(
                 f"The server at {self.address.url} {fault}. "
                 "Give one of its keys with --api-key or PODIUM_API_KEY."
             )
         try:
             error = json.loads(body)["error"]
-            kind = NotAdmitted if error.get("code") == "foreign_host" else NoAnswer
+            kind = AccessDenied if error.get("code") == "foreign_host" else RequestFailed
             return kind(str(error["message"]))
         except (ValueError, KeyError, TypeError, AttributeError):
-            return NoAnswer(f"The server answered with status {status}.")
+            return RequestFailed(f"The server answered with status {status}.")
 
 
 @contextmanager
@@ -109,7 +109,7 @@ def connect(
     """With no model named, it takes the first."""
     try:
         served = Connection(address, api_key=api_key).find(model)
-    except NotAdmitted as error:
+    except AccessDenied as error:
         fail(error)
     if served:
         yield Connection(address, served, api_key)
@@ -121,9 +121,9 @@ def connect(
 
 @contextmanager
 def _own_server(model: str | None, folder: Path) -> Iterator[Connection]:
-    from gallery.index import STARTER
+    from gallery.sources.index import STARTER
     from orchestrator.cli.serving import listen, make_server
-    from orchestrator.pool.load_options import LoadDefaults
+    from orchestrator.pool.worker.load_options import LoadDefaults
 
     catalog, names = catalog_with([model] if model else [], folder)
     names = names or [found.name for found in catalog.models()]

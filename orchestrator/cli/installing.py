@@ -11,14 +11,14 @@ from backends.registry import BackendEntry, find_backend
 from gallery.errors import GalleryError
 from gallery.progress import OnProgress, Progress
 from gallery.uris import is_uri
-from orchestrator.cli.options import flag
+from orchestrator.cli.flags.common import flag
 from orchestrator.cli.output import fail, note
 from orchestrator.errors import PodiumError, UnknownModel
 
 if TYPE_CHECKING:  # slow to import, and each command needs only some
-    from gallery.galleries import Galleries
-    from gallery.installer import Installer
-    from gallery.plan import Choices
+    from gallery.install.installer import Installer
+    from gallery.install.plan import InstallOptions
+    from gallery.sources.galleries import Galleries
     from orchestrator.config.catalog import Catalog
 
 GalleriesText = Annotated[
@@ -51,7 +51,7 @@ def failing_on_gallery_errors() -> Iterator[None]:
 
 
 def open_galleries(text: str) -> "Galleries":
-    from gallery.galleries import Galleries
+    from gallery.sources.galleries import Galleries
 
     with failing_on_gallery_errors():
         return Galleries.parse(text)
@@ -69,7 +69,7 @@ def what_is_missing(backend: str, external: Sequence[BackendEntry] = ()) -> str:
 def make_installer(
     folder: Path, galleries: "Galleries | None" = None, external: Sequence[BackendEntry] = ()
 ) -> "Installer":
-    from gallery.installer import Installer
+    from gallery.install.installer import Installer
 
     memory_bytes = total_memory()
     has_backend = partial(find_backend, external=external)
@@ -108,9 +108,9 @@ def catalog_with(
 
 
 def install_by_name(
-    reference: str, installer: "Installer", choices: "Choices | None" = None
+    reference: str, installer: "Installer", choices: "InstallOptions | None" = None
 ) -> str:
-    from gallery.install import is_installed
+    from gallery.install.publish import is_installed
 
     folder = installer.folder
     with failing_on_gallery_errors():

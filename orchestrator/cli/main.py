@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import models
-from orchestrator.cli.chat import chat
-from orchestrator.cli.doctor import doctor
-from orchestrator.cli.explain import explain
-from orchestrator.cli.ps import ps
-from orchestrator.cli.run import run
-from orchestrator.cli.variables import read_env_files
-from orchestrator.cli.worker import worker
+from orchestrator.cli.commands import models
+from orchestrator.cli.commands.chat import chat
+from orchestrator.cli.commands.doctor import doctor
+from orchestrator.cli.commands.explain import explain
+from orchestrator.cli.commands.ps import ps
+from orchestrator.cli.commands.run import run
+from orchestrator.cli.commands.worker import worker
+from orchestrator.cli.flags.variables import read_env_files
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(run)

@@ -12,15 +12,15 @@ import uvicorn
 
 from orchestrator.api.app import create_app
 from orchestrator.api.settings import HttpSettings
-from orchestrator.cli.options import Address
+from orchestrator.cli.flags.common import Address
 from orchestrator.cli.output import fail
-from orchestrator.cli.stalls import StallGuard
+from orchestrator.cli.send_timeout import SendTimeoutProtocol
 from orchestrator.config.catalog import Catalog
-from orchestrator.pool.load_options import LoadDefaults
 from orchestrator.pool.policy import PoolPolicy
 from orchestrator.pool.pool import Pool
-from orchestrator.pool.remote import RemoteSettings
-from orchestrator.service.gallery import GallerySettings
+from orchestrator.pool.worker.load_options import LoadDefaults
+from orchestrator.pool.worker.remote import RemoteSettings
+from orchestrator.service.models.gallery import GallerySettings
 from orchestrator.service.service import Service
 
 log = logging.getLogger("podium")
@@ -41,7 +41,7 @@ def listen(address: Address) -> socket.socket:
         )
 
 
-class Server(uvicorn.Server):
+class DrainingServer(uvicorn.Server):
     """It lets requests finish when it is told to stop, and then ends the rest with an error."""
 
     def __init__(self, config: uvicorn.Config, service: Service, drain_seconds: float) -> None:
@@ -81,15 +81,15 @@ def make_server(
     preload: Sequence[str] = (),
     gallery: GallerySettings | None = None,
     remote: RemoteSettings | None = None,
-) -> Server:
+) -> DrainingServer:
     service = Service(catalog, Pool(defaults, policy, remote), preload, gallery)
     config = uvicorn.Config(
         create_app(service, settings),
-        http=partial(StallGuard, send_seconds=settings.send_seconds),  # type: ignore[arg-type]
+        http=partial(SendTimeoutProtocol, send_seconds=settings.send_seconds),  # type: ignore[arg-type]
         proxy_headers=False,  # the app reads them
         log_config=None,
         access_log=False,
         ws="none",
         timeout_keep_alive=IDLE_CONNECTION_SECONDS,
     )
-    return Server(config, service, settings.drain_seconds)
+    return DrainingServer(config, service, settings.drain_seconds)

@@ -7,11 +7,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from orchestrator.config.downloads import Download, are_one_file
+from orchestrator.config.downloads import ModelDownload, are_one_file
 from orchestrator.config.files import cannot_read
 from orchestrator.config.last_good import keep_last_good
 from orchestrator.config.listing import is_listed, is_yaml, may_be_model
-from orchestrator.config.sources import Broken, Model, Source, read_loose_source, read_yaml_source
+from orchestrator.config.sources import (
+    BrokenModel,
+    Model,
+    ModelSource,
+    read_loose_source,
+    read_yaml_source,
+)
 from orchestrator.config.templates import TemplateTexts
 from orchestrator.errors import BrokenConfig, ModelDisabled, UnknownModel
 
@@ -26,18 +32,18 @@ log = logging.getLogger("podium.config")
 class _Scan:
     """The outcome of one refresh."""
 
-    sources: dict[Path, Source] = field(default_factory=dict)
-    entries: dict[str, Model | Broken] = field(default_factory=dict)
+    sources: dict[Path, ModelSource] = field(default_factory=dict)
+    entries: dict[str, Model | BrokenModel] = field(default_factory=dict)
     unlisted: set[str] = field(default_factory=set)
     problems: list[str] = field(default_factory=list)
     aliases: dict[str, list[Model]] = field(default_factory=dict)  # by the name they stand for
 
-    def add_unlisted(self, name: str, entry: Model | Broken) -> None:
+    def add_unlisted(self, name: str, entry: Model | BrokenModel) -> None:
         if name not in self.entries:
             self.entries[name] = entry
             self.unlisted.add(name)
 
-    def add_or_replace(self, entry: Model | Broken) -> None:
+    def add_or_replace(self, entry: Model | BrokenModel) -> None:
         earlier = self.entries.get(entry.name)
         if isinstance(earlier, Model) and isinstance(entry, Model):
             self.problems.append(
@@ -56,7 +62,7 @@ class _Scan:
                 cause = "is an alias too" if target else "is not a model here"
                 problem = f"{alias.where('alias')}: alias names {wanted!r}, which {cause}. "
                 self.problems.append(problem + "Give the name of a model.")
-                self.entries[name] = Broken(name, self.problems[-1])
+                self.entries[name] = BrokenModel(name, self.problems[-1])
             elif target and not target.config.disabled:
                 self.entries[name] = replace(alias, location=target.location)
                 self.aliases.setdefault(target.name, []).append(alias)
@@ -65,7 +71,7 @@ class _Scan:
 
     def refuse_namesakes(self) -> None:
         """Of two downloads to one file, the first would serve as both models."""
-        fetchers: dict[str, dict[Model, Download]] = {}
+        fetchers: dict[str, dict[Model, ModelDownload]] = {}
         for model in self.entries.values():
             if isinstance(model, Model):
                 for file in model.downloads:
@@ -78,7 +84,7 @@ class _Scan:
                     f"fetch different files as {filename}. Give each its own filename under "
                     "download_files, or the same sha256 if they are one file."
                 )
-                self.entries[model.name] = Broken(model.name, self.problems[-1])
+                self.entries[model.name] = BrokenModel(model.name, self.problems[-1])
 
     def complaints(self) -> dict[str, None]:
         """What no reply would carry, as an alias answers with its target's warnings."""
@@ -137,7 +143,7 @@ class Catalog:
         entry = self._scan.entries.get(name)
         if entry is None:
             raise UnknownModel(self._describe_unknown(name), param="model")
-        if isinstance(entry, Broken):
+        if isinstance(entry, BrokenModel):
             raise BrokenConfig(entry.problem)
         if entry.config.disabled:
             raise ModelDisabled(
@@ -171,7 +177,7 @@ class Catalog:
             if _holds(path.is_file) or not _holds(path.exists):
                 read = partial(read_yaml_source, folder=self.folder)
                 for entry in self._entries(scan, path, read):
-                    if isinstance(entry, Broken) and entry.name_is_guessed:
+                    if isinstance(entry, BrokenModel) and entry.name_is_guessed:
                         scan.entries.setdefault(entry.name, entry)
                     else:
                         scan.add_or_replace(entry)
@@ -197,16 +203,18 @@ class Catalog:
             elif is_file or _holds((path / "config.json").is_file):
                 scan.add_unlisted(path.name, self._loose_entry(scan, path))
 
-    def _loose_entry(self, scan: _Scan, path: Path) -> Model | Broken:
+    def _loose_entry(self, scan: _Scan, path: Path) -> Model | BrokenModel:
         return self._entries(scan, path, partial(read_loose_source, folder=self.folder))[0]
 
     def _entries(
-        self, scan: _Scan, path: Path, read: Callable[[Path], Source]
-    ) -> list[Model | Broken]:
+        self, scan: _Scan, path: Path, read: Callable[[Path], ModelSource]
+    ) -> list[Model | BrokenModel]:
         source = self._scan.sources.get(path)
         if source is None or source.files.changed():
             earlier, source = source, read(path)
-            source.problems = [item.problem for item in source.entries if isinstance(item, Broken)]
+            source.problems = [
+                item.problem for item in source.entries if isinstance(item, BrokenModel)
+            ]
             if earlier:
                 keep_last_good(source, earlier)
                 before = {entry: entry for entry in earlier.entries}

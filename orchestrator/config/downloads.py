@@ -5,22 +5,22 @@ from typing import NamedTuple
 
 from gallery.errors import GalleryError
 from gallery.uris import url_of
-from orchestrator.config.model import ModelConfig
-from orchestrator.config.values import local_name
+from orchestrator.config.schema.model import ModelConfig
+from orchestrator.config.schema.values import local_name
 
 
-class Download(NamedTuple):
+class ModelDownload(NamedTuple):
     filename: str  # inside the models folder
     uri: str
     sha256: str  # "" if the YAML gives none
 
 
-def are_one_file(files: Collection[Download]) -> bool:
+def are_one_file(files: Collection[ModelDownload]) -> bool:
     checksums = {file.sha256 for file in files}
     return (len(checksums) == 1 and "" not in checksums) or len(set(map(_address_of, files))) == 1
 
 
-def _address_of(file: Download) -> str:
+def _address_of(file: ModelDownload) -> str:
     """The same for each way of writing it."""
     try:
         return url_of(file.uri)
@@ -28,14 +28,14 @@ def _address_of(file: Download) -> str:
         return file.uri
 
 
-def list_downloads(config: ModelConfig) -> tuple[Download, ...]:
+def list_downloads(config: ModelConfig) -> tuple[ModelDownload, ...]:
     found = {
-        name: Download(name, written, "")
+        name: ModelDownload(name, written, "")
         for written in (config.parameters.model, config.draft_model)
         if written and (name := local_name(written)) != written
     }
     for file in config.download_files:
-        found[file.filename] = Download(file.filename, file.uri, file.sha256 or "")
+        found[file.filename] = ModelDownload(file.filename, file.uri, file.sha256 or "")
     return tuple(found.values())
 
 

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from gallery.yaml_reader import Document, read_yaml
+from gallery.yaml_reader import YamlDocument, read_yaml
 
 MAX_TEMPLATE_MB = 1
 
@@ -30,7 +30,7 @@ class WatchedFiles:
     def exists(self, path: Path) -> bool:
         return self._existence.setdefault(path, _exists(path))
 
-    def yaml(self, path: Path) -> Document:
+    def yaml(self, path: Path) -> YamlDocument:
         self._stamps[path] = _stamp(path)
         return read_yaml(path)
 

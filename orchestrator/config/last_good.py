@@ -4,16 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from backends.registry import is_hub_id
-from orchestrator.config.sources import Broken, Model, Source
-from orchestrator.notice import Notice
+from orchestrator.config.sources import BrokenModel, Model, ModelSource
+from orchestrator.notice import Notice, NoticeCode
 
-BROKEN_EDIT = "broken_edit"
+BROKEN_EDIT = NoticeCode.BROKEN_EDIT
 
 
-def keep_last_good(source: Source, earlier: Source) -> None:
+def keep_last_good(source: ModelSource, earlier: ModelSource) -> None:
     before = {entry.name: entry for entry in earlier.entries if isinstance(entry, Model)}
     source.entries = [_unless_lost(entry, before.get(entry.name)) for entry in source.entries]
-    source.problems = [entry.problem for entry in source.entries if isinstance(entry, Broken)]
+    source.problems = [entry.problem for entry in source.entries if isinstance(entry, BrokenModel)]
     if not source.problems:
         return
     sound = {entry.name for entry in source.entries if isinstance(entry, Model)}
@@ -32,13 +32,18 @@ def _own_notices(model: Model) -> list[Notice]:
     return [notice for notice in model.notices if notice.code != BROKEN_EDIT]
 
 
-def _unless_lost(entry: Model | Broken, before: Model | None) -> Model | Broken:
+def _unless_lost(entry: Model | BrokenModel, before: Model | None) -> Model | BrokenModel:
     """An edit from a file that is there to one that is not is most likely a slip."""
-    if isinstance(entry, Broken) or before is None or entry.config.worker or entry.config.alias:
+    if (
+        isinstance(entry, BrokenModel)
+        or before is None
+        or entry.config.worker
+        or entry.config.alias
+    ):
         return entry
     is_found = Path(entry.location).is_absolute() or is_hub_id(entry.location)
     was_here = Path(before.location).is_absolute() and Path(before.location).exists()
     if is_found or not was_here or entry.config.backend != before.config.backend:
         return entry
     where = entry.where("parameters", "model")
-    return Broken(entry.name, f"{where}: There is no {entry.location!r} in {entry.folder}.")
+    return BrokenModel(entry.name, f"{where}: There is no {entry.location!r} in {entry.folder}.")

@@ -8,13 +8,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gallery.yaml_reader import Document
-from orchestrator.config.model import SECTIONS, ModelConfig
-from orchestrator.config.options import OPTION_KEYS
+from gallery.yaml_reader import YamlDocument
+from orchestrator.config.schema.model import SECTIONS, ModelConfig
+from orchestrator.config.schema.options import OPTION_KEYS
+from orchestrator.config.schema.values import local_name
 from orchestrator.config.unused import Key, key_path, unused_notices
-from orchestrator.config.values import local_name
 from orchestrator.errors import BrokenConfig
-from orchestrator.notice import Notice
+from orchestrator.notice import Notice, NoticeCode
 
 _EXPECTED = {
     "bool": "true or false",
@@ -29,14 +29,14 @@ _EXPECTED = {
 _DEEPEST_LINE = 3  # function.response_regex[0]
 
 
-def model_entries(document: Document) -> list[tuple[Key, Any]]:
+def model_entries(document: YamlDocument) -> list[tuple[Key, Any]]:
     """Each model's data with its place in the document, which holds one model or a list."""
     if isinstance(document.data, list):
         return [((index,), data) for index, data in enumerate(document.data)]
     return [((), document.data)]
 
 
-def parse_config(document: Document, at: Key, data: Any) -> tuple[ModelConfig, list[Notice]]:
+def parse_config(document: YamlDocument, at: Key, data: Any) -> tuple[ModelConfig, list[Notice]]:
     """Validate one of `model_entries`. Raises BrokenConfig."""
 
     def where(*key: str | int) -> str:
@@ -54,7 +54,7 @@ def parse_config(document: Document, at: Key, data: Any) -> tuple[ModelConfig, l
         name = PurePath(document.origin).stem
         data = data | {"name": name}
         message = f"{where()}: There is no `name`, so the model is called {name!r} after its file."
-        notices.append(Notice("name_from_file", message))
+        notices.append(Notice(NoticeCode.NAME_FROM_FILE, message))
     try:
         config = ModelConfig.model_validate(data)
     except ValidationError as error:
@@ -64,11 +64,11 @@ def parse_config(document: Document, at: Key, data: Any) -> tuple[ModelConfig, l
     if document.ignored_line:
         message = "Everything after this `---` is ignored. For several models, write a list."
         place = f"{document.origin}:{document.ignored_line}"
-        notices.append(Notice("ignored_document", f"{place}: {message}"))
+        notices.append(Notice(NoticeCode.IGNORED_DOCUMENT, f"{place}: {message}"))
     return config, notices
 
 
-def key_lines(document: Document, at: Key, data: dict[str, Any]) -> dict[tuple[str, ...], int]:
+def key_lines(document: YamlDocument, at: Key, data: dict[str, Any]) -> dict[tuple[str, ...], int]:
     """The line of the model itself, and of the keys and items in it."""
     lines = {tuple(map(str, key)): document.line(*at, *key) for key in _keys(data, ())}
     if ("options",) in lines:

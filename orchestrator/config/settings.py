@@ -6,7 +6,7 @@ from typing import Any
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
-from orchestrator.config.model import Parameters
+from orchestrator.config.schema.model import Parameters
 
 DEFAULTS: Mapping[str, object] = {
     "temperature": 0.9,

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gallery.yaml_reader import Document, YamlError, load_yaml, resolve
-from orchestrator.config.downloads import Download, list_downloads, with_local_names
+from gallery.yaml_reader import YamlDocument, YamlError, load_yaml, resolve
+from orchestrator.config.downloads import ModelDownload, list_downloads, with_local_names
 from orchestrator.config.files import UnreadableTemplate, WatchedFiles, cannot_read
-from orchestrator.config.model import ModelConfig
 from orchestrator.config.parse import key_lines, model_entries, named_files, parse_config
+from orchestrator.config.schema.model import ModelConfig
 from orchestrator.config.templates import TEMPLATE_KEYS, TemplateTexts, template_text
 from orchestrator.config.unused import Key
 from orchestrator.errors import BrokenConfig
@@ -36,7 +36,7 @@ class Model:
     # Its YAML as plain data, for backends that read keys which Podium does not.
     raw: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
     # The files to fetch into `folder` before a load. `config` holds their names, not their URIs.
-    downloads: tuple[Download, ...] = ()
+    downloads: tuple[ModelDownload, ...] = ()
 
     def where(self, *key: str | int) -> str:
         """Where a key is set, or would be, in words that can follow "in"."""
@@ -49,7 +49,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Broken:
+class BrokenModel:
     """Stands in for a model that cannot be served, so that a request for it is told why."""
 
     name: str
@@ -58,16 +58,16 @@ class Broken:
 
 
 @dataclass
-class Source:
-    entries: list[Model | Broken] = field(default_factory=list)
+class ModelSource:
+    entries: list[Model | BrokenModel] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     named_files: set[str] = field(default_factory=set)
     files: WatchedFiles = field(default_factory=WatchedFiles)
 
 
-def read_yaml_source(path: Path, folder: Path) -> Source:
+def read_yaml_source(path: Path, folder: Path) -> ModelSource:
     """The files that it names are in `folder`, wherever it is itself."""
-    source = Source()
+    source = ModelSource()
     try:
         document = source.files.yaml(path)
     except OSError as error:
@@ -86,12 +86,12 @@ def read_yaml_source(path: Path, folder: Path) -> Source:
     return source
 
 
-def read_loose_source(path: Path, folder: Path) -> Source:
-    source = Source()
+def read_loose_source(path: Path, folder: Path) -> ModelSource:
+    source = ModelSource()
     try:
         implicit = source.files.template(Path(f"{path}.tmpl")) or ""
     except UnreadableTemplate as error:
-        source.entries.append(Broken(path.name, f"{path}.tmpl:1: {error}"))
+        source.entries.append(BrokenModel(path.name, f"{path}.tmpl:1: {error}"))
     else:
         config, templates = ModelConfig(name=path.name), TemplateTexts(implicit=implicit)
         location = str(path.absolute())
@@ -101,7 +101,7 @@ def read_loose_source(path: Path, folder: Path) -> Source:
 
 
 def _configured_model(
-    path: Path, folder: Path, document: Document, at: Key, data: Any, files: WatchedFiles
+    path: Path, folder: Path, document: YamlDocument, at: Key, data: Any, files: WatchedFiles
 ) -> Model:
     config, notices = parse_config(document, at, data)
     downloads, config = list_downloads(config), with_local_names(config)
@@ -130,10 +130,10 @@ def _configured_model(
     )
 
 
-def _broken(name: Any, path: Path, problem: str) -> Broken:
+def _broken(name: Any, path: Path, problem: str) -> BrokenModel:
     if name and isinstance(name, str):
-        return Broken(str(name), problem)
-    return Broken(path.stem, problem, name_is_guessed=True)
+        return BrokenModel(str(name), problem)
+    return BrokenModel(path.stem, problem, name_is_guessed=True)
 
 
 def _salvage(path: Path) -> list[Any]:

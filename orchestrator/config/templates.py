@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.config.files import UnreadableTemplate, WatchedFiles
-from orchestrator.config.values import stays_in_folder
+from orchestrator.config.schema.values import stays_in_folder
 
 TEMPLATE_KEYS = ("chat", "chat_message", "completion", "edit", "function", "jinja")
 

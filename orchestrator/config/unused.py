@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from orchestrator.config.model import POOLING_OPTION, SECTIONS
-from orchestrator.config.options import key_of
-from orchestrator.notice import Notice
+from orchestrator.config.schema.model import POOLING_OPTION, SECTIONS
+from orchestrator.config.schema.options import key_of
+from orchestrator.notice import Notice, NoticeCode
 
 MAX_NOTICES = 100
 
@@ -51,7 +51,7 @@ _LOCALAI_NAMES = {
 }
 LOCALAI_KEYS = [(*at, name) for at, names in _LOCALAI_NAMES.items() for name in names.split()]
 
-_Unused = Iterator[tuple[Key, str, str]]  # the key, a notice's code and its message
+_Unused = Iterator[tuple[Key, NoticeCode, str]]  # the key, a notice's code and its message
 
 
 def unused_notices(data: dict[str, Any], where: Callable[..., str]) -> list[Notice]:
@@ -59,7 +59,11 @@ def unused_notices(data: dict[str, Any], where: Callable[..., str]) -> list[Noti
     unused = _unused_by_alias(data) if data.get("alias") else _unused(data, ())
     found = list(islice(unused, MAX_NOTICES + 1))
     if len(found) > MAX_NOTICES:
-        found[-1] = found[-1][0], "unknown_key", "More keys from here on have no effect either."
+        found[-1] = (
+            found[-1][0],
+            NoticeCode.UNKNOWN_KEY,
+            "More keys from here on have no effect either.",
+        )
     return [Notice(code, f"{where(*key)}: {message}") for key, code, message in found]
 
 
@@ -86,7 +90,7 @@ def _unused_by_alias(data: dict[str, Any]) -> _Unused:
     for name in data:
         if name not in _ALIAS_KEYS:
             advice = f"Set it in the YAML of {data['alias']!r}."
-            yield (name,), "ignored_key", f"An alias has no {name!r} of its own. {advice}"
+            yield (name,), NoticeCode.IGNORED_KEY, f"An alias has no {name!r} of its own. {advice}"
 
 
 def _unused(data: dict[str, Any], at: Key) -> _Unused:
@@ -95,14 +99,18 @@ def _unused(data: dict[str, Any], at: Key) -> _Unused:
         path = key_path(key)
         dotted = ".".join(path)
         if path in LOCALAI_KEYS:
-            yield key, "ignored_key", f"Podium does not act on LocalAI's key {dotted!r}."
+            yield key, NoticeCode.IGNORED_KEY, f"Podium does not act on LocalAI's key {dotted!r}."
         elif path not in _OUR_KEYS:
-            yield key, "unknown_key", f"The key {dotted!r} is unknown and ignored. {_hint(path)}"
+            yield (
+                key,
+                NoticeCode.UNKNOWN_KEY,
+                f"The key {dotted!r} is unknown and ignored. {_hint(path)}",
+            )
         elif path == ("mmproj",) and value:
             message = (
                 "Images are not supported yet, so mmproj is not loaded. The model serves text."
             )
-            yield key, "ignored_key", message
+            yield key, NoticeCode.IGNORED_KEY, message
         elif path in SECTIONS and isinstance(value, dict):
             yield from _unused(value, key)
         elif name != "chat_template_kwargs":
@@ -114,17 +122,21 @@ def _unused_entries(value: Any, key: Key) -> _Unused:
     for step, item in _entries(value):
         if item is None:
             advice = "Quote it if it is text such as '###' or 'null'."
-            yield (*key, step), "empty_value", f"An entry of {'.'.join(path)!r} is empty. {advice}"
+            yield (
+                (*key, step),
+                NoticeCode.EMPTY_VALUE,
+                f"An entry of {'.'.join(path)!r} is empty. {advice}",
+            )
         elif path == ("function", "grammar", "triggers") and step:
             message = (
                 "Only the first trigger starts the grammar. A call after this one is still read, "
                 "but is not held to its tool's schema."
             )
-            yield (*key, step), "ignored_key", message
+            yield (*key, step), NoticeCode.IGNORED_KEY, message
         elif path in SECTIONS and isinstance(item, dict):
             yield from _unused(item, (*key, step))
         elif path == ("options",) and not _is_honoured(item):
-            yield (*key, step), "ignored_key", f"Podium does not act on option {item!r}."
+            yield (*key, step), NoticeCode.IGNORED_KEY, f"Podium does not act on option {item!r}."
 
 
 def _entries(value: Any) -> Iterator[tuple[str | int, Any]]:

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from orchestrator.conversation import Tool
 from orchestrator.formats.arguments import read_json, read_quoted, read_tagged, sees_any
 from orchestrator.formats.python_arguments import read_keyword, read_python
-from orchestrator.formats.scanner import Reading, Scanner, Trimmer
+from orchestrator.formats.scanner import Reading, Scanner, WhitespaceTrimmer
 from orchestrator.formats.syntax import (
     CallSyntax,
-    Envelope,
-    Named,
+    JsonCall,
+    NamedCall,
     PythonArguments,
     QuotedArguments,
     TaggedArguments,
     words,
 )
-from orchestrator.notice import Notice
+from orchestrator.notice import Notice, NoticeCode
 
 _NAME_CHAR = re.compile(r"[\w.-]")
 _WORD = re.compile(r"[\w.+-]*")
@@ -53,7 +53,7 @@ class CallReader:
         self._syntax = syntax
         self._tools = {tool.name: tool for tool in sorted(tools, key=lambda t: -len(t.name))}
         self._scanner = scanner
-        self._content = Trimmer(self.parts.append)
+        self._content = WhitespaceTrimmer(self.parts.append)
         self._name = ""
         self._arguments: list[str] = []
 
@@ -99,7 +99,7 @@ class CallReader:
         if announced:
             self.unfinished = not (yield from self._scanner.peek())
             self._notice(
-                "malformed_call",
+                NoticeCode.MALFORMED_CALL,
                 f"The model began a tool call with {text[:80]!r}, but did not go on to an offered "
                 f"tool and its arguments, so that is left as text. Set strict on the tools.",
             )
@@ -114,11 +114,11 @@ class CallReader:
             self.unfinished = True
             self._content.drop()
             message = f"The reply ended inside the call of {self._name}, which is incomplete."
-            self._notice("call_cut", message)
+            self._notice(NoticeCode.CALL_CUT, message)
             return False
         if not isinstance(_load("".join(self._arguments)), dict):
             self._notice(
-                "malformed_call",
+                NoticeCode.MALFORMED_CALL,
                 f"The arguments that the model wrote for {self._name} are not a JSON object. "
                 "Set strict on the tool.",
             )
@@ -128,13 +128,13 @@ class CallReader:
     def _read_call(self, announced: bool) -> Reading[bool]:
         yield from self._scanner.space()
         body = self._syntax.body
-        if isinstance(body, Named):
+        if isinstance(body, NamedCall):
             return (yield from self._read_named(body))
         if announced:
             return (yield from self._read_envelope(body))
         return (yield from self._read_bare_envelope())
 
-    def _read_named(self, body: Named) -> Reading[bool]:
+    def _read_named(self, body: NamedCall) -> Reading[bool]:
         scanner = self._scanner
         name = yield from self._read_name()
         if not (name and (yield from scanner.accept_layout(body.after_name))):
@@ -175,7 +175,7 @@ class CallReader:
                 return "" if _NAME_CHAR.match(following) else scanner.take(len(name))
         return ""
 
-    def _read_envelope(self, envelope: Envelope) -> Reading[bool]:
+    def _read_envelope(self, envelope: JsonCall) -> Reading[bool]:
         """Its members may come in any order. Arguments that come before the name must wait."""
         scanner = self._scanner
         name, arguments = "", "{}"
@@ -234,7 +234,7 @@ class CallReader:
             member = scanner.stop_recording()
             if key not in ("id", "type") and (yield from scanner.peek()):
                 message = f"The call of {name} has {member.strip()!r} outside its arguments."
-                self._notice("malformed_call", message + " Set strict on the tool.")
+                self._notice(NoticeCode.MALFORMED_CALL, message + " Set strict on the tool.")
         yield from scanner.accept_layout("}")
         return True
 
@@ -260,7 +260,7 @@ class CallReader:
             self._arguments.append(text)
             self.parts.append(CallArguments(text))
 
-    def _notice(self, code: str, message: str) -> None:
+    def _notice(self, code: NoticeCode, message: str) -> None:
         if all(notice.code != code for notice in self.notices):
             self.notices.append(Notice(code, message))
 

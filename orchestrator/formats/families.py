@@ -5,8 +5,8 @@ from dataclasses import replace
 from orchestrator.formats.harmony import HARMONY_CALLS
 from orchestrator.formats.syntax import (
     CallSyntax,
-    Envelope,
-    Named,
+    JsonCall,
+    NamedCall,
     PythonArguments,
     QuotedArguments,
     TaggedArguments,
@@ -16,13 +16,15 @@ from orchestrator.formats.thinking import ThinkTags
 HERMES = CallSyntax("hermes", opener="<tool_call>\n", closer="\n</tool_call>")
 GENERIC = replace(HERMES, name="generic")
 GRANITE = CallSyntax("granite", start="<|tool_call|>\n[\n", separator="\n,\n", end="\n]")
-FUNCTION_TAG = CallSyntax("functionary-3.1", Named(">"), opener="<function=", closer="</function>")
+FUNCTION_TAG = CallSyntax(
+    "functionary-3.1", NamedCall(">"), opener="<function=", closer="</function>"
+)
 MISTRAL_NEMO = CallSyntax(
-    "mistral-nemo", Envelope(id_last="id"), start="[TOOL_CALLS]\n[\n", separator="\n,\n", end="\n]"
+    "mistral-nemo", JsonCall(id_last="id"), start="[TOOL_CALLS]\n[\n", separator="\n,\n", end="\n]"
 )
 LFM2 = CallSyntax(
     "lfm2",
-    Named("(", PythonArguments()),
+    NamedCall("(", PythonArguments()),
     start="<|tool_call_start|>\n[\n",
     closer=")",
     separator="\n,\n",
@@ -32,18 +34,18 @@ LFM2 = CallSyntax(
 _PARAMETERS = TaggedArguments("\n<parameter=", ">", "</parameter>")
 _QWEN3_CODER = CallSyntax(
     "qwen3-coder",
-    Named(">", replace(_PARAMETERS, padding="\n")),
+    NamedCall(">", replace(_PARAMETERS, padding="\n")),
     opener="<tool_call>\n<function=",
     closer="\n</function>\n</tool_call>",
 )
 _GLM = CallSyntax(
     "glm",
-    Named("", TaggedArguments("\n<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>")),
+    NamedCall("", TaggedArguments("\n<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>")),
     opener="<tool_call>\n",
     closer="\n</tool_call>",
     handover="<|observation|>",
 )
-_DSML = Named(
+_DSML = NamedCall(
     '">',
     TaggedArguments(
         '\n<｜DSML｜parameter name="',
@@ -54,7 +56,7 @@ _DSML = Named(
 )
 _DEEPSEEK_V3_1 = CallSyntax(
     "deepseek-v3.1",
-    Named("<｜tool▁sep｜>"),
+    NamedCall("<｜tool▁sep｜>"),
     start="<｜tool▁calls▁begin｜>\n",
     opener="<｜tool▁call▁begin｜>\n",
     closer="<｜tool▁call▁end｜>",
@@ -68,16 +70,16 @@ CALL_SYNTAXES = (
     _QWEN3_CODER,
     CallSyntax(
         "seed",
-        Named(">", _PARAMETERS),
+        NamedCall(">", _PARAMETERS),
         opener="<seed:tool_call>\n<function=",
         closer="\n</function>\n</seed:tool_call>",
     ),
     _GLM,
     MISTRAL_NEMO,
-    CallSyntax("mistral", Named("[ARGS]"), opener="[TOOL_CALLS]"),
+    CallSyntax("mistral", NamedCall("[ARGS]"), opener="[TOOL_CALLS]"),
     CallSyntax(
         "mistral-with-ids",
-        Named("[CALL_ID]", id_pattern="[a-zA-Z0-9]{9}", after_id="[ARGS]"),
+        NamedCall("[CALL_ID]", id_pattern="[a-zA-Z0-9]{9}", after_id="[ARGS]"),
         opener="[TOOL_CALLS]",
     ),
     _DEEPSEEK_V3_1,
@@ -85,7 +87,7 @@ CALL_SYNTAXES = (
         _DEEPSEEK_V3_1,
         name="deepseek-r1",
         opener="<｜tool▁call▁begin｜>\nfunction<｜tool▁sep｜>",
-        body=Named("\n```json\n"),
+        body=NamedCall("\n```json\n"),
         closer="\n```\n<｜tool▁call▁end｜>",
     ),
     *(
@@ -101,13 +103,13 @@ CALL_SYNTAXES = (
     ),
     CallSyntax(
         "gemma",
-        Named("", QuotedArguments('<|"|>')),
+        NamedCall("", QuotedArguments('<|"|>')),
         opener="<|tool_call>\ncall:",
         closer="<tool_call|>",
     ),
     CallSyntax(
         "kimi",
-        Named(":", id_pattern="[0-9]{1,6}", after_id="\n<|tool_call_argument_begin|>\n"),
+        NamedCall(":", id_pattern="[0-9]{1,6}", after_id="\n<|tool_call_argument_begin|>\n"),
         start="<|tool_calls_section_begin|>\n",
         opener="<|tool_call_begin|>\nfunctions.",
         closer="\n<|tool_call_end|>",
@@ -116,7 +118,7 @@ CALL_SYNTAXES = (
     ),
     CallSyntax(
         "cohere",
-        Envelope("tool_name", "parameters", id_first="tool_call_id"),
+        JsonCall("tool_name", "parameters", id_first="tool_call_id"),
         start="<|START_ACTION|>\n[\n",
         separator="\n,\n",
         end="\n]\n<|END_ACTION|>",
@@ -124,7 +126,7 @@ CALL_SYNTAXES = (
     ),
     CallSyntax(
         "command-r",
-        Envelope("tool_name", "parameters"),
+        JsonCall("tool_name", "parameters"),
         start="Action:\n```json\n[\n",
         separator="\n,\n",
         end="\n]\n```",
@@ -132,7 +134,7 @@ CALL_SYNTAXES = (
     CallSyntax("firefunction", start="functools[\n", separator="\n,\n", end="\n]"),
     CallSyntax(
         "apertus",
-        Named('":\n'),
+        NamedCall('":\n'),
         start="<|tools_prefix|>\n[\n",
         opener='{\n"',
         closer="\n}",
@@ -151,10 +153,10 @@ CALL_SYNTAXES = (
     ),
     LFM2,
     FUNCTION_TAG,
-    CallSyntax("functionary-3.2", Named("\n"), opener=">>>", bare=True),
+    CallSyntax("functionary-3.2", NamedCall("\n"), opener=">>>", bare=True),
     CallSyntax(
         "llama3",
-        Envelope(arguments_key="parameters"),
+        JsonCall(arguments_key="parameters"),
         start="<|python_tag|>\n",
         separator="\n;\n",
         parallel=False,

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from orchestrator.formats.families import GENERIC, THINK
 from orchestrator.formats.harmony import END, Harmony
 from orchestrator.formats.syntax import CallSyntax
-from orchestrator.formats.thinking import Opening, ThinkTags
+from orchestrator.formats.thinking import ReasoningState, ThinkTags
 
 
 @dataclass(frozen=True)
-class Format:
+class ChatFormat:
     reasoning: ThinkTags | Harmony
     calls: CallSyntax
     turn_header: str = ""  # what the template writes before the assistant's words, if known
@@ -31,8 +31,8 @@ class Format:
         """Markers after which a reply goes on, though a vocabulary may list them as end tokens."""
         return frozenset({END} if isinstance(self.reasoning, Harmony) else ())
 
-    def opening(self, prompt: str) -> Opening:
+    def opening(self, prompt: str) -> ReasoningState:
         return self.reasoning.opening(prompt, self.turn_header)
 
 
-PLAIN = Format(replace(THINK, expected=False), GENERIC)
+PLAIN = ChatFormat(replace(THINK, expected=False), GENERIC)

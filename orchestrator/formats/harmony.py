@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from orchestrator.formats.scanner import Reading, Scanner
-from orchestrator.formats.syntax import CallSyntax, Named
-from orchestrator.formats.thinking import Opening, Stage, Strands
+from orchestrator.formats.syntax import CallSyntax, NamedCall
+from orchestrator.formats.thinking import ReasoningSinks, ReasoningStage, ReasoningState
 
 START, CHANNEL, CONSTRAIN = "<|start|>", "<|channel|>", "<|constrain|>"
 MESSAGE, END = "<|message|>", "<|end|>"
@@ -13,7 +13,7 @@ RECIPIENT = " to=functions."
 
 # A header has several spellings. `Harmony.read` hands each call on in this one.
 HARMONY_CALLS = CallSyntax(
-    "harmony", Named(MESSAGE), opener=f"{CHANNEL}commentary{RECIPIENT}", parallel=False
+    "harmony", NamedCall(MESSAGE), opener=f"{CHANNEL}commentary{RECIPIENT}", parallel=False
 )
 
 _HEADER_STARTS = (START, CHANNEL, MESSAGE, "to=")
@@ -28,18 +28,18 @@ class Harmony:
     def markers(self) -> frozenset[str]:
         return frozenset({START, CHANNEL, CONSTRAIN, MESSAGE, END})
 
-    def opening(self, prompt: str, turn_header: str) -> Opening:
+    def opening(self, prompt: str, turn_header: str) -> ReasoningState:
         header, in_body, body = prompt.rpartition(START)[2].partition(MESSAGE)
         if not in_body or body.endswith(END):
-            return Opening(Stage.UNDECIDED)
-        stage = Stage.THINKING if _ANALYSIS.search(header) else Stage.ANSWERING
-        return Opening(stage, mid_text=bool(body))
+            return ReasoningState(ReasoningStage.UNDECIDED)
+        stage = ReasoningStage.THINKING if _ANALYSIS.search(header) else ReasoningStage.ANSWERING
+        return ReasoningState(stage, mid_text=bool(body))
 
-    def read(self, scanner: Scanner, opening: Opening, out: Strands) -> Reading[None]:
-        if opening.stage is not Stage.UNDECIDED:
+    def read(self, scanner: Scanner, opening: ReasoningState, out: ReasoningSinks) -> Reading[None]:
+        if opening.stage is not ReasoningStage.UNDECIDED:
             if not opening.mid_text:
                 yield from scanner.space()
-            yield from _read_body(scanner, opening.stage is Stage.THINKING, out)
+            yield from _read_body(scanner, opening.stage is ReasoningStage.THINKING, out)
         while True:
             yield from scanner.space()
             if not (yield from scanner.peek()):
@@ -70,7 +70,7 @@ def _read_header(scanner: Scanner) -> Reading[str | None]:
     return ""
 
 
-def _read_body(scanner: Scanner, thinking: bool, out: Strands) -> Reading[None]:
+def _read_body(scanner: Scanner, thinking: bool, out: ReasoningSinks) -> Reading[None]:
     strand = out.thought if thinking else out.answer
     marker = yield from scanner.stream_until((END, START, CHANNEL), strand)
     out.unclosed = thinking and not marker

@@ -119,7 +119,7 @@ class Scanner:
         return self.num_unread < len(word) and word.startswith(self._text[self._position :])
 
 
-class Trimmer:
+class WhitespaceTrimmer:
     """Passes text on, but holds white space until it is known not to border on a marker."""
 
     def __init__(self, sink: Sink) -> None:

@@ -38,7 +38,7 @@ Arguments = JsonArguments | TaggedArguments | QuotedArguments | PythonArguments
 
 
 @dataclass(frozen=True)
-class Envelope:
+class JsonCall:
     """A call that is one JSON object."""
 
     name_key: str = "name"
@@ -49,7 +49,7 @@ class Envelope:
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedCall:
     """A call that is a bare name, perhaps an id, and arguments."""
 
     after_name: str
@@ -63,7 +63,7 @@ class CallSyntax:
     """`start`, then `opener body closer` for each call with `separator` between, then `end`."""
 
     name: str
-    body: Envelope | Named = Envelope()
+    body: JsonCall | NamedCall = JsonCall()
     start: str = ""
     opener: str = ""
     closer: str = ""
@@ -82,7 +82,7 @@ class CallSyntax:
     @property
     def markers(self) -> frozenset[str]:
         layouts = [self.start, self.opener, self.closer, self.separator, self.end]
-        if isinstance(self.body, Named):
+        if isinstance(self.body, NamedCall):
             layouts += [self.body.after_name, self.body.after_id]
             match self.body.arguments:
                 case TaggedArguments() as tags:

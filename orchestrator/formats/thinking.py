@@ -3,35 +3,35 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from orchestrator.formats.scanner import SPACE, Reading, Scanner, Sink, Trimmer
+from orchestrator.formats.scanner import SPACE, Reading, Scanner, Sink, WhitespaceTrimmer
 
 Wrapper = tuple[str, str]
 NO_WRAPPER = ("", "")
 
 
-class Stage(Enum):
+class ReasoningStage(Enum):
     UNDECIDED = auto()  # the model may think, or answer at once
     THINKING = auto()
     ANSWERING = auto()
 
 
 @dataclass(frozen=True)
-class Opening:
+class ReasoningState:
     """Where a prompt leaves the model."""
 
-    stage: Stage
+    stage: ReasoningStage
     mid_text: bool = False  # it goes on with a text, so white space at its start is meant
     closer: str = ""  # of the reasoning, if one of the alternative tags opened it
 
 
-class Strands:
+class ReasoningSinks:
     """Where the two parts of a reply go."""
 
     def __init__(
         self, thought: Sink, answer: Sink, *, takes_calls: bool = True, call_trigger: str = ""
     ) -> None:
-        self.thought = Trimmer(thought)
-        self.answer = Trimmer(answer)
+        self.thought = WhitespaceTrimmer(thought)
+        self.answer = WhitespaceTrimmer(answer)
         self.say = answer  # for text that borders on no marker
         self.takes_calls = takes_calls  # whether a call parser reads the answer
         self.call_trigger = call_trigger  # if that ends a thought as its closing tag does
@@ -57,42 +57,44 @@ class ThinkTags:
     def markers(self) -> frozenset[str]:
         return frozenset(tag for pair in (*self.pairs, self.wrapper) for tag in pair if tag)
 
-    def opening(self, prompt: str, turn_header: str) -> Opening:
+    def opening(self, prompt: str, turn_header: str) -> ReasoningState:
         prompt = prompt.rstrip()
         has_header = turn_header and turn_header in prompt
         turn = prompt.rpartition(turn_header)[2].lstrip() if has_header else ""
         for opener, closer in self.pairs:
             if prompt.endswith(opener.rstrip()):
-                stage = Stage.THINKING if self.prefilled else Stage.UNDECIDED
-                return Opening(stage, closer="" if closer == self.closer else closer)
+                stage = ReasoningStage.THINKING if self.prefilled else ReasoningStage.UNDECIDED
+                return ReasoningState(stage, closer="" if closer == self.closer else closer)
         if prompt.endswith(self.closer):
-            return Opening(Stage.ANSWERING)
+            return ReasoningState(ReasoningStage.ANSWERING)
         if turn.startswith(self.opener) and self.closer not in turn:
-            return Opening(Stage.THINKING, mid_text=True)
+            return ReasoningState(ReasoningStage.THINKING, mid_text=True)
         # Some templates write no new header after a tool's result, only its closing marker.
         if turn and not turn.endswith((">", "]")):
-            return Opening(Stage.ANSWERING, mid_text=True)
-        return Opening(Stage.UNDECIDED)
+            return ReasoningState(ReasoningStage.ANSWERING, mid_text=True)
+        return ReasoningState(ReasoningStage.UNDECIDED)
 
-    def read(self, scanner: Scanner, opening: Opening, out: Strands) -> Reading[None]:
+    def read(self, scanner: Scanner, opening: ReasoningState, out: ReasoningSinks) -> Reading[None]:
         stage, closer = opening.stage, opening.closer or self.closer
         if not opening.mid_text:
             yield from scanner.stream_run(SPACE, out.answer)
-        if stage is Stage.UNDECIDED and (yield from scanner.accept(self.closer)):
-            stage = Stage.ANSWERING
-        elif stage is not Stage.ANSWERING and (opened := (yield from self._open(scanner))):
-            stage, closer = Stage.THINKING, opened
+        if stage is ReasoningStage.UNDECIDED and (yield from scanner.accept(self.closer)):
+            stage = ReasoningStage.ANSWERING
+        elif stage is not ReasoningStage.ANSWERING and (opened := (yield from self._open(scanner))):
+            stage, closer = ReasoningStage.THINKING, opened
             yield from scanner.space()
-        if stage is not Stage.UNDECIDED:
+        if stage is not ReasoningStage.UNDECIDED:
             out.answer.drop()
-        if stage is Stage.THINKING:
+        if stage is ReasoningStage.THINKING:
             ends = (closer, out.call_trigger) if out.call_trigger else (closer,)
             out.unclosed = not (yield from scanner.stream_until(ends, out.thought))
             out.thought.drop()
             yield from scanner.accept(closer)
-        if stage is Stage.THINKING or (stage is Stage.ANSWERING and not opening.mid_text):
+        if stage is ReasoningStage.THINKING or (
+            stage is ReasoningStage.ANSWERING and not opening.mid_text
+        ):
             yield from scanner.space()
-        wraps = stage is Stage.THINKING or not self.wraps_only_after_thought
+        wraps = stage is ReasoningStage.THINKING or not self.wraps_only_after_thought
         yield from _read_answer(scanner, self.wrapper if wraps else NO_WRAPPER, out)
 
     def _open(self, scanner: Scanner) -> Reading[str]:
@@ -103,7 +105,7 @@ class ThinkTags:
         return ""
 
 
-def _read_answer(scanner: Scanner, wrapper: Wrapper, out: Strands) -> Reading[None]:
+def _read_answer(scanner: Scanner, wrapper: Wrapper, out: ReasoningSinks) -> Reading[None]:
     before, after = wrapper
     if before and (yield from scanner.accept(before)):
         out.answer.drop()

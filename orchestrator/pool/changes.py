@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 
-class Changes:
+class ChangeNotifier:
     """Unlike asyncio.Condition it has no lock, so plain functions and callbacks can announce."""
 
     def __init__(self) -> None:

@@ -21,7 +21,7 @@ class PoolPolicy:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class MemoryFootprint:
     ram_bytes: int = 0
     gpu_bytes: int = 0  # on all GPUs that have memory of their own
     models: int = 0
@@ -33,10 +33,10 @@ class Footprint:
         if self.gpu_bytes and not self.by_gpu:
             object.__setattr__(self, "by_gpu", {ANY_GPU: self.gpu_bytes})
 
-    def less(self, other: "Footprint") -> "Footprint":
+    def less(self, other: "MemoryFootprint") -> "MemoryFootprint":
         by_gpu = Counter(self.by_gpu) - Counter(other.by_gpu)
         ram_bytes = max(0, self.ram_bytes - other.ram_bytes)
-        return Footprint(
+        return MemoryFootprint(
             ram_bytes, by_gpu.total(), max(0, self.models - other.models), dict(by_gpu)
         )
 
@@ -45,16 +45,18 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Occupant:
+class EvictionCandidate:
     name: str
-    footprint: Footprint
+    footprint: MemoryFootprint
     last_used: float
     busy: bool = False
     pinned: bool = False
     leaving: bool = False
 
 
-def choose_evictions(occupants: Iterable[Occupant], shortage: Footprint) -> list[Occupant] | None:
+def choose_evictions(
+    occupants: Iterable[EvictionCandidate], shortage: MemoryFootprint
+) -> list[EvictionCandidate] | None:
     """Idle models go before busy ones, least recently used first. None if all are not enough."""
     movable = [occupant for occupant in occupants if occupant.leaving or not occupant.pinned]
     victims = []

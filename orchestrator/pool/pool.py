@@ -19,22 +19,22 @@ from orchestrator.errors import (
     ShuttingDown,
     WorkerDied,
 )
-from orchestrator.pool.addressed import AddressPlacement
-from orchestrator.pool.changes import Changes
-from orchestrator.pool.greedy import backends_to_try
-from orchestrator.pool.inspection import inspect_each
-from orchestrator.pool.launcher import Launcher
-from orchestrator.pool.load_options import LoadDefaults, load_request
-from orchestrator.pool.owner import Owner
-from orchestrator.pool.placement import LocalPlacement, Placement
+from orchestrator.pool.capacity.admission import MemoryAdmission
+from orchestrator.pool.changes import ChangeNotifier
+from orchestrator.pool.facts_cache import FactsCache
+from orchestrator.pool.lifecycle.model_state import ModelCounts, ModelState, WorkerStatus, status_of
+from orchestrator.pool.lifecycle.supervisor import ReplicaSupervisor
+from orchestrator.pool.placement.addressed import AddressPlacement
+from orchestrator.pool.placement.local import LocalPlacement, Placement
 from orchestrator.pool.policy import PoolPolicy
-from orchestrator.pool.record import ModelCounts, Record, WorkerStatus, status_of
-from orchestrator.pool.remote import RemoteSettings
-from orchestrator.pool.resident import Resident, Spec
-from orchestrator.pool.room import Room
-from orchestrator.pool.routing import Trail, choose_replica, trail_of
-from orchestrator.pool.survey import Survey
-from orchestrator.pool.worker import Worker
+from orchestrator.pool.replica import Replica, WorkerSpec
+from orchestrator.pool.routing import BlockHashes, block_hashes, choose_replica
+from orchestrator.pool.worker.client import Worker
+from orchestrator.pool.worker.greedy import backends_to_try
+from orchestrator.pool.worker.inspector import inspect_each
+from orchestrator.pool.worker.launcher import Launcher
+from orchestrator.pool.worker.load_options import LoadDefaults, load_request
+from orchestrator.pool.worker.remote import RemoteSettings
 from orchestrator.request import Prompt
 
 CHANGED = "as its YAML or its file has changed"
@@ -53,22 +53,22 @@ class Pool:
         self._defaults = defaults
         self._policy = policy or PoolPolicy()
         self._launcher = Launcher()
-        self._changes = Changes()
+        self._changes = ChangeNotifier()
         self._closed = False
-        self._records: dict[str, Record] = {}
-        self._owners: dict[Resident, asyncio.Task[None]] = {}
-        self._room = Room(self._policy, self._owners.keys(), self._changes)
+        self._records: dict[str, ModelState] = {}
+        self._owners: dict[Replica, asyncio.Task[None]] = {}
+        self._room = MemoryAdmission(self._policy, self._owners.keys(), self._changes)
         glance = partial(
             inspect_each, self._launcher, defaults, briefly=True, budget=self._room.budget
         )
-        self._survey = Survey(self._spec, glance)
+        self._survey = FactsCache(self._spec, glance)
         self._scaling: asyncio.Task[None] | None = None
         remote = remote or RemoteSettings()
         self._here = LocalPlacement(self._launcher, self._room)
         self._by_address = AddressPlacement(remote, self._room)
         self._cluster: Placement | None = None
         if remote.on_ray:
-            from orchestrator.pool.cluster.placement import RayPlacement
+            from orchestrator.pool.placement.ray.placement import RayPlacement
 
             self._cluster = RayPlacement(remote, self._policy, self._room)
 
@@ -125,7 +125,7 @@ class Pool:
     ) -> AsyncIterator[Worker]:
         """A worker of the model, started if need be. Giving up the wait does not stop the load."""
         record = self._records.get(model.name) or self._follow(model)
-        trail = trail_of(prompt) if model.config.replicas.most > 1 else ()
+        trail = block_hashes(prompt) if model.config.replicas.most > 1 else ()
         async with record.turns.take(alone=alone):
             for tries_left in reversed(range(len(model.config.worker) or 1)):
                 resident = await self._join(model, record, trail)
@@ -190,18 +190,18 @@ class Pool:
             for name, record in self._records.items()
         ]
 
-    def _spec(self, model: Model) -> Spec:
+    def _spec(self, model: Model) -> WorkerSpec:
         request, config = load_request(model, self._defaults), model.config
         paths = {request.model, request.drafting.model, *(lora.path for lora in request.adapters)}
         if self.runs_elsewhere(model):  # a node that fetches into a shared folder changes nothing
             paths -= {str(model.folder / file.filename) for file in model.downloads}
         files = tuple(_identity(Path(path)) for path in sorted(paths) if path)
         place = (config.worker, config.gpus)
-        return Spec(model.name, config.backend, request.SerializeToString(), files, place)
+        return WorkerSpec(model.name, config.backend, request.SerializeToString(), files, place)
 
-    def _follow(self, model: Model) -> Record:
+    def _follow(self, model: Model) -> ModelState:
         spec = self._spec(model)
-        record = self._records.setdefault(model.name, Record(spec, model))
+        record = self._records.setdefault(model.name, ModelState(spec, model))
         record.model = model
         if record.spec != spec:
             record.spec = spec
@@ -214,7 +214,7 @@ class Pool:
                     resident.dismiss(CHANGED)
         return record
 
-    async def _join(self, model: Model, record: Record, trail: Trail) -> Resident:
+    async def _join(self, model: Model, record: ModelState, trail: BlockHashes) -> Replica:
         spec = self._spec(model)
         while True:
             if self._closed:
@@ -233,17 +233,17 @@ class Pool:
                 return resident
             await self._changes.next()
 
-    async def _until_settled(self, resident: Resident) -> None:
+    async def _until_settled(self, resident: Replica) -> None:
         await self._changes.until(lambda: resident.state in ("ready", "stopping"))
 
-    def _leave(self, resident: Resident, record: Record) -> None:
+    def _leave(self, resident: Replica, record: ModelState) -> None:
         resident.leases -= 1
         resident.last_used = record.last_used = time.monotonic()
         if resident.spec != record.spec and not resident.leases:
             resident.dismiss(CHANGED)
         self._changes.announce()
 
-    def _replicas(self, spec: Spec) -> list[Resident]:
+    def _replicas(self, spec: WorkerSpec) -> list[Replica]:
         return [other for other in self._owners if other.spec == spec and other.is_open]
 
     async def _keep_scaling(self) -> None:
@@ -253,7 +253,7 @@ class Pool:
                 with suppress(PodiumError):  # its next request is told
                     self._scale(record)
 
-    def _scale(self, record: Record) -> None:
+    def _scale(self, record: ModelState) -> None:
         """Also replaces what has died. A lone worker here is left to the next request."""
         model, replicas, now = record.model, self._replicas(record.spec), time.monotonic()
         change = record.scaler.change(model.config.replicas, record.num_queued, len(replicas), now)
@@ -271,14 +271,16 @@ class Pool:
             for _ in range(change if is_proven else not replicas):
                 self._start(record.spec, model, record)
 
-    def _start(self, spec: Spec, model: Model, record: Record) -> Resident:
+    def _start(self, spec: WorkerSpec, model: Model, record: ModelState) -> Replica:
         backends = backends_to_try(model, record.winner, self._defaults.external)
         replicas = self._replicas(spec)
         free = [one for one in model.config.worker if one not in {r.address for r in replicas}]
         address = min(free, key=lambda one: record.failed_at.get(one, 0), default="")
-        resident = Resident(spec, model, model.config.pinned, address, has_siblings=bool(replicas))
+        resident = Replica(spec, model, model.config.pinned, address, has_siblings=bool(replicas))
         placement_for = partial(self._placement, resident)
-        owner = Owner(resident, record, self._policy, placement_for, self._changes, self._room)
+        owner = ReplicaSupervisor(
+            resident, record, self._policy, placement_for, self._changes, self._room
+        )
 
         def forget(_: object) -> None:
             del self._owners[resident]
@@ -290,7 +292,7 @@ class Pool:
         self._owners[resident].add_done_callback(forget)
         return resident
 
-    def _placement(self, resident: Resident, backend: BackendEntry) -> Placement:
+    def _placement(self, resident: Replica, backend: BackendEntry) -> Placement:
         if resident.address:
             return self._by_address
         return self._cluster if self._cluster and backend in BACKENDS else self._here

@@ -16,10 +16,12 @@ CHARS_PER_TOKEN = 4
 # many share is worth copying to another replica, but a conversation would only move there.
 SLACK_FOR_A_START, SLACK_FOR_A_CONVERSATION = 2, 6
 
-Trail = Sequence[tuple[int, int]]  # for each block, a hash of all up to its end, and its length
+BlockHashes = Sequence[
+    tuple[int, int]
+]  # for each block, a hash of all up to its end, and its length
 
 
-def trail_of(prompt: Prompt) -> Trail:
+def block_hashes(prompt: Prompt) -> BlockHashes:
     trail, digest = [], 0
     for text in _texts(prompt):
         for start in range(0, len(text), BLOCK_CHARS):
@@ -40,7 +42,7 @@ def _texts(prompt: Prompt) -> Iterator[str]:
         yield prompt if isinstance(prompt, str) else " ".join(map(str, prompt))
 
 
-class Prefixes:
+class PrefixIndex:
     """What a replica's cache probably holds. Like the cache, it forgets the least recent first."""
 
     def __init__(self) -> None:
@@ -52,14 +54,14 @@ class Prefixes:
     def fit_to(self, cache_tokens: int) -> None:
         self._capacity = cache_tokens * CHARS_PER_TOKEN
 
-    def num_shared(self, trail: Trail) -> int:
+    def num_shared(self, trail: BlockHashes) -> int:
         return next((n for n, (key, _) in enumerate(trail) if key not in self._lengths), len(trail))
 
-    def is_continued_by(self, trail: Trail) -> bool:
+    def is_continued_by(self, trail: BlockHashes) -> bool:
         shared = self.num_shared(trail)
         return 0 < shared < len(trail) and trail[shared - 1][0] in self._endings
 
-    def note(self, trail: Trail) -> None:
+    def note(self, trail: BlockHashes) -> None:
         for digest, length in reversed(trail):  # so that a prompt is forgotten from its end
             self._num_chars += length - self._lengths.pop(digest, 0)
             self._lengths[digest] = length
@@ -70,16 +72,16 @@ class Prefixes:
             self._endings.discard(digest)
 
 
-class Replica(Protocol):
+class RoutingTarget(Protocol):
     leases: int
     last_used: float
-    prefixes: Prefixes
+    prefixes: PrefixIndex
 
 
-R = TypeVar("R", bound=Replica)
+R = TypeVar("R", bound=RoutingTarget)
 
 
-def choose_replica(replicas: Sequence[R], trail: Trail) -> R:
+def choose_replica(replicas: Sequence[R], trail: BlockHashes) -> R:
     fewest = min(replica.leases for replica in replicas)
 
     def has_time(replica: R) -> bool:

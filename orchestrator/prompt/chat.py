@@ -6,15 +6,15 @@ from typing import Any
 from orchestrator.conversation import Conversation, ToolCall
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import Notice
-from orchestrator.prompt.adapt import render_adapted
-from orchestrator.prompt.go_prompt import GoTemplates, render_chat
-from orchestrator.prompt.habits import learn_habits
-from orchestrator.prompt.jinja import GLOBAL_NAMES, render_jinja
-from orchestrator.prompt.jinja import JinjaTemplate as JinjaTemplate
+from orchestrator.prompt.go.localai import GoTemplates, render_chat
+from orchestrator.prompt.jinja.adapt import render_adapted
+from orchestrator.prompt.jinja.capabilities import probe_capabilities
+from orchestrator.prompt.jinja.environment import GLOBAL_NAMES, render_jinja
+from orchestrator.prompt.jinja.environment import JinjaTemplate as JinjaTemplate
+from orchestrator.prompt.jinja.message_format import parse_arguments, to_json, to_template_variables
+from orchestrator.prompt.jinja.rewrites import each_call, plain_arguments
+from orchestrator.prompt.jinja.tracing import cut_at_mark, mark_final
 from orchestrator.prompt.markers import MarkerGuard, PromptText
-from orchestrator.prompt.rewrites import each_call, plain_arguments
-from orchestrator.prompt.spelling import parse_arguments, spell, to_json
-from orchestrator.prompt.tracing import cut_at_mark, mark_final
 
 ChatTemplate = JinjaTemplate | GoTemplates
 
@@ -107,7 +107,7 @@ def _render_go(template: GoTemplates, conversation: Conversation) -> tuple[str, 
 def _render_jinja(
     template: JinjaTemplate, conversation: Conversation, add_generation_prompt: bool
 ) -> tuple[str, tuple[Notice, ...]]:
-    habits, continues = learn_habits(template), conversation.continue_final
+    habits, continues = probe_capabilities(template), conversation.continue_final
     variables = {
         "documents": None,
         **template.variables,
@@ -117,7 +117,7 @@ def _render_jinja(
     }
 
     def render(adapted: Conversation) -> str:
-        spelled = spell(adapted, habits.spelling)
+        spelled = to_template_variables(adapted, habits.spelling)
         text = render_jinja(template.source, variables | spelled)
         return cut_at_mark(text) if continues else text
 

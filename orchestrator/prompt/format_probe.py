@@ -14,15 +14,15 @@ from orchestrator.formats.families import (
     THINK_TAGS,
     UNWRITTEN_SYNTAXES,
 )
-from orchestrator.formats.format import PLAIN, Format
+from orchestrator.formats.format import PLAIN, ChatFormat
 from orchestrator.formats.harmony import CHANNEL, MESSAGE, Harmony
 from orchestrator.formats.scanner import Scanner
 from orchestrator.formats.syntax import CallSyntax
-from orchestrator.formats.thinking import Strands, ThinkTags
+from orchestrator.formats.thinking import ReasoningSinks, ThinkTags
 from orchestrator.prompt.chat import ChatTemplate, JinjaTemplate, render_conversation
-from orchestrator.prompt.go_prompt import GoTemplates, Rendered, render_chat
-from orchestrator.prompt.jinja import BrokenTemplate
-from orchestrator.prompt.spelling import parse_arguments
+from orchestrator.prompt.go.localai import GoRendering, GoTemplates, render_chat
+from orchestrator.prompt.jinja.environment import BrokenTemplate
+from orchestrator.prompt.jinja.message_format import parse_arguments
 
 _QUESTION = Message("user", "PodiumProbeQuestion")
 _ARGUMENTS = {"count": 2, "text": 'a "b"\nc'}
@@ -43,13 +43,13 @@ _CALL = Message(
 )
 
 
-def recognise_format(template: ChatTemplate, markers: frozenset[str] = frozenset()) -> Format:
+def detect_format(template: ChatTemplate, markers: frozenset[str] = frozenset()) -> ChatFormat:
     """`markers` are the vocabulary's, which tell of reasoning where the template does not."""
     if not isinstance(template, JinjaTemplate):
         calls = CONFIGURED if _TOOL.name in try_tools(template).text else GENERIC
-        return Format(_reasoning_of_vocabulary(markers), calls)
+        return ChatFormat(_reasoning_of_vocabulary(markers), calls)
     reasoning = _reasoning_of_template(template.source) or _reasoning_of_vocabulary(markers)
-    format = Format(reasoning, GENERIC, _turn_header(template, reasoning))
+    format = ChatFormat(reasoning, GENERIC, _turn_header(template, reasoning))
     prompt = _render(template, (_QUESTION,), (_TOOL,), prompting=True)
     if _TOOL.name not in prompt:
         return format
@@ -63,7 +63,7 @@ def recognise_format(template: ChatTemplate, markers: frozenset[str] = frozenset
     return format
 
 
-def try_tools(template: GoTemplates) -> Rendered:
+def try_tools(template: GoTemplates) -> GoRendering:
     return render_chat(template, (_QUESTION,), (_TOOL,))
 
 
@@ -108,12 +108,12 @@ def _render(
         return ""  # a request that uses the template is told what is wrong with it
 
 
-def _answer(format: Format, rendered: str) -> str:
+def _answer(format: ChatFormat, rendered: str) -> str:
     turn = rendered.rpartition(_QUESTION.content)[2]
     if format.turn_header:
         turn = turn.split(format.turn_header, 1)[-1]
     parts: list[str] = []
-    strands = Strands(thought=len, answer=parts.append)
+    strands = ReasoningSinks(thought=len, answer=parts.append)
     next(format.reasoning.read(Scanner.over(turn), format.opening(""), strands), None)
     return "".join(parts)
 

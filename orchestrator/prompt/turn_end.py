@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from orchestrator.conversation import Conversation, Message
 from orchestrator.errors import TemplateRefused
 from orchestrator.prompt.chat import ChatTemplate, JinjaTemplate, render_conversation
-from orchestrator.prompt.go_prompt import render_chat
-from orchestrator.prompt.habits import learn_habits
-from orchestrator.prompt.jinja import BrokenTemplate
+from orchestrator.prompt.go.localai import render_chat
+from orchestrator.prompt.jinja.capabilities import probe_capabilities
+from orchestrator.prompt.jinja.environment import BrokenTemplate
 from orchestrator.prompt.markers import marker_pattern
 
 ANSWER, FOLLOW_UP = "PodiumProbeAnswer", "PodiumProbeFollowUp"
@@ -31,7 +31,7 @@ class TurnEnd:
     labels: tuple[str, ...] = ()  # where plain text opens the next turn, such as "\nUser:"
 
 
-def learn_turn_end(template: ChatTemplate, markers: frozenset[str]) -> TurnEnd:
+def probe_turn_end(template: ChatTemplate, markers: frozenset[str]) -> TurnEnd:
     # Some families close the last turn and earlier ones differently; the model writes the first.
     following = _after_answer(template, PROBE[:2]) if isinstance(template, JinjaTemplate) else ""
     between = _after_answer(template, PROBE)
@@ -46,7 +46,7 @@ def learn_turn_end(template: ChatTemplate, markers: frozenset[str]) -> TurnEnd:
 def _final_closer(closers: list[str], template: ChatTemplate, markers: frozenset[str]) -> str:
     """The first that does not also close a part of a turn, such as the text before a call."""
     if isinstance(template, JinjaTemplate):
-        within_turn = learn_habits(template).before_call
+        within_turn = probe_capabilities(template).before_call
         closers = [closer for closer in closers if closer not in within_turn] or closers
     for last, signs in _ENDS_OF_LAST_MESSAGE.items():
         if closers[0] == "<|end|>" and markers >= signs:

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from orchestrator.reply.automaton import Automaton
+from orchestrator.go_regex.automaton import Automaton
 
 
 class CutFilter:

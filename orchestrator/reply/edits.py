@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Protocol
 
+from orchestrator.go_regex.automaton import Automaton, build_automaton
+from orchestrator.go_regex.compiler import compile_re2
+from orchestrator.go_regex.syntax import BadPattern, parse
+from orchestrator.go_regex.timed import NamedPattern, TimedMatcher
 from orchestrator.notice import Notice
-from orchestrator.reply.automaton import Automaton, build_automaton
-from orchestrator.reply.buffered import BufferedFilter, Rule, TimedMatcher
+from orchestrator.reply.buffered import BufferedFilter
 from orchestrator.reply.cuts import CutFilter
-from orchestrator.reply.re2 import compile_re2
-from orchestrator.reply.re2_syntax import BadPattern, parse
 from orchestrator.reply.trims import PrefixFilter, SpaceFilter, SuffixFilter
 
 
@@ -43,7 +44,7 @@ class Edits:
     def buffers(self) -> bool:
         """Whether all text waits for `finish()`, which may then be slow: call it in a thread."""
         regexes = self._regexes
-        return bool(regexes.extracts) or any(isinstance(cut, Rule) for cut in regexes.cuts)
+        return bool(regexes.extracts) or any(isinstance(cut, NamedPattern) for cut in regexes.cuts)
 
     def start(self) -> Editor:
         """An editor for one reply."""
@@ -51,7 +52,9 @@ class Edits:
         notices: list[Notice] = []
         matcher = TimedMatcher(notices)
         filters: list[TextFilter] = [
-            BufferedFilter(partial(matcher.cut, cut)) if isinstance(cut, Rule) else CutFilter(cut)
+            BufferedFilter(partial(matcher.cut, cut))
+            if isinstance(cut, NamedPattern)
+            else CutFilter(cut)
             for cut in regexes.cuts
         ]
         if regexes.extracts:
@@ -90,25 +93,25 @@ class Editor:
 
 @dataclass(frozen=True)
 class _Regexes:
-    cuts: tuple[Automaton | Rule, ...]
-    extracts: tuple[Rule, ...]
+    cuts: tuple[Automaton | NamedPattern, ...]
+    extracts: tuple[NamedPattern, ...]
     problems: tuple[tuple[str, int, str], ...]
 
 
 @lru_cache(maxsize=256)
 def _compile(cutstrings: tuple[str, ...], extract_regex: tuple[str, ...]) -> _Regexes:
-    cuts: list[Automaton | Rule] = []
-    extracts: list[Rule] = []
+    cuts: list[Automaton | NamedPattern] = []
+    extracts: list[NamedPattern] = []
     problems: list[tuple[str, int, str]] = []
     for index, pattern in enumerate(cutstrings):
         try:
             automaton = build_automaton(parse(pattern))
-            cuts.append(automaton or Rule(f"cutstrings[{index}]", compile_re2(pattern)))
+            cuts.append(automaton or NamedPattern(f"cutstrings[{index}]", compile_re2(pattern)))
         except BadPattern as error:
             problems.append(("cutstrings", index, str(error)))
     for index, pattern in enumerate(extract_regex):
         try:
-            extracts.append(Rule(f"extract_regex[{index}]", compile_re2(pattern)))
+            extracts.append(NamedPattern(f"extract_regex[{index}]", compile_re2(pattern)))
         except BadPattern as error:
             problems.append(("extract_regex", index, str(error)))
     return _Regexes(tuple(cuts), tuple(extracts), tuple(problems))

@@ -2,15 +2,15 @@
 
 from collections import deque
 
-from orchestrator.events import Logprob, TokenChance
+from orchestrator.events import Logprob, SampledToken
 
 
-class HeldLogprobs:
+class LogprobBuffer:
     def __init__(self, choice: int) -> None:
         self._choice = choice
         self._held: deque[Logprob] = deque()
 
-    def add(self, offset: int, chance: TokenChance, skipped: bytes) -> None:
+    def add(self, offset: int, chance: SampledToken, skipped: bytes) -> None:
         self._held.append(Logprob(self._choice, offset, _without(skipped, chance)))
 
     def release(self, num_chars: int) -> list[Logprob]:
@@ -21,8 +21,8 @@ class HeldLogprobs:
         return released
 
 
-def _without(prefix: bytes, chance: TokenChance) -> TokenChance:
+def _without(prefix: bytes, chance: SampledToken) -> SampledToken:
     if not prefix:
         return chance
     top = tuple(_without(prefix, rival) for rival in chance.top)
-    return TokenChance(chance.piece.removeprefix(prefix), chance.logprob, top)
+    return SampledToken(chance.piece.removeprefix(prefix), chance.logprob, top)

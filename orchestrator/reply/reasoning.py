@@ -2,24 +2,24 @@
 
 from dataclasses import dataclass
 
-from orchestrator.formats.format import Format
+from orchestrator.formats.format import ChatFormat
 from orchestrator.formats.scanner import Scanner
-from orchestrator.formats.thinking import Strands
-from orchestrator.notice import Notice
+from orchestrator.formats.thinking import ReasoningSinks
+from orchestrator.notice import Notice, NoticeCode
 
 
 @dataclass(frozen=True)
-class Thought:
+class ReasoningText:
     text: str
 
 
 class ReasoningSplitter:
-    def __init__(self, format: Format, prompt: str, takes_calls: bool) -> None:
+    def __init__(self, format: ChatFormat, prompt: str, takes_calls: bool) -> None:
         calls = format.calls
-        self._parts: list[Thought | str] = []
+        self._parts: list[ReasoningText | str] = []
         self._scanner = Scanner()
-        self._strands = Strands(
-            lambda text: self._parts.append(Thought(text)),
+        self._strands = ReasoningSinks(
+            lambda text: self._parts.append(ReasoningText(text)),
             self._parts.append,
             takes_calls=takes_calls,
             call_trigger=calls.trigger if takes_calls and calls.ends_reasoning else "",
@@ -38,7 +38,7 @@ class ReasoningSplitter:
             f"The model called {recipient[:80]!r}, which the request does not offer, so the "
             "arguments are left as text. Offer the tool, or take it out of the messages."
         )
-        return [Notice("malformed_call", message)] if recipient else []
+        return [Notice(NoticeCode.MALFORMED_CALL, message)] if recipient else []
 
     @property
     def num_held(self) -> int:
@@ -46,17 +46,19 @@ class ReasoningSplitter:
         strands = self._strands
         return self._scanner.num_unread + strands.thought.num_held + strands.answer.num_held
 
-    def feed(self, text: str) -> list[Thought | str]:
+    def feed(self, text: str) -> list[ReasoningText | str]:
         self._scanner.feed(text)
         next(self._reading, None)
         parts = self._parts.copy()
         self._parts.clear()
         return parts
 
-    def finish(self) -> list[Thought | str]:
+    def finish(self) -> list[ReasoningText | str]:
         self._scanner.ended = True
         return self.feed("")
 
 
-def start_reasoning(format: Format, prompt: str, *, takes_calls: bool = True) -> ReasoningSplitter:
+def start_reasoning(
+    format: ChatFormat, prompt: str, *, takes_calls: bool = True
+) -> ReasoningSplitter:
     return ReasoningSplitter(format, prompt, takes_calls)

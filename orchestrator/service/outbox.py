@@ -12,7 +12,7 @@ Emit = Callable[[Iterable[Event]], None]
 MOST_AT_ONCE = 256
 
 
-async def produced_by(
+async def buffered_stream(
     produce: Callable[[Callable[[Iterable[T]], None]], Coroutine[Any, Any, None]],
 ) -> AsyncGenerator[list[T]]:
     """The events that are ready together come in one list, so that they take one write.

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from orchestrator.errors import KillsItsWorker, WorkerDied
-from orchestrator.notice import Notice
-from orchestrator.pool.process import was_killed_from_outside
+from orchestrator.errors import PoisonRequest, WorkerDied
+from orchestrator.notice import Notice, NoticeCode
+from orchestrator.pool.worker.process import was_killed_from_outside
 
 CRASHES_BEFORE_ALONE = 2
 STRIKES = 2  # one might be chance
@@ -14,7 +14,7 @@ MOST_CRASHES = 12
 
 
 @dataclass
-class Recovery:
+class CrashRecovery:
     model: str
     crashes: int = 0
     num_tokens: int = 0  # generated so far
@@ -29,7 +29,7 @@ class Recovery:
     def notices(self) -> list[Notice]:
         times = "once" if self.crashes == 1 else f"{self.crashes} times"
         message = f"The worker died {times} during this reply, which went on from where it was."
-        return [Notice("worker_restarted", message)] if self.crashes else []
+        return [Notice(NoticeCode.WORKER_RESTARTED, message)] if self.crashes else []
 
     def note(self, death: WorkerDied) -> None:
         """Raises if there is to be no further try."""
@@ -39,7 +39,7 @@ class Recovery:
         self._num_tokens_at_crash = self.num_tokens
         self.crashes += 1
         if self._strikes >= STRIKES or self.crashes == MOST_CRASHES:
-            raise KillsItsWorker(
+            raise PoisonRequest(
                 f"The worker of {self.model!r} died {self.crashes} times during this request, also "
                 f"when it ran alone. {death.message}"
             )

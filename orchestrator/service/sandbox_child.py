@@ -7,7 +7,10 @@ import signal
 import sys
 
 # Loaded now, so that the first request does not wait for them.
-from orchestrator.prompt import format_probe, grammar, turn_end  # noqa: F401
+from orchestrator.grammar import reply  # noqa: F401
+from orchestrator.prompt import (
+    turn_end,  # noqa: F401
+)
 
 TIME_LIMIT_SECONDS = 5
 MEMORY_LIMIT_BYTES = 1024**3

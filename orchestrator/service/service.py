@@ -14,24 +14,24 @@ from orchestrator.config.catalog import Catalog, Model
 from orchestrator.config.settings import resolve_settings
 from orchestrator.errors import InvalidRequest, PodiumError, WorkerDied, WorkerFailed
 from orchestrator.events import Event
+from orchestrator.pool.lifecycle.model_state import ModelCounts, WorkerStatus
 from orchestrator.pool.pool import Pool
-from orchestrator.pool.record import ModelCounts, WorkerStatus
-from orchestrator.pool.worker import Worker
+from orchestrator.pool.worker.client import Worker
 from orchestrator.request import Prompt, Request
-from orchestrator.service.abilities import GENERATE, Ability, require
-from orchestrator.service.cards import Card, card_of
-from orchestrator.service.downloads import Downloads, missing_files
-from orchestrator.service.explanation import Explanation, explain
-from orchestrator.service.gallery import GalleryService, GallerySettings
-from orchestrator.service.generation import Generation
-from orchestrator.service.outbox import Emit, produced_by
-from orchestrator.service.plan import Plan
-from orchestrator.service.profile import Profile, build_profile
-from orchestrator.service.prompting import prepare_prompt
-from orchestrator.service.recovery import Recovery
-from orchestrator.service.rendering import Renderer
+from orchestrator.service.models.cards import ModelInfo, model_info
+from orchestrator.service.models.downloads import Downloads, missing_files
+from orchestrator.service.models.gallery import GalleryService, GallerySettings
+from orchestrator.service.outbox import Emit, buffered_stream
+from orchestrator.service.recovery import CrashRecovery
 from orchestrator.service.sandbox import Sandbox
-from orchestrator.service.untokenized import plan_without_tokens
+from orchestrator.service.tasks import GENERATE, ModelTask, require
+from orchestrator.service.text.explanation import Explanation, explain
+from orchestrator.service.text.generation import RequestRunner
+from orchestrator.service.text.plan import GenerationPlan
+from orchestrator.service.text.profile import ModelProfile, build_profile
+from orchestrator.service.text.prompting import prepare_prompt
+from orchestrator.service.text.rendering import Renderer
+from orchestrator.service.text.untokenized import plan_without_tokens
 
 log = logging.getLogger("podium.service")
 
@@ -55,7 +55,7 @@ class Service:
         self._downloads = Downloads()
         self._to_preload = list(preload)
         self._chores: list[asyncio.Task[None]] = []
-        self._profiles: WeakKeyDictionary[Worker, tuple[Model, asyncio.Task[Profile]]] = (
+        self._profiles: WeakKeyDictionary[Worker, tuple[Model, asyncio.Task[ModelProfile]]] = (
             WeakKeyDictionary()
         )
 
@@ -82,7 +82,7 @@ class Service:
         await self._rescan()
         return self.catalog.models()
 
-    async def cards(self, name: str | None = None) -> list[Card]:
+    async def cards(self, name: str | None = None) -> list[ModelInfo]:
         """Of that model, or of all. It loads nothing, and waits for no load."""
         if name is None:
             listed = await self.models()
@@ -90,7 +90,7 @@ class Service:
             model = await self.model(name)
             listed = [other for other in self.catalog.models() if other.name == name] or [model]
         served = [self._behind(model) for model in listed]
-        return list(map(card_of, listed, served, await self._pool.known_facts(served)))
+        return list(map(model_info, listed, served, await self._pool.known_facts(served)))
 
     @property
     def backends(self) -> list[BackendEntry]:
@@ -108,7 +108,7 @@ class Service:
 
     def answer(self, request: Request) -> AsyncGenerator[list[Event]]:
         """Any refusal comes before the first event. Closing the generator stops the work."""
-        return produced_by(partial(self._answer, request))
+        return buffered_stream(partial(self._answer, request))
 
     async def explain(self, request: Request) -> Explanation:
         model = await self._runnable(request.model)
@@ -117,10 +117,10 @@ class Service:
             return await explain(await self._plan(request, model, worker), worker)
 
         with self._pool.admit(model):
-            return await self._despite_crashes(model, Recovery(model.name), attempt)
+            return await self._despite_crashes(model, CrashRecovery(model.name), attempt)
 
     async def use(
-        self, name: str, ability: Ability, work: Callable[[Model, Worker], Awaitable[T]]
+        self, name: str, ability: ModelTask, work: Callable[[Model, Worker], Awaitable[T]]
     ) -> T:
         """For all but text generation. If the worker dies, `work` runs again on another."""
         model = await self._runnable(name)
@@ -130,7 +130,7 @@ class Service:
             return await work(model, worker)
 
         with self._pool.admit(model):
-            result = await self._despite_crashes(model, Recovery(model.name), attempt)
+            result = await self._despite_crashes(model, CrashRecovery(model.name), attempt)
         self._pool.note_answered(model)
         return result
 
@@ -146,7 +146,7 @@ class Service:
                 await self._profile(model, worker)
 
         with self._pool.admit(model):
-            await self._despite_crashes(model, Recovery(name), prepare)
+            await self._despite_crashes(model, CrashRecovery(name), prepare)
 
     async def unload(self, name: str) -> bool:
         """Its requests finish first. False if it was not loaded."""
@@ -177,11 +177,11 @@ class Service:
 
     async def _answer(self, request: Request, emit: Emit) -> None:
         model = await self._runnable(request.model)
-        recovery = Recovery(model.name)
-        generation: Generation | None = None
+        recovery = CrashRecovery(model.name)
+        generation: RequestRunner | None = None
         files: object = None
 
-        async def attempt(worker: Worker) -> Generation:
+        async def attempt(worker: Worker) -> RequestRunner:
             nonlocal generation, files
             if generation and generation.has_started and files != worker.files:
                 raise WorkerFailed(
@@ -189,7 +189,7 @@ class Service:
                     "the reply cannot go on. Try again."
                 )
             if generation is None or files != worker.files:
-                generation = Generation(await self._plan(request, model, worker), emit)
+                generation = RequestRunner(await self._plan(request, model, worker), emit)
                 files = worker.files
             try:
                 await generation.run_on(worker)
@@ -205,7 +205,7 @@ class Service:
     async def _despite_crashes(
         self,
         model: Model,
-        recovery: Recovery,
+        recovery: CrashRecovery,
         attempt: Callable[[Worker], Awaitable[T]],
         prompt: Prompt = "",
     ) -> T:
@@ -216,7 +216,7 @@ class Service:
             except WorkerDied as death:
                 recovery.note(death)
 
-    async def _plan(self, request: Request, model: Model, worker: Worker) -> Plan:
+    async def _plan(self, request: Request, model: Model, worker: Worker) -> GenerationPlan:
         require(GENERATE, model.name, worker.facts)
         if request.top_logprobs is not None and not worker.can(pb.CAPABILITY_LOGPROBS):
             message = f"The backend of {model.name!r} gives no logprobs. Leave the field out."
@@ -229,9 +229,9 @@ class Service:
         prompts = [
             await prepare_prompt(prompt, request, renderer, worker) for prompt in request.prompts
         ]
-        return Plan(request, profile, settings, prompts)
+        return GenerationPlan(request, profile, settings, prompts)
 
-    async def _profile(self, model: Model, worker: Worker) -> Profile:
+    async def _profile(self, model: Model, worker: Worker) -> ModelProfile:
         known = self._profiles.get(worker)
         if known is None or known[0] is not model:
             building = asyncio.create_task(build_profile(model, worker.facts, self._sandbox))

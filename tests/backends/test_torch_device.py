@@ -10,7 +10,7 @@ import pytest
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import CannotLoad
 from tests.support.gpus import fake_torch_gpus, held_bytes
-from tests.support.media import needs, write_tiny_pipeline
+from tests.support.models.media import needs, write_tiny_pipeline
 from tests.support.server import running_server
 from tests.support.workers import running_worker
 

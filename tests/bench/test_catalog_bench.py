@@ -1,7 +1,7 @@
 import pytest
 
 from bench.catalog import main
-from gallery.index import builtin_entries
+from gallery.sources.index import builtin_entries
 
 pytestmark = pytest.mark.slow
 

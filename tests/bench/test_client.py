@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from bench.client import LOOPBACK, Client
 from bench.errors import BenchError
-from bench.replies import read_reply
+from bench.harness.client import LOOPBACK, Client
+from bench.harness.replies import read_reply
 
 USAGE = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}
 

@@ -1,11 +1,11 @@
 import asyncio
 from functools import partial
 
-from bench.client import Client
-from bench.contest import Contest
 from bench.errors import BenchError
-from bench.servers import already_running
-from bench.workloads import Workload
+from bench.harness.client import Client
+from bench.harness.contest import Contest
+from bench.harness.servers import already_running
+from bench.workloads.definitions import Workload
 
 
 def run(measure):

@@ -2,12 +2,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench.chart import svg
-from bench.figures import compare, longest_gap, replies_per_second, tokens_per_second
-from bench.machine import Machine
-from bench.replies import Reply
-from bench.results import Footprint, ModelResults, Outcome, Results
-from bench.table import markdown, verdict
+from bench.harness.machine import Machine
+from bench.harness.replies import Reply
+from bench.report.chart import svg
+from bench.report.figures import compare, longest_gap, replies_per_second, tokens_per_second
+from bench.report.results import Footprint, ModelResults, Outcome, Results
+from bench.report.table import markdown, verdict
 
 
 def reply(sent_at, ended_at):

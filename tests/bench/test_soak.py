@@ -7,8 +7,8 @@ import sys
 import httpx
 import pytest
 
-from bench.client import Client
 from bench.errors import BenchError
+from bench.harness.client import Client
 from bench.soak.answers import Answer, Step, Tally, Task, record, tie_between
 from bench.soak.crowd import is_refused
 from bench.soak.endurance import Holdings, growth

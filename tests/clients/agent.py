@@ -6,7 +6,7 @@ from typing import Literal
 
 import pydantic
 
-from tests.support.puppet import byte_vocab
+from tests.support.models.puppet import byte_vocab
 from tests.support.shared_data import chat_template
 
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"

@@ -19,8 +19,8 @@ from tests.clients.agent import (
     events_of,
     last_prompt,
 )
+from tests.support.models.real_models import smollm2_135m
 from tests.support.openai_schema import assert_valid
-from tests.support.real_models import smollm2_135m
 from tests.support.server import CHAT, running_server
 
 WEATHER = {"name": "weather", "description": "Tells the weather."}

@@ -6,7 +6,7 @@ import operator
 import pytest
 
 from tests.clients.agent import ANSWER, CITY, PARIS, QUESTION, RESULT, City
-from tests.support.tiny_bert import write_tiny_bert
+from tests.support.models.tiny_bert import write_tiny_bert
 
 pytestmark = pytest.mark.slow  # its import alone takes seconds
 

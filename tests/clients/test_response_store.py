@@ -1,12 +1,12 @@
 import random
 
-from orchestrator.api.open_responses.store import ResponseStore, Stored, Turn
+from orchestrator.api.open_responses.store import ResponseStore, StoredResponse, StoredTurn
 
 
 def add(store, name, after=None, size=1000):
     item = name.encode().ljust(size)
-    turn = Turn(after and after.turn, [item])
-    stored = Stored(b"{}", turn, {f"item-{name}": item})
+    turn = StoredTurn(after and after.turn, [item])
+    stored = StoredResponse(b"{}", turn, {f"item-{name}": item})
     return stored if store.add(name, stored) else None
 
 

@@ -10,8 +10,8 @@ import pytest
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.worker_pb2_grpc import WorkerStub
 from orchestrator.pool.pool import SCALE_SECONDS
+from tests.support.models.puppet import write_puppet
 from tests.support.nginx import free_port
-from tests.support.puppet import write_puppet
 from tests.support.remote import SAMPLED, TOKEN, replicas_of, running_worker, write_certificate
 from tests.support.server import CHAT, HELLO, podium, running_server
 from tests.support.streams import add_noisy, streaming

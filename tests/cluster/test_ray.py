@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from bench.local_ray import is_sealed, local_ray
+from bench.harness.local_ray import is_sealed, local_ray
 from tests.gallery.mock_hub import serving
 from tests.gallery.sites import host
-from tests.support.media import needs
-from tests.support.puppet import write_puppet
+from tests.support.models.media import needs
+from tests.support.models.puppet import write_puppet
 from tests.support.remote import SAMPLED, replicas_of, write_certificate
 from tests.support.server import CHAT, HELLO, running_server
 from tests.support.streams import add_noisy, streaming

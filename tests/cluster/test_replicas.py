@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from orchestrator.pool.backoff import CRASHES_ALLOWED
+from orchestrator.pool.lifecycle.backoff import CRASHES_ALLOWED
 from tests.support.remote import replicas_of
 from tests.support.server import CHAT, running_server
 from tests.support.streams import add_endless, streaming

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.real_models import smollm2_135m
+from tests.support.models.real_models import smollm2_135m
 from tests.support.server import running_server
 
 

@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from gallery.entry import Entry
-from gallery.galleries import Galleries
-from gallery.install import install
-from gallery.installer import Installer
+from gallery.install.installer import Installer
+from gallery.install.publish import install
+from gallery.sources.entry import Entry
+from gallery.sources.galleries import Galleries
 from tests.gallery.mock_hub import REPOSITORY, serving
 from tests.gallery.tiny_checkpoint import write_checkpoint
 

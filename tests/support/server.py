@@ -18,7 +18,7 @@ import yaml
 
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.worker_pb2_grpc import WorkerStub
-from tests.support.puppet import write_puppet
+from tests.support.models.puppet import write_puppet
 
 PODIUM = [sys.executable, "-P", "-m", "orchestrator"]
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"

@@ -4,7 +4,7 @@ import json
 from contextlib import contextmanager
 
 from backends.protocol import worker_pb2 as pb
-from tests.support.random_model import write_random_model
+from tests.support.models.random_model import write_random_model
 from tests.support.server import COMPLETIONS, stub_for
 
 

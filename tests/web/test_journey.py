@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 
 from tests.gallery.mock_hub import Handler, serving
 from tests.gallery.sites import host, model, publish, tree
+from tests.support.models.puppet import write_puppet
 from tests.support.nginx import running_nginx
 from tests.support.pages import ask, button, inspect
-from tests.support.puppet import write_puppet
 from tests.support.server import running_server
 
 pytestmark = pytest.mark.slow

@@ -1,1 +1,1 @@
-"""How much memory a model takes on each device, where its layers go, and how its cache grows."""
+"""The memory that a model takes on each device, where its layers go, and its context length."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import llama_cpp as llama
 
 from backends.llama import native
-from backends.llama.memory.devices import CPU, is_gpu
+from backends.llama.devices import CPU, is_gpu
 
 
 @dataclass(frozen=True)

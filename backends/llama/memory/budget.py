@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from backends.llama.devices import CPU, Gpu
 from backends.llama.memory.breakdown import Breakdown
-from backends.llama.memory.devices import CPU, Gpu
 
 # Of the main memory that a load leaves. The rest is for checkpoints, and for other programs.
 CACHE_SHARE = 0.75
@@ -14,13 +14,15 @@ BACK_OFF = 0.95
 
 
 @dataclass(frozen=True)
-class Budget:
+class DeviceBudget:
     ram_bytes: int
     gpu_bytes: Mapping[str, int]
     unified: frozenset[str] = frozenset()  # what these GPUs hold counts against main memory too
 
     @classmethod
-    def of(cls, ram_bytes: int, gpus: Sequence[Gpu], reclaimable: Mapping[str, int]) -> "Budget":
+    def of(
+        cls, ram_bytes: int, gpus: Sequence[Gpu], reclaimable: Mapping[str, int]
+    ) -> "DeviceBudget":
         rooms = {gpu.name: gpu.room(reclaimable.get(gpu.name, 0)) for gpu in gpus}
         return cls(ram_bytes, rooms, frozenset(gpu.name for gpu in gpus if gpu.unified))
 
@@ -36,12 +38,14 @@ class Budget:
         spare = self.spare(usage)
         return min(spare, key=spare.__getitem__)
 
-    def for_cache(self, loaded: Breakdown) -> "Budget":
+    def for_cache(self, loaded: Breakdown) -> "DeviceBudget":
         kept = int(max(0, self.spare(loaded)[CPU]) * (1 - CACHE_SHARE))
         return replace(self, ram_bytes=self.ram_bytes - kept)
 
 
-def estimate_cells(budget: Budget, usage: Callable[[int], Breakdown], least: int, most: int) -> int:
+def estimate_cells(
+    budget: DeviceBudget, usage: Callable[[int], Breakdown], least: int, most: int
+) -> int:
     """About how many cells fit, from `least` to `most`: memory grows in line with them."""
     probe = min(most, max(PROBE_CELLS, 2 * least))
     if probe <= least:
@@ -56,7 +60,9 @@ def estimate_cells(budget: Budget, usage: Callable[[int], Breakdown], least: int
     return most if reach >= most else max(least, _round_down(reach))
 
 
-def verify_cells(budget: Budget, usage: Callable[[int], Breakdown], least: int, cells: int) -> int:
+def verify_cells(
+    budget: DeviceBudget, usage: Callable[[int], Breakdown], least: int, cells: int
+) -> int:
     """`cells`, or as many fewer as a dry run confirms."""
     while cells > least and min(budget.spare(usage(cells)).values()) < 0:
         cells = max(least, _round_down(int(cells * BACK_OFF)))

@@ -6,11 +6,11 @@ from collections import Counter
 import llama_cpp as llama
 
 from backends.llama import native
-from backends.llama.header import Header
+from backends.llama.devices import CPU, Gpu
 from backends.llama.memory.breakdown import Breakdown, read_breakdown
-from backends.llama.memory.devices import CPU, Gpu
+from backends.llama.model.header import GgufHeader
+from backends.llama.model.weights import load_shapes
 from backends.llama.params import ContextShape, make_params, new_context, with_cells
-from backends.llama.weights import load_shapes
 from backends.protocol import worker_pb2 as pb
 
 # Even a dry run keeps books for each cell, so a larger cache is worked out from two smaller ones.
@@ -21,7 +21,9 @@ LOGIT_BYTES = 4
 class DryModel:
     """A model with one placement, and no weights."""
 
-    def __init__(self, request: pb.LoadRequest, header: Header, placement: pb.Placement) -> None:
+    def __init__(
+        self, request: pb.LoadRequest, header: GgufHeader, placement: pb.Placement
+    ) -> None:
         self.placement = placement
         self._request, self._header = request, header
         with native.quietly():

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from backends.llama.header import Header
 from backends.llama.memory.breakdown import Breakdown
-from backends.llama.memory.budget import Budget
+from backends.llama.memory.budget import DeviceBudget
 from backends.llama.memory.dry_run import DryModel
 from backends.llama.memory.fitting import ALL, Fitter, changed, describe
+from backends.llama.model.header import GgufHeader
 from backends.llama.params import ContextShape
 from backends.protocol import worker_pb2 as pb
 
 
 class Planner:
     def __init__(
-        self, request: pb.LoadRequest, header: Header, free_ram: int, free_gpu: int | None
+        self, request: pb.LoadRequest, header: GgufHeader, free_ram: int, free_gpu: int | None
     ) -> None:
         """`free_gpu` is a further limit on each GPU."""
         self._request, self._header = request, header
@@ -24,7 +24,7 @@ class Planner:
         asked = request.placement
         self.model = self.dry_model(changed(asked, gpu_layers=_layers(asked)))
         ram_bytes = request.budget.ram_bytes if request.HasField("budget") else free_ram
-        budget = Budget.of(ram_bytes, self.model.gpus(), request.budget.reclaimable_bytes)
+        budget = DeviceBudget.of(ram_bytes, self.model.gpus(), request.budget.reclaimable_bytes)
         if free_gpu is not None:
             rooms = {name: min(room, free_gpu) for name, room in budget.gpu_bytes.items()}
             budget = replace(budget, gpu_bytes=rooms)

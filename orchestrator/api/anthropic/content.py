@@ -4,33 +4,34 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from orchestrator.api.agent_body import Omissions, required
-from orchestrator.api.bodies import Fields, Items
+from orchestrator.api.common.agent_body import IgnoredFields, required
+from orchestrator.api.http.bodies import Items, RequestFields
 from orchestrator.api.openai.chat_request import FunctionCall, not_text
 from orchestrator.conversation import Message
+from orchestrator.notice import NoticeCode
 
 # Claude Code puts this first, with a value that changes from request to request. It is addressed
 # to Anthropic's servers, and in a prompt it would leave no prefix to reuse.
 BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 
 
-class SystemBlock(Fields):
+class SystemBlock(RequestFields):
     type: Literal["text"]
     text: str
 
 
-class ResultBlock(Fields):
+class ResultBlock(RequestFields):
     type: str
     text: str = ""
     tool_name: str = ""
 
-    def to_text(self, omissions: Omissions) -> str:
+    def to_text(self, omissions: IgnoredFields) -> str:
         if self.type == "tool_reference":
             return f"The tool {self.tool_name} can be called.\n"
         return self.text if self.type == "text" else omissions.stand_in(self.type)
 
 
-class InputBlock(Fields):
+class InputBlock(RequestFields):
     """Its type says which of the other fields count."""
 
     type: str
@@ -43,7 +44,7 @@ class InputBlock(Fields):
     content: str | Items[ResultBlock] | dict[str, Any] = ""  # a server tool's may be an object
     is_error: bool = False
 
-    def to_result(self, param: str, omissions: Omissions) -> Message:
+    def to_result(self, param: str, omissions: IgnoredFields) -> Message:
         if isinstance(self.content, dict):
             raise not_text(f"{param}.content", "object")
         text = (
@@ -55,11 +56,11 @@ class InputBlock(Fields):
         return Message("tool", f"Error: {text}" if self.is_error else text, tool_call_id=answers)
 
 
-class InputMessage(Fields):
+class InputMessage(RequestFields):
     role: Literal["user", "assistant", "system"]
     content: str | Items[InputBlock]
 
-    def to_messages(self, param: str, omissions: Omissions) -> Iterator[Message]:
+    def to_messages(self, param: str, omissions: IgnoredFields) -> Iterator[Message]:
         """Each result is a message of its own, and they come before the text beside them."""
         if isinstance(self.content, str):
             yield Message(self.role, self.content)
@@ -79,7 +80,7 @@ class InputMessage(Fields):
                     has_results = True
                     yield block.to_result(where, omissions)
                 case kind, "assistant":  # redacted thinking, or the work of a server's tool
-                    omissions.add("content_ignored", kind)
+                    omissions.add(NoticeCode.CONTENT_IGNORED, kind)
                 case kind, _:
                     raise not_text(where, kind)
         if texts or not has_results:

@@ -5,9 +5,18 @@ import secrets
 from pydantic_core import from_json, to_json
 
 from orchestrator.api.anthropic.requests import MessagesBody
-from orchestrator.api.blocks import Block, BlockWording, Said
+from orchestrator.api.common.blocks import Block, BlockWriter, JsonEvents
 from orchestrator.api.openai.replies import Json
-from orchestrator.events import CallStarted, ChoiceEnded, Ended, Reasoning, Started, Text, Usage
+from orchestrator.events import (
+    CallStarted,
+    ChoiceEnded,
+    Ended,
+    FinishReason,
+    Reasoning,
+    Started,
+    Text,
+    Usage,
+)
 
 SIGNATURE = "podium"  # clients drop a thinking block that has none; it is never checked
 DELTAS = {
@@ -17,7 +26,7 @@ DELTAS = {
 }
 
 
-class MessageWording(BlockWording):
+class MessageWriter(BlockWriter):
     def __init__(self, body: MessagesBody) -> None:
         super().__init__()
         self._body = body
@@ -35,19 +44,19 @@ class MessageWording(BlockWording):
             "stop_sequence": None,
         }
 
-    def start(self, started: Started) -> Said:
+    def start(self, started: Started) -> JsonEvents:
         # How much of the prompt is cached is known only later, and message_delta corrects it.
         usage = _usage(Usage(started.prompt_tokens, cached_tokens=0, completion_tokens=0))
         yield {"type": "message_start", "message": self.reply | {"content": [], "usage": usage}}
 
-    def open(self, block: Block) -> Said:
+    def open(self, block: Block) -> JsonEvents:
         yield self._about_block("start", content_block=_content(block))
 
-    def grow(self, block: Block, text: str) -> Said:
+    def grow(self, block: Block, text: str) -> JsonEvents:
         if not self._waits(block):
             yield self._delta(block, text)
 
-    def close(self, block: Block) -> Said:
+    def close(self, block: Block) -> JsonEvents:
         content = _content(block)
         if isinstance(block.first, Reasoning):
             signed = {"signature": SIGNATURE}
@@ -58,7 +67,7 @@ class MessageWording(BlockWording):
         yield self._about_block("stop")
         self._content.append(content)
 
-    def end(self, choice: ChoiceEnded, ended: Ended) -> Said:
+    def end(self, choice: ChoiceEnded, ended: Ended) -> JsonEvents:
         reason = self._reason(choice, ended.usage)
         matched = choice.stopped_by if reason == "stop_sequence" else None
         delta = {"stop_reason": reason, "stop_sequence": matched}
@@ -68,10 +77,10 @@ class MessageWording(BlockWording):
         yield {"type": "message_stop"}
 
     def _reason(self, choice: ChoiceEnded, usage: Usage) -> str:
-        if choice.reason == "length":
+        if choice.reason == FinishReason.LENGTH:
             used_up = usage.completion_tokens >= self._body.max_tokens
             return "max_tokens" if used_up else "model_context_window_exceeded"
-        if choice.reason == "tool_calls":
+        if choice.reason == FinishReason.TOOL_CALLS:
             return "tool_use"
         was_asked_for = choice.stopped_by and choice.stopped_by in self._body.stop_sequences
         return "stop_sequence" if was_asked_for else "end_turn"

@@ -5,26 +5,27 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from orchestrator.api.agent_body import (
+from orchestrator.api.anthropic.content import InputMessage, SystemBlock, system_text
+from orchestrator.api.common.agent_body import (
     AgentBody,
     Choice,
     Effort,
-    Offer,
-    Omissions,
+    IgnoredFields,
+    ToolSelection,
     named_choice,
     required,
 )
-from orchestrator.api.anthropic.content import InputMessage, SystemBlock, system_text
-from orchestrator.api.bodies import Fields, Items
+from orchestrator.api.http.bodies import Items, RequestFields
 from orchestrator.api.openai.chat_request import Function, ToolName
 from orchestrator.api.openai.requests import INT32_MAX
 from orchestrator.conversation import Message
+from orchestrator.notice import NoticeCode
 from orchestrator.request import Request
 
 MaxTokens = Annotated[int, Field(ge=1, le=INT32_MAX)]
 
 
-class MessagesTool(Fields):
+class MessagesTool(RequestFields):
     type: str = "custom"  # any other is defined by Anthropic, and comes with no schema
     name: ToolName | None = None
     description: str = ""
@@ -41,7 +42,7 @@ class MessagesTool(Fields):
         )
 
 
-class MessagesToolChoice(Fields):
+class MessagesToolChoice(RequestFields):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: ToolName | None = None
     disable_parallel_tool_use: bool = False
@@ -52,16 +53,16 @@ class MessagesToolChoice(Fields):
         return "required" if self.type == "any" else self.type
 
 
-class Thinking(Fields):
+class Thinking(RequestFields):
     type: Literal["enabled", "adaptive", "between_tools", "disabled"]
 
 
-class OutputFormat(Fields):
+class OutputFormat(RequestFields):
     type: Literal["json_schema"]
     schema_: dict[str, Any] = Field(alias="schema")
 
 
-class OutputConfig(Fields):
+class OutputConfig(RequestFields):
     effort: Effort = ""
     format: OutputFormat | None = None
 
@@ -82,7 +83,7 @@ class CountBody(AgentBody):
     output_format: OutputFormat | None = None  # the beta's place for output_config.format
 
     def to_request(self) -> Request:
-        omissions = Omissions()
+        omissions = IgnoredFields()
         omissions.add_unread("output_config", self.output_config)
         messages = [Message("system", text)] if (text := system_text(self.system)) else []
         for index, message in enumerate(self.messages):
@@ -97,18 +98,18 @@ class CountBody(AgentBody):
             continue_final=messages[-1].role == "assistant" and not messages[-1].tool_calls,
         )
 
-    def _offer(self, omissions: Omissions) -> Offer:
+    def _offer(self, omissions: IgnoredFields) -> ToolSelection:
         functions = []
         for index, tool in enumerate(self.tools):
             if tool.type == "custom":
                 functions.append(tool.to_function(f"tools[{index}]"))
                 omissions.add_unread("tools[]", tool)
             else:
-                omissions.add("tool_ignored", tool.type)
+                omissions.add(NoticeCode.TOOL_IGNORED, tool.type)
         choice = self.tool_choice
-        return Offer(functions, choice.to_choice(), not choice.disable_parallel_tool_use)
+        return ToolSelection(functions, choice.to_choice(), not choice.disable_parallel_tool_use)
 
-    def _effort(self, omissions: Omissions) -> str:
+    def _effort(self, omissions: IgnoredFields) -> str:
         if not self.thinking:
             return self.output_config.effort
         omissions.add_unread("thinking", self.thinking)

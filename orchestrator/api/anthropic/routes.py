@@ -2,15 +2,15 @@
 
 from fastapi import APIRouter, Request, Response
 
-from orchestrator.api.anthropic.replies import MessageWording
+from orchestrator.api.anthropic.replies import MessageWriter
 from orchestrator.api.anthropic.requests import CountBody, MessagesBody
 from orchestrator.api.anthropic.shapes import MessageEvent, MessageObject, TokenCount
-from orchestrator.api.bodies import read_json, validated
-from orchestrator.api.limits import check_request, limits_of
-from orchestrator.api.observe import observed
+from orchestrator.api.http.bodies import read_json, validated
+from orchestrator.api.http.responses import StreamResponse, WholeResponse
+from orchestrator.api.middleware.limits import check_request, limits_of
+from orchestrator.api.middleware.observability import observed
 from orchestrator.api.openai.replies import Json
 from orchestrator.api.openapi import described
-from orchestrator.api.responses import StreamResponse, WholeResponse
 from orchestrator.service.service import Service
 
 
@@ -22,7 +22,7 @@ def anthropic_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
     async def create_message(request: Request) -> Response:
         body = validated(MessagesBody, await read_json(request))
         asked = check_request(limits_of(request), body.to_request())
-        events, wording = observed(body.model, service.answer(asked)), MessageWording(body)
+        events, wording = observed(body.model, service.answer(asked)), MessageWriter(body)
         if body.stream:
             return StreamResponse(wording.chunks(events), keep_alive_seconds)
         return WholeResponse(lambda: wording.whole(events))

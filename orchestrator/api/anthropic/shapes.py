@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from orchestrator.api.openapi import Documented
+from orchestrator.api.openapi import ResponseSchema
 from orchestrator.notice import Notice
 
 StopReason = Literal[
@@ -10,14 +10,14 @@ StopReason = Literal[
 ]
 
 
-class MessageUsage(Documented):
+class MessageUsage(ResponseSchema):
     input_tokens: int
     cache_read_input_tokens: int
     cache_creation_input_tokens: int
     output_tokens: int
 
 
-class MessageBlock(Documented):
+class MessageBlock(ResponseSchema):
     type: Literal["text", "thinking", "tool_use"]
     text: str = ""
     thinking: str = ""
@@ -27,7 +27,7 @@ class MessageBlock(Documented):
     input: dict[str, Any] = {}
 
 
-class MessageObject(Documented):
+class MessageObject(ResponseSchema):
     id: str
     type: Literal["message"]
     role: Literal["assistant"]
@@ -39,7 +39,7 @@ class MessageObject(Documented):
     warnings: list[Notice] = []
 
 
-class MessageEvent(Documented):
+class MessageEvent(ResponseSchema):
     type: str
     message: MessageObject | None = None
     index: int = 0
@@ -49,6 +49,6 @@ class MessageEvent(Documented):
     warnings: list[Notice] = []
 
 
-class TokenCount(Documented):
+class TokenCount(ResponseSchema):
     input_tokens: int
     warnings: list[Notice]

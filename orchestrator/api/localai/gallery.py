@@ -6,16 +6,16 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
 
-from orchestrator.api.access import ADMIN
-from orchestrator.api.bodies import Fields, Items, read_json, validated
+from orchestrator.api.http.bodies import Items, RequestFields, read_json, validated
+from orchestrator.api.middleware.access import ADMIN
+from orchestrator.api.middleware.proxy import external_url
 from orchestrator.api.openapi import described
-from orchestrator.api.proxy import external_url
 from orchestrator.errors import InvalidRequest
-from orchestrator.service.gallery import GalleryService, Offer, Order
-from orchestrator.service.jobs import Job
+from orchestrator.service.models.gallery import GalleryListing, GalleryService, InstallRequest
+from orchestrator.service.models.jobs import Job
 
 
-class ApplyBody(Fields):
+class ApplyBody(RequestFields):
     id: str = ""
     url: str = ""
     config_url: str = ""
@@ -24,11 +24,13 @@ class ApplyBody(Fields):
     overrides: dict[str, Any] = {}
     files: Items[dict[str, Any]] = []
 
-    def to_order(self) -> Order:
+    def to_order(self) -> InstallRequest:
         if not (reference := self.id or self.url or self.config_url):
             message = "Give the id of a model that /models/available lists, or a config's url."
             raise InvalidRequest(message, param="id")
-        return Order(reference, not self.id, self.name, self.variant, self.overrides, self.files)
+        return InstallRequest(
+            reference, not self.id, self.name, self.variant, self.overrides, self.files
+        )
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
 
 
-def _available(offer: Offer, addresses: dict[str, str]) -> Available:
+def _available(offer: GalleryListing, addresses: dict[str, str]) -> Available:
     entry = offer.entry
     return Available(
         id=entry.source,

@@ -6,9 +6,9 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Request
 
-from orchestrator.api.access import ADMIN
-from orchestrator.api.admin import NamedModel, NotLoaded
-from orchestrator.api.bodies import read_json, validated
+from orchestrator.api.http.bodies import read_json, validated
+from orchestrator.api.middleware.access import ADMIN
+from orchestrator.api.podium.admin import ModelNotLoaded, NamedModel
 from orchestrator.errors import InvalidRequest
 from orchestrator.service.service import Service
 
@@ -20,7 +20,7 @@ class BackendState(IntEnum):
 
 
 @dataclass(frozen=True)
-class LoadedModel:
+class LoadedModelInfo:
     id: str
     backend: str
 
@@ -28,7 +28,7 @@ class LoadedModel:
 @dataclass(frozen=True)
 class System:
     backends: list[str]
-    loaded_models: list[LoadedModel]
+    loaded_models: list[LoadedModelInfo]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def system_routes(service: Service) -> APIRouter:
         ready = [worker for worker in await service.workers() if worker.state == "ready"]
         return System(
             backends=[entry.name for entry in service.backends if not entry.missing_modules()],
-            loaded_models=[LoadedModel(worker.name, worker.backend or "") for worker in ready],
+            loaded_models=[LoadedModelInfo(worker.name, worker.backend or "") for worker in ready],
         )
 
     @router.get("/backend/monitor")
@@ -71,7 +71,9 @@ def system_routes(service: Service) -> APIRouter:
         name = (await service.model(asked)).name
         worker = next((one for one in await service.workers() if one.name == name), None)
         if worker is None:
-            raise NotLoaded(f"{asked!r} is not loaded. `podium ps` shows what is.", param="model")
+            raise ModelNotLoaded(
+                f"{asked!r} is not loaded. `podium ps` shows what is.", param="model"
+            )
         at_work = BackendState.BUSY if worker.running or worker.waiting else BackendState.READY
         breakdown = {"resident": worker.resident_bytes, "gpu": worker.gpu_bytes}
         return BackendStatus(

@@ -5,24 +5,24 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 
 from orchestrator import request as asking
-from orchestrator.api.bodies import Fields, Items, read_json, validated
-from orchestrator.api.limits import check_request, limits_of
-from orchestrator.api.observe import observed
-from orchestrator.api.openai.choices import CompletionWording
+from orchestrator.api.http.bodies import Items, RequestFields, read_json, validated
+from orchestrator.api.http.responses import WholeResponse
+from orchestrator.api.middleware.limits import check_request, limits_of
+from orchestrator.api.middleware.observability import observed
+from orchestrator.api.openai.choices import CompletionChunkWriter
 from orchestrator.api.openai.requests import GenerationBody, TokenId
 from orchestrator.api.openapi import described
-from orchestrator.api.responses import WholeResponse
 from orchestrator.errors import InvalidRequest
 from orchestrator.service.service import Service
-from orchestrator.service.tokens import detokenize, tokenize
+from orchestrator.service.tokenization import detokenize, tokenize
 
 
-class TokenizeBody(Fields):
+class TokenizeBody(RequestFields):
     model: str
     content: str
 
 
-class DetokenizeBody(Fields):
+class DetokenizeBody(RequestFields):
     model: str
     tokens: Items[TokenId]
 
@@ -48,7 +48,7 @@ class EditBody(GenerationBody):
         return self.request_for(tuple(asking.Edit(text, self.instruction) for text in texts))
 
 
-class EditWording(CompletionWording):
+class EditWriter(CompletionChunkWriter):
     id_prefix = "edit-"
     whole_object = "edit"
 
@@ -74,6 +74,6 @@ def text_routes(service: Service) -> APIRouter:
         body = validated(EditBody, await read_json(request))
         asked = check_request(limits_of(request), body.to_request())
         events = observed(body.model, service.answer(asked))
-        return WholeResponse(lambda: EditWording(body.model).whole(events))
+        return WholeResponse(lambda: EditWriter(body.model).whole(events))
 
     return router

@@ -2,15 +2,15 @@
 
 from pydantic_core import to_json
 
-from orchestrator.api.bodies import validated
-from orchestrator.api.limits import check_request
+from orchestrator.api.http.bodies import validated
+from orchestrator.api.middleware.limits import check_request
 from orchestrator.api.open_responses.items import InputItem
 from orchestrator.api.open_responses.requests import ResponseBody
-from orchestrator.api.open_responses.store import ResponseStore, Stored, Turn
+from orchestrator.api.open_responses.store import ResponseStore, StoredResponse, StoredTurn
 from orchestrator.api.openai.replies import Json
 from orchestrator.api.settings import Limits
 from orchestrator.errors import InvalidRequest
-from orchestrator.notice import Notice
+from orchestrator.notice import Notice, NoticeCode
 
 
 class PreviousResponseGone(InvalidRequest):
@@ -21,7 +21,7 @@ class ItemGone(InvalidRequest):
     code = "item_not_found"
 
 
-class Exchange:
+class ResponseContext:
     def __init__(self, data: Json, store: ResponseStore, limits: Limits) -> None:
         if isinstance(items := data.get("input"), list):
             _check_count(len(items), limits)  # before validation, which is far slower
@@ -42,13 +42,15 @@ class Exchange:
             return
         asked = [item.model_dump_json(exclude_unset=True).encode() for item in self._own]
         output = {item["id"]: to_json(item) for item in response["output"]}
-        stored = Stored(to_json(response), Turn(self._earlier, [*asked, *output.values()]), output)
+        stored = StoredResponse(
+            to_json(response), StoredTurn(self._earlier, [*asked, *output.values()]), output
+        )
         if not self._store.add(response["id"], stored):
             message = f"The conversation is too large to be stored. {self._store.terms}"
             response["store"] = False
-            response["warnings"] += (Notice("not_stored", message),)
+            response["warnings"] += (Notice(NoticeCode.NOT_STORED, message),)
 
-    def _earlier_turn(self) -> Turn | None:
+    def _earlier_turn(self) -> StoredTurn | None:
         if not (identifier := self.body.previous_response_id):
             return None
         if stored := self._store.get(identifier):

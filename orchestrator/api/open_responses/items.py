@@ -7,12 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from orchestrator.api.agent_body import Omissions, required
-from orchestrator.api.bodies import Fields, Items
+from orchestrator.api.common.agent_body import IgnoredFields, required
+from orchestrator.api.http.bodies import Items, RequestFields
 from orchestrator.api.open_responses.tools import ResponseTool, flat_name
 from orchestrator.api.openai.chat_request import ContentPart, FunctionCall, not_text
 from orchestrator.conversation import Message, ToolCall
 from orchestrator.errors import InvalidRequest
+from orchestrator.notice import NoticeCode
 
 TEXT_TYPES = ("input_text", "output_text", "text", "refusal")
 PACKED = "podium:"
@@ -25,7 +26,7 @@ def pack_reasoning(text: str) -> str:
     return PACKED + base64.b64encode(text.encode()).decode()
 
 
-class InputItem(Fields):
+class InputItem(RequestFields):
     """Its type says which of the other fields count."""
 
     type: str = ""
@@ -54,7 +55,7 @@ class InputItem(Fields):
                 raise not_text(f"{param}.content[{index}]", part.type)
         return "".join(part.text or part.refusal for part in self.content)
 
-    def to_reasoning(self, param: str, omissions: Omissions) -> str:
+    def to_reasoning(self, param: str, omissions: IgnoredFields) -> str:
         if content := self.content:
             return content if isinstance(content, str) else "".join(one.text for one in content)
         if self.encrypted_content.startswith(PACKED):
@@ -66,7 +67,7 @@ class InputItem(Fields):
                 message = f"{param} is damaged. Send it as it came, or leave it out."
                 raise InvalidRequest(message, param=param) from None
         if self.encrypted_content:
-            omissions.add("content_ignored", "encrypted_content")
+            omissions.add(NoticeCode.CONTENT_IGNORED, "encrypted_content")
         return "\n\n".join(part.text for part in self.summary)
 
     def to_call(self, param: str) -> ToolCall:
@@ -75,7 +76,7 @@ class InputItem(Fields):
         identifier = required(self.call_id, f"{param}.call_id")
         return FunctionCall(name=name, arguments=arguments).to_call(identifier)
 
-    def to_result(self, param: str, omissions: Omissions) -> Message:
+    def to_result(self, param: str, omissions: IgnoredFields) -> Message:
         answers = required(self.call_id, f"{param}.call_id")
         if isinstance(self.output, str):
             return Message("tool", self.output, tool_call_id=answers)
@@ -111,7 +112,7 @@ class _AssistantTurn:
             yield from self.end()
 
 
-def to_messages(items: list[tuple[str, InputItem]], omissions: Omissions) -> Iterator[Message]:
+def to_messages(items: list[tuple[str, InputItem]], omissions: IgnoredFields) -> Iterator[Message]:
     """Each item comes with the param that an error names."""
     turn = _AssistantTurn()
     for param, item in items:
@@ -134,5 +135,5 @@ def to_messages(items: list[tuple[str, InputItem]], omissions: Omissions) -> Ite
                 message = f"{param} is a compaction, which Podium cannot read or make."
                 raise InvalidRequest(f"{message} Send the messages themselves.", param=param)
             case kind if kind != "additional_tools":
-                omissions.add("content_ignored", kind)
+                omissions.add(NoticeCode.CONTENT_IGNORED, kind)
     yield from turn.end()

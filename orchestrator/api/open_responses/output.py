@@ -4,9 +4,9 @@ import secrets
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from orchestrator.api.blocks import Said
+from orchestrator.api.common.blocks import JsonEvents
 from orchestrator.api.open_responses.items import pack_reasoning
-from orchestrator.api.open_responses.tools import Origin, free_text
+from orchestrator.api.open_responses.tools import ToolOrigin, free_text
 from orchestrator.api.openai.replies import Json
 
 
@@ -22,14 +22,14 @@ class OutputItem(ABC):
     def fields(self, text: str | None) -> Json:
         """`text` is None until the item is done."""
 
-    def opening(self) -> Said:
+    def opening(self) -> JsonEvents:
         return iter(())
 
     @abstractmethod
-    def delta(self, text: str) -> Said: ...
+    def delta(self, text: str) -> JsonEvents: ...
 
     @abstractmethod
-    def closing(self, text: str) -> Said: ...
+    def closing(self, text: str) -> JsonEvents: ...
 
 
 class MessageItem(OutputItem):
@@ -43,17 +43,17 @@ class MessageItem(OutputItem):
         content = [] if text is None else [self._part(text)]
         return {"type": "message", "role": "assistant", "content": content}
 
-    def opening(self) -> Said:
+    def opening(self) -> JsonEvents:
         yield _in_content("content_part.added", part=self._part(""))
 
-    def delta(self, text: str) -> Said:
+    def delta(self, text: str) -> JsonEvents:
         yield _in_content("output_text.delta", delta=text, logprobs=[])
 
-    def weighed(self, logprobs: list[Json]) -> Said:
+    def weighed(self, logprobs: list[Json]) -> JsonEvents:
         self._logprobs += logprobs
         yield _in_content("output_text.delta", delta="", logprobs=logprobs)
 
-    def closing(self, text: str) -> Said:
+    def closing(self, text: str) -> JsonEvents:
         yield _in_content("output_text.done", text=text, logprobs=self._logprobs)
         yield _in_content("content_part.done", part=self._part(text))
 
@@ -84,13 +84,13 @@ class ReasoningItem(OutputItem):
                 fields["encrypted_content"] = pack_reasoning(text)
         return fields
 
-    def opening(self) -> Said:
+    def opening(self) -> JsonEvents:
         yield self._event(f"{self._part_event}.added", part=self._part(""))
 
-    def delta(self, text: str) -> Said:
+    def delta(self, text: str) -> JsonEvents:
         yield self._event(f"{self._text_event}.delta", delta=text)
 
-    def closing(self, text: str) -> Said:
+    def closing(self, text: str) -> JsonEvents:
         yield self._event(f"{self._text_event}.done", text=text)
         yield self._event(f"{self._part_event}.done", part=self._part(text))
 
@@ -104,7 +104,7 @@ class ReasoningItem(OutputItem):
 class FunctionCallItem(OutputItem):
     id_prefix = "fc"
 
-    def __init__(self, call_id: str, origin: Origin) -> None:
+    def __init__(self, call_id: str, origin: ToolOrigin) -> None:
         super().__init__()
         self._call = {"call_id": call_id, "name": origin.name}
         if origin.namespace:
@@ -113,10 +113,10 @@ class FunctionCallItem(OutputItem):
     def fields(self, text: str | None) -> Json:
         return {"type": "function_call", **self._call, "arguments": text or ""}
 
-    def delta(self, text: str) -> Said:
+    def delta(self, text: str) -> JsonEvents:
         yield {"type": "function_call_arguments.delta", "delta": text}
 
-    def closing(self, text: str) -> Said:
+    def closing(self, text: str) -> JsonEvents:
         name = self._call["name"]
         yield {"type": "function_call_arguments.done", "name": name, "arguments": text}
 
@@ -129,10 +129,10 @@ class CustomCallItem(FunctionCallItem):
     def fields(self, text: str | None) -> Json:
         return {"type": "custom_tool_call", **self._call, "input": free_text(text or "")}
 
-    def delta(self, text: str) -> Said:
+    def delta(self, text: str) -> JsonEvents:
         return iter(())
 
-    def closing(self, text: str) -> Said:
+    def closing(self, text: str) -> JsonEvents:
         given = free_text(text)
         yield {"type": "custom_tool_call_input.delta", "delta": given}
         yield {"type": "custom_tool_call_input.done", "input": given}

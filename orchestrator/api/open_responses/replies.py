@@ -6,9 +6,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import count
 
-from orchestrator.api.blocks import Block, BlockWording, Said, framed
-from orchestrator.api.errors import Fault, fault_of
-from orchestrator.api.open_responses.exchange import Exchange
+from orchestrator.api.common.blocks import Block, BlockWriter, JsonEvents, framed
+from orchestrator.api.http.errors import ErrorInfo, error_info
+from orchestrator.api.http.responses import StreamResponse
+from orchestrator.api.open_responses.exchange import ResponseContext
 from orchestrator.api.open_responses.output import (
     CustomCallItem,
     FunctionCallItem,
@@ -17,14 +18,14 @@ from orchestrator.api.open_responses.output import (
     ReasoningItem,
 )
 from orchestrator.api.open_responses.requests import WITH_PACKED_REASONING
-from orchestrator.api.openai.choices import ChatWording
+from orchestrator.api.openai.choices import ChatChunkWriter
 from orchestrator.api.openai.replies import Events, Json
-from orchestrator.api.responses import StreamResponse
 from orchestrator.errors import ContextOverflow
 from orchestrator.events import (
     CallStarted,
     ChoiceEnded,
     Ended,
+    FinishReason,
     Logprob,
     Reasoning,
     Started,
@@ -35,11 +36,11 @@ from orchestrator.events import (
 FAILURE_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
 
 
-class ResponseWording(BlockWording):
-    def __init__(self, exchange: Exchange) -> None:
+class ResponseWriter(BlockWriter):
+    def __init__(self, exchange: ResponseContext) -> None:
         super().__init__()
         self._exchange = exchange
-        self._chat = ChatWording(exchange.body.model, legacy_calls=False)
+        self._chat = ChatChunkWriter(exchange.body.model, legacy_calls=False)
         self._numbers = count()
         self._announced = False
         self._item: OutputItem = MessageItem()
@@ -56,33 +57,33 @@ class ResponseWording(BlockWording):
             "output": self._output,
         }
 
-    def start(self, started: Started) -> Said:
+    def start(self, started: Started) -> JsonEvents:
         return self._announce()
 
-    def open(self, block: Block) -> Said:
+    def open(self, block: Block) -> JsonEvents:
         self._item = item = self._item_for(block.first)
         added = {"id": item.id, "status": "in_progress", **item.fields(None)}
         yield self._event("output_item.added", output_index=len(self._output), item=added)
         yield from self._in_item(item.opening())
 
-    def grow(self, block: Block, text: str) -> Said:
+    def grow(self, block: Block, text: str) -> JsonEvents:
         self._reasoning_tokens += isinstance(block.first, Reasoning)
         return self._in_item(self._item.delta(text))
 
-    def weigh(self, block: Block, logprob: Logprob) -> Said:
+    def weigh(self, block: Block, logprob: Logprob) -> JsonEvents:
         if isinstance(self._item, MessageItem):
             yield from self._in_item(self._item.weighed(self._chat.logprobs([logprob])["content"]))
 
-    def close(self, block: Block) -> Said:
+    def close(self, block: Block) -> JsonEvents:
         item, text, status = self._item, block.text, "incomplete" if block.is_cut else "completed"
         yield from self._in_item(item.closing(text))
         done = {"id": item.id, "status": status, **item.fields(text)}
         yield self._event("output_item.done", output_index=len(self._output), item=done)
         self._output.append(done)
 
-    def end(self, choice: ChoiceEnded, ended: Ended) -> Said:
+    def end(self, choice: ChoiceEnded, ended: Ended) -> JsonEvents:
         self.reply |= {"usage": self._usage(ended.usage), "warnings": ended.notices}
-        if choice.reason == "length":
+        if choice.reason == FinishReason.LENGTH:
             details = {"reason": "max_output_tokens"}
             self.reply |= {"status": "incomplete", "incomplete_details": details}
         else:
@@ -90,7 +91,7 @@ class ResponseWording(BlockWording):
         self._exchange.keep(self.reply)  # before the client hears of it, and names it
         yield self._event(self.reply["status"], response=self.reply)
 
-    def fail(self, fault: Fault) -> Said:
+    def fail(self, fault: ErrorInfo) -> JsonEvents:
         """The SDKs raise at an event that has an `error`, and Codex reads `response.failed`."""
         if not self._announced:
             yield from self._announce()
@@ -104,7 +105,7 @@ class ResponseWording(BlockWording):
         self.reply |= {"status": "failed", "error": {"code": code, "message": fault.message}}
         yield self._event("failed", response=self.reply)
 
-    def _announce(self) -> Said:
+    def _announce(self) -> JsonEvents:
         self._announced = True
         for kind in ("created", "in_progress"):
             yield self._event(kind, response=self.reply | {"output": []})
@@ -121,7 +122,7 @@ class ResponseWording(BlockWording):
                 origin = self._exchange.toolbox.origin_of(first.name)
                 return (CustomCallItem if origin.is_custom else FunctionCallItem)(first.id, origin)
 
-    def _in_item(self, events: Said) -> Said:
+    def _in_item(self, events: JsonEvents) -> JsonEvents:
         place = {"item_id": self._item.id, "output_index": len(self._output)}
         for event in events:
             yield self._event(event.pop("type"), **place, **event)
@@ -142,10 +143,10 @@ class ResponseWording(BlockWording):
 class ResponseStream(StreamResponse):
     """Once it is open, a failure is told in numbered events like everything else."""
 
-    def __init__(self, wording: ResponseWording, events: Events, keep_alive_seconds: float) -> None:
+    def __init__(self, wording: ResponseWriter, events: Events, keep_alive_seconds: float) -> None:
         super().__init__(self._told(wording, events), keep_alive_seconds)
 
-    async def _told(self, wording: ResponseWording, events: Events) -> AsyncGenerator[bytes]:
+    async def _told(self, wording: ResponseWriter, events: Events) -> AsyncGenerator[bytes]:
         try:
             async with aclosing(wording.chunks(events)) as chunks:
                 async for chunk in chunks:
@@ -153,4 +154,4 @@ class ResponseStream(StreamResponse):
         except Exception as error:
             if not self._opened:
                 raise
-            yield framed(list(wording.fail(fault_of(error))))
+            yield framed(list(wording.fail(error_info(error))))

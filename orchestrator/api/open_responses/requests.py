@@ -5,21 +5,29 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from orchestrator.api.agent_body import AgentBody, Effort, Mode, Offer, Omissions, required
-from orchestrator.api.bodies import Fields, Items
+from orchestrator.api.common.agent_body import (
+    AgentBody,
+    Effort,
+    IgnoredFields,
+    Mode,
+    ToolSelection,
+    required,
+)
+from orchestrator.api.http.bodies import Items, RequestFields
 from orchestrator.api.open_responses.items import InputItem, to_messages
-from orchestrator.api.open_responses.tools import ResponseTool, ResponseToolChoice, Toolbox
+from orchestrator.api.open_responses.tools import ResponseTool, ResponseToolChoice, ToolRegistry
 from orchestrator.api.openai.replies import Json
 from orchestrator.api.openai.requests import INT32_MAX, TopLogprobs
 from orchestrator.conversation import Message
 from orchestrator.errors import InvalidRequest
+from orchestrator.notice import NoticeCode
 from orchestrator.request import Request
 
 WITH_LOGPROBS = "message.output_text.logprobs"
 WITH_PACKED_REASONING = "reasoning.encrypted_content"
 
 
-class TextFormat(Fields):
+class TextFormat(RequestFields):
     type: Literal["text", "json_object", "json_schema"] = "text"
     name: str = "reply"
     strict: bool = True  # a schema is enforced either way
@@ -37,11 +45,11 @@ class TextFormat(Fields):
         return {"type": self.type, "name": self.name, "schema": self.schema_, "strict": True}
 
 
-class TextOptions(Fields):
+class TextOptions(RequestFields):
     format: TextFormat = TextFormat()
 
 
-class ReasoningOptions(Fields):
+class ReasoningOptions(RequestFields):
     effort: Effort = ""
     summary: Literal["auto", "concise", "detailed"] | None = None
 
@@ -73,7 +81,9 @@ class ResponseBody(AgentBody):
     def to_request(self) -> Request:
         return self.translate([], self.items)[0]
 
-    def translate(self, history: list[InputItem], own: list[InputItem]) -> tuple[Request, Toolbox]:
+    def translate(
+        self, history: list[InputItem], own: list[InputItem]
+    ) -> tuple[Request, ToolRegistry]:
         """`own` is the body's items, with each reference replaced by what it names."""
         items = [("previous_response_id", item) for item in history]
         items += [(f"input[{index}]", item) for index, item in enumerate(own)]
@@ -82,14 +92,14 @@ class ResponseBody(AgentBody):
         messages += to_messages(items, omissions)
         if not messages:
             raise InvalidRequest("input has no message. Give a text or an item.", param="input")
-        toolbox = Toolbox(omissions)
+        toolbox = ToolRegistry(omissions)
         toolbox.add(self.tools, "tools")
         for param, item in items:
             if item.type == "additional_tools":
                 toolbox.add(item.tools, f"{param}.tools")
         given = self.tool_choice
         choice = given if isinstance(given, str) else given.to_choice()
-        offer = Offer(toolbox.functions, choice, self.parallel_tool_calls)
+        offer = ToolSelection(toolbox.functions, choice, self.parallel_tool_calls)
         effort, schema = self.reasoning.effort, self.text.format.to_schema()
         request = self.conversation_request(messages, offer, effort, schema, omissions)
         limit = {"max_tokens": self.max_output_tokens} if self.max_output_tokens else {}
@@ -116,14 +126,14 @@ class ResponseBody(AgentBody):
             "truncation": "disabled",
         }
 
-    def _omissions(self) -> Omissions:
-        omissions = Omissions()
+    def _omissions(self) -> IgnoredFields:
+        omissions = IgnoredFields()
         omissions.add_unread("text", self.text)
         omissions.add_unread("text.format", self.text.format)
         omissions.add_unread("reasoning", self.reasoning)
         if self.truncation == "auto":
-            omissions.add("field_ignored", "truncation")
+            omissions.add(NoticeCode.FIELD_IGNORED, "truncation")
         for name in self.include:
             if name not in (WITH_LOGPROBS, WITH_PACKED_REASONING):
-                omissions.add("field_ignored", f"include: {name}")
+                omissions.add(NoticeCode.FIELD_IGNORED, f"include: {name}")
         return omissions

@@ -3,17 +3,17 @@
 from fastapi import APIRouter, Request, Response
 from starlette.responses import JSONResponse
 
-from orchestrator.api.bodies import read_json
-from orchestrator.api.errors import Fault, shape_of
-from orchestrator.api.limits import limits_of
-from orchestrator.api.observe import observed
-from orchestrator.api.open_responses.exchange import Exchange
-from orchestrator.api.open_responses.replies import ResponseStream, ResponseWording
+from orchestrator.api.http.bodies import read_json
+from orchestrator.api.http.errors import ErrorInfo, error_format_of
+from orchestrator.api.http.responses import WholeResponse
+from orchestrator.api.middleware.limits import limits_of
+from orchestrator.api.middleware.observability import observed
+from orchestrator.api.open_responses.exchange import ResponseContext
+from orchestrator.api.open_responses.replies import ResponseStream, ResponseWriter
 from orchestrator.api.open_responses.requests import ResponseBody
 from orchestrator.api.open_responses.shapes import DeletedResponse, ResponseEvent, ResponseObject
 from orchestrator.api.open_responses.store import ResponseStore
 from orchestrator.api.openapi import JSON, described
-from orchestrator.api.responses import WholeResponse
 from orchestrator.errors import InvalidRequest
 from orchestrator.service.service import Service
 
@@ -24,15 +24,15 @@ def response_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
 
     def not_found(request: Request, identifier: str) -> Response:
         message = f"The response {identifier[:80]!r} was not found. {store.terms}"
-        fault = Fault(404, message, "response_not_found")
-        return JSONResponse(shape_of(request.scope).body(fault), fault.status)
+        fault = ErrorInfo(404, message, "response_not_found")
+        return JSONResponse(error_format_of(request.scope).body(fault), fault.status)
 
     @router.post("/responses")
     @described(takes=ResponseBody, gives=ResponseObject, streams=ResponseEvent)
     async def create_response(request: Request) -> Response:
-        exchange = Exchange(await read_json(request), store, limits_of(request))
+        exchange = ResponseContext(await read_json(request), store, limits_of(request))
         events = observed(exchange.body.model, service.answer(exchange.request))
-        wording = ResponseWording(exchange)
+        wording = ResponseWriter(exchange)
         if exchange.body.stream:
             return ResponseStream(wording, events, keep_alive_seconds)
         return WholeResponse(lambda: wording.whole(events))

@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
-from orchestrator.api.openapi import Documented
+from orchestrator.api.openapi import ResponseSchema
 from orchestrator.notice import Notice
 
 
-class ResponseUsage(Documented):
+class ResponseUsage(ResponseSchema):
     input_tokens: int
     input_tokens_details: dict[str, int]
     output_tokens: int
@@ -14,12 +14,12 @@ class ResponseUsage(Documented):
     total_tokens: int
 
 
-class ResponsePart(Documented):
+class ResponsePart(ResponseSchema):
     type: Literal["output_text", "reasoning_text", "summary_text"]
     text: str
 
 
-class ResponseItem(Documented):
+class ResponseItem(ResponseSchema):
     id: str
     type: Literal["message", "reasoning", "function_call", "custom_tool_call"]
     status: Literal["in_progress", "completed", "incomplete"]
@@ -33,7 +33,7 @@ class ResponseItem(Documented):
     input: str = ""
 
 
-class ResponseObject(Documented):
+class ResponseObject(ResponseSchema):
     """It also repeats the request's settings."""
 
     id: str
@@ -50,7 +50,7 @@ class ResponseObject(Documented):
     warnings: list[Notice] = []
 
 
-class ResponseEvent(Documented):
+class ResponseEvent(ResponseSchema):
     type: str
     sequence_number: int
     response: ResponseObject | None = None
@@ -61,7 +61,7 @@ class ResponseEvent(Documented):
     delta: str = ""
 
 
-class DeletedResponse(Documented):
+class DeletedResponse(ResponseSchema):
     id: str
     object: Literal["response"]
     deleted: Literal[True]

@@ -9,10 +9,10 @@ MAX_RESPONSES = 1000
 MAX_BYTES = 64 * 2**20
 
 
-class Turn:
+class StoredTurn:
     """What one response added to a conversation. Each item is JSON, and is kept once."""
 
-    def __init__(self, earlier: "Turn | None", items: Iterable[bytes]) -> None:
+    def __init__(self, earlier: "StoredTurn | None", items: Iterable[bytes]) -> None:
         self.earlier = earlier
         self.items = tuple(items)
         self.num_bytes = getsizeof(self.items) + sum(map(getsizeof, self.items))
@@ -27,9 +27,9 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredResponse:
     body: bytes
-    turn: Turn
+    turn: StoredTurn
     output: Mapping[str, bytes]  # those of the turn's items that the model wrote, by id
 
 
@@ -44,10 +44,10 @@ class ResponseStore:
         )
         self._max_responses = max_responses
         self._max_bytes = max_bytes
-        self._responses: OrderedDict[str, Stored] = OrderedDict()
+        self._responses: OrderedDict[str, StoredResponse] = OrderedDict()
         self._owners: dict[str, str] = {}  # a response's id for each output item's
 
-    def get(self, identifier: str) -> Stored | None:
+    def get(self, identifier: str) -> StoredResponse | None:
         if stored := self._responses.get(identifier):
             self._responses.move_to_end(identifier)
         return stored
@@ -56,7 +56,7 @@ class ResponseStore:
         stored = self.get(self._owners.get(identifier, ""))
         return stored.output[identifier] if stored else None
 
-    def add(self, identifier: str, stored: Stored) -> bool:
+    def add(self, identifier: str, stored: StoredResponse) -> bool:
         """False if its conversation alone is over the limit. Nothing is dropped for it then."""
         if len(stored.body) + stored.turn.chain_bytes > self._max_bytes:
             return False
@@ -77,7 +77,7 @@ class ResponseStore:
         self._release(stored.turn)
         return True
 
-    def _hold(self, turn: Turn | None) -> None:
+    def _hold(self, turn: StoredTurn | None) -> None:
         while turn:
             turn.num_holders += 1
             if turn.num_holders > 1:
@@ -85,7 +85,7 @@ class ResponseStore:
             self.num_bytes += turn.num_bytes
             turn = turn.earlier
 
-    def _release(self, turn: Turn | None) -> None:
+    def _release(self, turn: StoredTurn | None) -> None:
         while turn:
             turn.num_holders -= 1
             if turn.num_holders:

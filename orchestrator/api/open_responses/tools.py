@@ -6,11 +6,18 @@ from typing import Any, Literal
 
 from pydantic_core import from_json
 
-from orchestrator.api.agent_body import Choice, Omissions, allowed_choice, named_choice, required
-from orchestrator.api.bodies import Fields, Items
+from orchestrator.api.common.agent_body import (
+    Choice,
+    IgnoredFields,
+    allowed_choice,
+    named_choice,
+    required,
+)
+from orchestrator.api.http.bodies import Items, RequestFields
 from orchestrator.api.openai.chat_request import Function, ToolName
 from orchestrator.api.openai.replies import Json
 from orchestrator.errors import InvalidRequest
+from orchestrator.notice import NoticeCode
 
 CALLABLE = ("function", "custom")
 # A custom tool takes free text, but a model's calls have named arguments.
@@ -31,13 +38,13 @@ def free_text(arguments: str) -> str:
     return text if isinstance(text, str) else arguments
 
 
-class FreeTextFormat(Fields):
+class FreeTextFormat(RequestFields):
     type: Literal["text", "grammar"] = "text"
     syntax: Literal["lark", "regex"] = "lark"
     definition: str = ""
 
 
-class ResponseTool(Fields):
+class ResponseTool(RequestFields):
     """Its type says which of the other fields count."""
 
     type: str
@@ -58,7 +65,7 @@ class ResponseTool(Fields):
         return head | {"tools": [tool.echo() for tool in self.tools if tool.type in CALLABLE]}
 
 
-class ChosenTool(Fields):
+class ChosenTool(RequestFields):
     type: str
     name: ToolName | None = None
     namespace: str = ""
@@ -82,7 +89,7 @@ class ResponseToolChoice(ChosenTool):
 
 
 @dataclass(frozen=True)
-class Origin:
+class ToolOrigin:
     """What the client calls a function that the model knows by its flat name."""
 
     name: str
@@ -90,15 +97,15 @@ class Origin:
     is_custom: bool = False
 
 
-class Toolbox:
-    def __init__(self, omissions: Omissions) -> None:
+class ToolRegistry:
+    def __init__(self, omissions: IgnoredFields) -> None:
         self.functions: list[Function] = []
         self.echoes: list[Json] = []
-        self._origins: dict[str, Origin] = {}
+        self._origins: dict[str, ToolOrigin] = {}
         self._omissions = omissions
 
-    def origin_of(self, name: str) -> Origin:
-        return self._origins.get(name, Origin(name))
+    def origin_of(self, name: str) -> ToolOrigin:
+        return self._origins.get(name, ToolOrigin(name))
 
     def add(self, tools: Iterable[ResponseTool], param: str) -> None:
         for index, tool in enumerate(tools):
@@ -117,13 +124,13 @@ class Toolbox:
         self, tool: ResponseTool, param: str, namespace: str = "", preface: str = ""
     ) -> None:
         if tool.type not in CALLABLE:
-            self._omissions.add("tool_ignored", tool.type)
+            self._omissions.add(NoticeCode.TOOL_IGNORED, tool.type)
             return
-        origin = Origin(required(tool.name, f"{param}.name"), namespace, tool.type == "custom")
+        origin = ToolOrigin(required(tool.name, f"{param}.name"), namespace, tool.type == "custom")
         self._omissions.add_unread("tools[]", tool)
         name, paragraphs = flat_name(namespace, origin.name), [preface, tool.description]
         if tool.format.type == "grammar":
-            self._omissions.add("grammar_not_enforced", name)
+            self._omissions.add(NoticeCode.GRAMMAR_NOT_ENFORCED, name)
             paragraphs += [f"The input follows this {tool.format.syntax} grammar:"]
             paragraphs += [tool.format.definition]
         self._origins[name] = origin

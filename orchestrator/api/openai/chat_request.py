@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from orchestrator.api.bodies import Fields, Items
+from orchestrator.api.http.bodies import Items, RequestFields
 from orchestrator.api.openai.requests import GenerationBody, TopLogprobs
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
 from orchestrator.errors import InvalidRequest
@@ -24,13 +24,13 @@ def not_text(param: str, kind: str) -> InvalidRequest:
     )
 
 
-class ContentPart(Fields):
+class ContentPart(RequestFields):
     type: str
     text: str = ""
     refusal: str = ""
 
 
-class FunctionCall(Fields):
+class FunctionCall(RequestFields):
     name: str
     arguments: str | dict[str, Any] = ""
 
@@ -40,12 +40,12 @@ class FunctionCall(Fields):
         return ToolCall(identifier, self.name, text)
 
 
-class MessageCall(Fields):
+class MessageCall(RequestFields):
     id: str = ""
     function: FunctionCall
 
 
-class ChatMessage(Fields):
+class ChatMessage(RequestFields):
     role: str
     content: str | Items[ContentPart] = ""
     refusal: str = ""
@@ -78,24 +78,24 @@ class ChatMessage(Fields):
         return "".join(part.text or part.refusal for part in self.content)
 
 
-class Function(Fields):
+class Function(RequestFields):
     name: ToolName
     description: str = ""
     parameters: dict[str, Any] = {}
     strict: bool = False
 
 
-class FunctionTool(Fields):
+class FunctionTool(RequestFields):
     type: Literal["function"] = "function"
     function: Function
 
 
-class AllowedTools(Fields):
+class AllowedTools(RequestFields):
     mode: Literal["auto", "required"]
     tools: Items[FunctionTool]
 
 
-class AllowedToolsChoice(Fields):
+class AllowedToolsChoice(RequestFields):
     type: Literal["allowed_tools"]
     allowed_tools: AllowedTools
 

@@ -1,6 +1,6 @@
 """The shape of one choice, in a chat and in a completion."""
 
-from orchestrator.api.openai.replies import Json, Wording
+from orchestrator.api.openai.replies import ChunkWriter, Json
 from orchestrator.events import (
     CallStarted,
     CallText,
@@ -8,12 +8,12 @@ from orchestrator.events import (
     Logprob,
     Part,
     Reasoning,
+    SampledToken,
     Text,
-    TokenChance,
 )
 
 
-class ChatWording(Wording):
+class ChatChunkWriter(ChunkWriter):
     id_prefix = "chatcmpl-"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
@@ -61,7 +61,9 @@ class ChatWording(Wording):
         return {"content": content, "refusal": None}
 
     def reason(self, reason: FinishReason) -> str:
-        return "function_call" if self._legacy_calls and reason == "tool_calls" else reason
+        return (
+            "function_call" if self._legacy_calls and reason == FinishReason.TOOL_CALLS else reason
+        )
 
     def _calls(self, calls: list[Json]) -> Json:
         return (
@@ -69,7 +71,7 @@ class ChatWording(Wording):
         )
 
 
-class CompletionWording(Wording):
+class CompletionChunkWriter(ChunkWriter):
     id_prefix = "cmpl-"
     whole_object = chunk_object = "text_completion"
 
@@ -108,9 +110,9 @@ def _call(call: CallStarted, arguments: str) -> Json:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _chance(chance: TokenChance) -> Json:
+def _chance(chance: SampledToken) -> Json:
     return {"token": _spelled(chance), "logprob": chance.logprob, "bytes": list(chance.piece)}
 
 
-def _spelled(chance: TokenChance) -> str:
+def _spelled(chance: SampledToken) -> str:
     return chance.piece.decode(errors="backslashreplace")

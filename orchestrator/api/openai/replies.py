@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, ClassVar
 
-from orchestrator.api.responses import server_sent
+from orchestrator.api.http.responses import server_sent
 from orchestrator.events import (
     ChoiceEnded,
     Ended,
@@ -25,7 +25,7 @@ Events = AsyncGenerator[list[Event]]
 DONE = b"data: [DONE]\n\n"
 
 
-class Wording(ABC):
+class ChunkWriter(ABC):
     """What chat completions and completions share: all but the shape of a choice."""
 
     id_prefix: ClassVar[str]

@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, StrictInt
 
-from orchestrator.api.bodies import Fields, Items
+from orchestrator.api.http.bodies import Items, RequestFields
 from orchestrator.config.settings import DEFAULTS
-from orchestrator.conversation import Demands
+from orchestrator.conversation import OutputConstraints
 from orchestrator.errors import InvalidRequest
-from orchestrator.notice import Notice
+from orchestrator.notice import Notice, NoticeCode
 from orchestrator.request import Prompt, Request
 
 INT32_MAX = 2**31 - 1
@@ -24,15 +24,15 @@ TokenId = Annotated[int, Field(ge=0, le=INT32_MAX)]
 Tokens = Annotated[Items[Annotated[StrictInt, Field(ge=0, le=INT32_MAX)]], Field(min_length=1)]
 
 
-class StreamOptions(Fields):
+class StreamOptions(RequestFields):
     include_usage: bool = False
 
 
-class NamedSchema(Fields):
+class NamedSchema(RequestFields):
     schema_: dict[str, Any] = Field(default={}, alias="schema")
 
 
-class ResponseFormat(Fields):
+class ResponseFormat(RequestFields):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
     schema_: dict[str, Any] | None = Field(default=None, alias="schema")  # llama.cpp's form
@@ -47,7 +47,7 @@ class ResponseFormat(Fields):
         return schema or {"type": "object"}
 
 
-class GenerationBody(Fields):
+class GenerationBody(RequestFields):
     """Checked once, here, and turned into a `Request`."""
 
     # These are about OpenAI's own service, and change no answer.
@@ -100,7 +100,7 @@ class GenerationBody(Fields):
             choices_per_prompt=self.n,
             settings=self._settings(),
             stop=tuple(filter(None, stop)),
-            demands=Demands(json_schema=schema, gbnf=self.grammar),
+            demands=OutputConstraints(json_schema=schema, gbnf=self.grammar),
             notices=self._check_extras(),
         )
 
@@ -124,7 +124,7 @@ class GenerationBody(Fields):
         message = (
             f"These fields of the request were ignored: {', '.join(map(repr, ignored))[:500]}."
         )
-        return (Notice("field_ignored", message),) if ignored else ()
+        return (Notice(NoticeCode.FIELD_IGNORED, message),) if ignored else ()
 
 
 def _same(first: object, second: object) -> bool:

@@ -4,12 +4,13 @@ import time
 
 from fastapi import APIRouter, Request, Response
 
-from orchestrator.api.bodies import read_json, validated
-from orchestrator.api.limits import check_request, limits_of
-from orchestrator.api.observe import observed
+from orchestrator.api.http.bodies import read_json, validated
+from orchestrator.api.http.responses import StreamResponse, WholeResponse
+from orchestrator.api.middleware.limits import check_request, limits_of
+from orchestrator.api.middleware.observability import observed
 from orchestrator.api.openai.chat_request import ChatBody
-from orchestrator.api.openai.choices import ChatWording, CompletionWording
-from orchestrator.api.openai.replies import Json, Wording
+from orchestrator.api.openai.choices import ChatChunkWriter, CompletionChunkWriter
+from orchestrator.api.openai.replies import ChunkWriter, Json
 from orchestrator.api.openai.requests import CompletionBody, GenerationBody
 from orchestrator.api.openai.shapes import (
     ChatChunk,
@@ -19,10 +20,9 @@ from orchestrator.api.openai.shapes import (
     ModelList,
 )
 from orchestrator.api.openapi import described
-from orchestrator.api.responses import StreamResponse, WholeResponse
-from orchestrator.service.cards import Card
-from orchestrator.service.explanation import Explanation
+from orchestrator.service.models.cards import ModelInfo
 from orchestrator.service.service import Service
+from orchestrator.service.text.explanation import Explanation
 
 
 class EngineBody(CompletionBody):
@@ -35,7 +35,7 @@ def openai_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
     router = APIRouter(prefix="/v1")
     started = int(time.time())
 
-    def answer(request: Request, body: GenerationBody, wording: Wording) -> Response:
+    def answer(request: Request, body: GenerationBody, wording: ChunkWriter) -> Response:
         asked = check_request(limits_of(request), body.to_request())
         events = observed(body.model, service.answer(asked))
         why = body.include_stopped_by
@@ -45,7 +45,7 @@ def openai_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
         chunks = wording.chunks(events, include_usage=usage, include_stopped_by=why)
         return StreamResponse(chunks, keep_alive_seconds)
 
-    def describe(card: Card) -> Json:
+    def describe(card: ModelInfo) -> Json:
         return {
             "id": card.name,
             "object": "model",
@@ -63,19 +63,19 @@ def openai_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
     @described(takes=ChatBody, gives=ChatCompletion, streams=ChatChunk)
     async def chat_completions(request: Request) -> Response:
         body = validated(ChatBody, await read_json(request))
-        return answer(request, body, ChatWording(body.model, legacy_calls=bool(body.functions)))
+        return answer(request, body, ChatChunkWriter(body.model, legacy_calls=bool(body.functions)))
 
     @router.post("/completions")
     @described(takes=CompletionBody, gives=Completion, streams=Completion)
     async def completions(request: Request) -> Response:
         body = validated(CompletionBody, await read_json(request))
-        return answer(request, body, CompletionWording(body.model))
+        return answer(request, body, CompletionChunkWriter(body.model))
 
     @router.post("/engines/{model:path}/completions")
     @described(takes=EngineBody, gives=Completion, streams=Completion)
     async def engine_completions(request: Request, model: str) -> Response:
         body = validated(EngineBody, await read_json(request) | {"model": model})
-        return answer(request, body, CompletionWording(model))
+        return answer(request, body, CompletionChunkWriter(model))
 
     @router.post("/explain")
     @described(takes=ChatBody | CompletionBody, gives=Explanation)

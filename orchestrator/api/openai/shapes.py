@@ -2,24 +2,24 @@
 
 from typing import Literal
 
-from orchestrator.api.openapi import Documented
+from orchestrator.api.openapi import ResponseSchema
 from orchestrator.notice import Notice
 
 Reason = Literal["stop", "length", "tool_calls", "function_call"]
 
 
-class PromptTokensDetails(Documented):
+class PromptTokensDetails(ResponseSchema):
     cached_tokens: int
 
 
-class TokenUsage(Documented):
+class TokenUsage(ResponseSchema):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: PromptTokensDetails
 
 
-class TokenLogprob(Documented):
+class TokenLogprob(ResponseSchema):
     token: str
     logprob: float
     bytes: list[int]
@@ -29,30 +29,30 @@ class ChosenLogprob(TokenLogprob):
     top_logprobs: list[TokenLogprob]
 
 
-class ChatLogprobs(Documented):
+class ChatLogprobs(ResponseSchema):
     content: list[ChosenLogprob]
 
 
-class CompletionLogprobs(Documented):
+class CompletionLogprobs(ResponseSchema):
     tokens: list[str]
     token_logprobs: list[float]
     top_logprobs: list[dict[str, float]]
     text_offset: list[int]
 
 
-class CalledFunction(Documented):
+class CalledFunction(ResponseSchema):
     name: str = ""
     arguments: str
 
 
-class ReplyCall(Documented):
+class ReplyCall(ResponseSchema):
     index: int = 0
     id: str = ""
     type: Literal["function"] = "function"
     function: CalledFunction
 
 
-class ReplyMessage(Documented):
+class ReplyMessage(ResponseSchema):
     """In a stream, only what is new."""
 
     role: Literal["assistant"] = "assistant"
@@ -63,7 +63,7 @@ class ReplyMessage(Documented):
     function_call: CalledFunction | None = None
 
 
-class ChatChoice(Documented):
+class ChatChoice(ResponseSchema):
     index: int
     message: ReplyMessage
     logprobs: ChatLogprobs | None
@@ -71,7 +71,7 @@ class ChatChoice(Documented):
     stopped_by: str | None = None
 
 
-class ChatDelta(Documented):
+class ChatDelta(ResponseSchema):
     index: int
     delta: ReplyMessage
     logprobs: ChatLogprobs | None
@@ -79,7 +79,7 @@ class ChatDelta(Documented):
     stopped_by: str | None = None
 
 
-class CompletionChoice(Documented):
+class CompletionChoice(ResponseSchema):
     index: int
     text: str
     logprobs: CompletionLogprobs | None
@@ -87,7 +87,7 @@ class CompletionChoice(Documented):
     stopped_by: str | None = None
 
 
-class _Reply(Documented):
+class _Reply(ResponseSchema):
     id: str
     created: int
     model: str
@@ -110,7 +110,7 @@ class Completion(_Reply):
     choices: list[CompletionChoice]
 
 
-class ModelCard(Documented):
+class ModelCard(ResponseSchema):
     id: str
     object: Literal["model"]
     created: int
@@ -123,6 +123,6 @@ class ModelCard(Documented):
     alias_of: str | None
 
 
-class ModelList(Documented):
+class ModelList(ResponseSchema):
     object: Literal["list"]
     data: list[ModelCard]

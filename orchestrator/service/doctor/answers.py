@@ -9,10 +9,10 @@ from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.conversation import Conversation, Message
 from orchestrator.events import ChoiceEnded, Ended, Reasoning, Text
-from orchestrator.notice import Notice
+from orchestrator.notice import Notice, NoticeCode
 from orchestrator.prompt.markers import looks_like_marker
 from orchestrator.request import Request
-from orchestrator.service.doctor.findings import Finding, Place, error, from_notice, place_of
+from orchestrator.service.doctor.findings import FileLocation, Finding, error, from_notice, place_of
 from orchestrator.service.doctor.templates import chat_template_place
 from orchestrator.service.service import Service
 
@@ -27,7 +27,7 @@ _MARKER_SHAPE = re.compile(
 
 
 @dataclass
-class Answer:
+class SampleAnswer:
     text: str = ""
     reasoned: bool = False
     stopped_by: str | None = None
@@ -41,25 +41,25 @@ class Answer:
             return None
         if self.reasoned:
             return f"the end of its turn, as it reasoned and used up {self.num_tokens:,} tokens"
-        if any(notice.code == "no_template" for notice in self.notices):
+        if any(notice.code == NoticeCode.NO_TEMPLATE for notice in self.notices):
             return "the end of its turn, as it has no chat template"
         if self.num_tokens < ANSWER_TOKENS:
             return f"the end of its turn, as its context was full after {self.num_tokens} tokens"
         return None
 
 
-async def ask(model: Model, service: Service) -> Answer:
+async def ask(model: Model, service: Service) -> SampleAnswer:
     answer = await _ask(model, service, ANSWER_TOKENS, effort="")
     if answer.reasoned and answer.stopped_by is None:
         return await _ask(model, service, REASONING_TOKENS, effort="none")
     return answer
 
 
-async def _ask(model: Model, service: Service, max_tokens: int, effort: str) -> Answer:
+async def _ask(model: Model, service: Service, max_tokens: int, effort: str) -> SampleAnswer:
     settings = {"temperature": 0.0, "seed": 0, "max_tokens": max_tokens, "echo": False}
     conversation = Conversation((QUESTION,), reasoning_effort=effort)
     request = Request(model.name, (conversation,), settings=settings)
-    answer, parts = Answer(), []
+    answer, parts = SampleAnswer(), []
     async with aclosing(service.answer(request)) as stream:
         async for events in stream:
             for event in events:
@@ -77,13 +77,13 @@ async def _ask(model: Model, service: Service, max_tokens: int, effort: str) -> 
     return answer
 
 
-def check_answer(model: Model, facts: pb.ModelFacts, answer: Answer) -> Iterator[Finding]:
+def check_answer(model: Model, facts: pb.ModelFacts, answer: SampleAnswer) -> Iterator[Finding]:
     template = chat_template_place(model, has_own="default" in facts.chat_templates)
     stopwords = place_of(model, "stopwords") if model.config.stopwords else template
     for notice in answer.notices:
-        if notice.code == "marker_dropped":
+        if notice.code == NoticeCode.MARKER_DROPPED:
             yield from_notice(model, notice, stopwords)
-        elif notice.code == "empty_reply" and not answer.inconclusive:
+        elif notice.code == NoticeCode.EMPTY_REPLY and not answer.inconclusive:
             yield from_notice(model, notice, _what_emptied(model, answer) or template)
     if leaked := _markers_in(answer.text, facts.vocabulary):
         message = (
@@ -108,7 +108,7 @@ def _markers_in(text: str, vocabulary: pb.Vocabulary) -> list[str]:
     return list(dict.fromkeys([*_MARKER_SHAPE.findall(text), *spelled]))
 
 
-def _what_emptied(model: Model, answer: Answer) -> Place | None:
+def _what_emptied(model: Model, answer: SampleAnswer) -> FileLocation | None:
     config = model.config
     if answer.stopped_by in config.stopwords:
         return place_of(model, "stopwords", config.stopwords.index(answer.stopped_by))

@@ -17,9 +17,9 @@ from orchestrator.errors import (
 )
 from orchestrator.service.doctor.answers import ask, check_answer
 from orchestrator.service.doctor.findings import (
-    Checkup,
+    FileLocation,
     Finding,
-    Place,
+    ModelReport,
     Report,
     error,
     from_notice,
@@ -86,7 +86,7 @@ class _Examination:
         self._service = service
         self._external = external
         self._available = available
-        self._checkups: dict[str, Checkup] = {}
+        self._checkups: dict[str, ModelReport] = {}
         self._findings: list[Finding] = []
 
     def report(self) -> Report:
@@ -95,7 +95,7 @@ class _Examination:
 
     def choose(self, catalog: Catalog, names: Sequence[str]) -> list[Model]:
         catalog.refresh()
-        problems, folder = list(check_catalog(catalog)), Place(str(catalog.folder))
+        problems, folder = list(check_catalog(catalog)), FileLocation(str(catalog.folder))
         self._findings += [found for found in problems if not names or found.model in names]
         models = {} if names else {model.name: model for model in catalog.models()}
         for name in names:
@@ -103,7 +103,7 @@ class _Examination:
                 model = catalog.get(name)
                 models[model.name] = model
             except ModelDisabled:
-                self._checkups[name] = Checkup(name, unchecked="anything, as it is disabled")
+                self._checkups[name] = ModelReport(name, unchecked="anything, as it is disabled")
             except PodiumError as fault:
                 place, message = split_place(fault.message, folder)
                 if not isinstance(fault, BrokenConfig):
@@ -116,7 +116,7 @@ class _Examination:
 
     async def check_files(self, model: Model) -> bool:
         """Whether a worker can be asked about it."""
-        checkup = self._checkups[model.name] = Checkup(model.name)
+        checkup = self._checkups[model.name] = ModelReport(model.name)
         # Compiling a hostile regex takes seconds.
         findings = await asyncio.to_thread(check_config, model, self._external)
         findings += await check_syntax(model, self.sandbox)

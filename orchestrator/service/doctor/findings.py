@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from orchestrator.config.catalog import Model
-from orchestrator.notice import Notice
+from orchestrator.notice import Notice, NoticeCode
 
 Severity = Literal["error", "warning"]
 
@@ -13,11 +13,18 @@ _PLACED = re.compile(r"([^\n]+?):(\d+): (.*)", re.DOTALL)
 # Keys that a backend's message may name. Others, such as `name`, are also ordinary words.
 _KEY_IN_PROSE = re.compile(r"\b(?:[a-z]+_[a-z_]+|mmap|mmlock|parallel)\b")
 _ERROR_NOTICES = frozenset(
-    {"unknown_key", "bad_regex", "template_failed", "message_lost", "marker_dropped", "empty_reply"}
+    {
+        NoticeCode.UNKNOWN_KEY,
+        NoticeCode.BAD_REGEX,
+        NoticeCode.TEMPLATE_FAILED,
+        NoticeCode.MESSAGE_LOST,
+        NoticeCode.MARKER_DROPPED,
+        NoticeCode.EMPTY_REPLY,
+    }
 )
 
 
-class Place(NamedTuple):
+class FileLocation(NamedTuple):
     file: str
     line: int | None = None  # a model file and a folder have no lines
 
@@ -33,7 +40,7 @@ class Finding:
 
 
 @dataclass
-class Checkup:
+class ModelReport:
     """How far one model's examination went."""
 
     name: str
@@ -47,33 +54,33 @@ class Checkup:
 @dataclass
 class Report:
     available_bytes: int
-    models: list[Checkup] = field(default_factory=list)
+    models: list[ModelReport] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
 
-def error(model: Model, code: str, place: Place, message: str) -> Finding:
+def error(model: Model, code: str, place: FileLocation, message: str) -> Finding:
     return Finding(model.name, "error", code, *place, message)
 
 
-def warning(model: Model, code: str, place: Place, message: str) -> Finding:
+def warning(model: Model, code: str, place: FileLocation, message: str) -> Finding:
     return Finding(model.name, "warning", code, *place, message)
 
 
-def from_notice(model: Model, notice: Notice, otherwise: Place) -> Finding:
+def from_notice(model: Model, notice: Notice, otherwise: FileLocation) -> Finding:
     place, message = split_place(notice.message, otherwise)
     rate = error if notice.code in _ERROR_NOTICES else warning
     return rate(model, notice.code, place, message)
 
 
-def place_of(model: Model, *key: str | int) -> Place:
+def place_of(model: Model, *key: str | int) -> FileLocation:
     """The line of a key, or of its nearest parent. A model with no YAML has only its own file."""
     if model.file is None:
-        return Place(model.location)
+        return FileLocation(model.location)
     file, _, line = model.where(*key).rpartition(":")
-    return Place(file, int(line))
+    return FileLocation(file, int(line))
 
 
-def place_named_in(model: Model, message: str) -> Place:
+def place_named_in(model: Model, message: str) -> FileLocation:
     """The first key that the message names and the YAML sets; else the model file's line."""
     for name in _KEY_IN_PROSE.findall(message):
         for key in ((name,), ("parameters", name)):
@@ -82,7 +89,7 @@ def place_named_in(model: Model, message: str) -> Place:
     return place_of(model, "parameters", "model")
 
 
-def split_place(message: str, otherwise: Place) -> tuple[Place, str]:
+def split_place(message: str, otherwise: FileLocation) -> tuple[FileLocation, str]:
     """Messages about a config start with `file:line: `."""
     found = _PLACED.fullmatch(message)
-    return (Place(found[1], int(found[2])), found[3]) if found else (otherwise, message)
+    return (FileLocation(found[1], int(found[2])), found[3]) if found else (otherwise, message)

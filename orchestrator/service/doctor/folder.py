@@ -6,20 +6,21 @@ from pathlib import Path
 from backends.registry import BackendEntry, find_backend, is_hub_id
 from orchestrator.config.catalog import Catalog, Model
 from orchestrator.config.listing import is_yaml
-from orchestrator.config.sources import Broken, read_yaml_source
+from orchestrator.config.sources import BrokenModel, read_yaml_source
 from orchestrator.errors import BrokenConfig, InvalidRequest
-from orchestrator.pool.greedy import backends_to_try
-from orchestrator.prompt.grammar_rules import gbnf_as_lark
+from orchestrator.grammar.builder import gbnf_as_lark
+from orchestrator.notice import NoticeCode
+from orchestrator.pool.worker.greedy import backends_to_try
 from orchestrator.reply.edits import Edits
-from orchestrator.service.calling import call_patterns
 from orchestrator.service.doctor.findings import (
+    FileLocation,
     Finding,
-    Place,
     error,
     from_notice,
     place_of,
     split_place,
 )
+from orchestrator.tools.function_block.calling import call_patterns
 
 _WEIGHTS_ON_HUB = (
     *("model.safetensors", "model.safetensors.index.json"),
@@ -29,20 +30,23 @@ _WEIGHTS_ON_HUB = (
 
 def check_catalog(catalog: Catalog) -> Iterator[Finding]:
     """What keeps models out of the catalog."""
-    causes: dict[str, dict[Place, tuple[str, str]]] = {}
+    causes: dict[str, dict[FileLocation, tuple[str, str]]] = {}
     for problem in catalog.problems:
-        place, message = split_place(problem, Place(str(catalog.folder)))
+        place, message = split_place(problem, FileLocation(str(catalog.folder)))
         if place.file not in causes:
             causes[place.file] = dict(_possible_causes(Path(place.file), catalog.folder))
         name, code = causes[place.file].get(place, (None, "broken_config"))
         yield Finding(name, "error", code, *place, message)
 
 
-def _possible_causes(file: Path, folder: Path) -> Iterator[tuple[Place, tuple[str, str]]]:
+def _possible_causes(file: Path, folder: Path) -> Iterator[tuple[FileLocation, tuple[str, str]]]:
     """A model that is sound in itself can only be a problem through its name or its alias."""
     for entry in read_yaml_source(file, folder).entries if is_yaml(file.name) else ():
-        if isinstance(entry, Broken):
-            yield split_place(entry.problem, Place(str(file)))[0], (entry.name, "broken_config")
+        if isinstance(entry, BrokenModel):
+            yield (
+                split_place(entry.problem, FileLocation(str(file)))[0],
+                (entry.name, "broken_config"),
+            )
         else:
             yield place_of(entry, "name"), (entry.name, "duplicate_name")
             if entry.config.alias:
@@ -119,7 +123,7 @@ def _check_regexes(model: Model) -> Iterator[Finding]:
             message = (
                 f"This {key} entry is skipped: {cause.rstrip('.')}. Correct it, in RE2 syntax."
             )
-            yield error(model, "bad_regex", place_of(model, *at, key, index), message)
+            yield error(model, NoticeCode.BAD_REGEX, place_of(model, *at, key, index), message)
 
 
 def _check_grammar(model: Model) -> Iterator[Finding]:

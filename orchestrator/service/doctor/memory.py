@@ -10,7 +10,7 @@ def needed_bytes(estimate: pb.MemoryEstimate) -> int:
     return ram_bytes(estimate)
 
 
-def in_words(size: int) -> str:
+def format_bytes(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
@@ -27,13 +27,13 @@ def check_memory(
         key = "cache_tokens" if model.config.cache_tokens else "context_size"
         place, advice = place_of(model, key), f"Lower {key}."
     elsewhere = total_bytes(estimate) - needed
-    on_gpu = f", less {in_words(elsewhere)} on the GPU" if elsewhere else ""
+    on_gpu = f", less {format_bytes(elsewhere)} on the GPU" if elsewhere else ""
     message = (
-        f"It needs {in_words(needed)} ({in_words(estimate.weights_bytes)} of weights, "
-        f"{in_words(estimate.compute_bytes)} of working buffers and "
-        f"{in_words(estimate.cache_bytes)} for a cache of "
+        f"It needs {format_bytes(needed)} ({format_bytes(estimate.weights_bytes)} of weights, "
+        f"{format_bytes(estimate.compute_bytes)} of working buffers and "
+        f"{format_bytes(estimate.cache_bytes)} for a cache of "
         f"{estimate.allocated_tokens or estimate.cache_tokens:,} tokens"
-        f"{on_gpu}), but {in_words(available)} are available. {advice}"
+        f"{on_gpu}), but {format_bytes(available)} are available. {advice}"
     )
     return [error(model, "does_not_fit", place, message)]
 
@@ -45,8 +45,8 @@ def _check_gpus(model: Model, estimate: pb.MemoryEstimate, held: int) -> list[Fi
             model,
             "does_not_fit",
             place_of(model, "gpu_layers"),
-            f"It needs {in_words(gpu.used_bytes)} on {gpu.name} ({estimate.placement}), but "
-            f"{in_words(gpu.free_bytes + held)} are available. Remove or lower gpu_layers.",
+            f"It needs {format_bytes(gpu.used_bytes)} on {gpu.name} ({estimate.placement}), but "
+            f"{format_bytes(gpu.free_bytes + held)} are available. Remove or lower gpu_layers.",
         )
         for gpu in gpus_of(estimate)
         if gpu.used_bytes > gpu.free_bytes + held

@@ -9,12 +9,12 @@ from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model, TemplateTexts
 from orchestrator.conversation import Conversation, Message
 from orchestrator.errors import PodiumError
-from orchestrator.notice import Notice
-from orchestrator.prompt.go_prompt import render_chat
+from orchestrator.notice import Notice, NoticeCode
+from orchestrator.prompt.go.localai import render_chat
 from orchestrator.request import Request
 from orchestrator.service.doctor.findings import (
+    FileLocation,
     Finding,
-    Place,
     error,
     from_notice,
     place_named_in,
@@ -22,12 +22,12 @@ from orchestrator.service.doctor.findings import (
     warning,
 )
 from orchestrator.service.doctor.templates import chat_template_place
-from orchestrator.service.explanation import Explanation
-from orchestrator.service.profile import build_profile
-from orchestrator.service.rendering import Renderer
 from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.service import Service
-from orchestrator.service.templates import OWN_TEMPLATE, go_templates
+from orchestrator.service.text.explanation import Explanation
+from orchestrator.service.text.profile import build_profile
+from orchestrator.service.text.rendering import Renderer
+from orchestrator.service.text.templates import OWN_TEMPLATE, go_templates
 
 SYSTEM_TEXT = "Be brief"
 CHAT = Conversation(
@@ -44,7 +44,7 @@ BOS_SPELLINGS = (
 )
 CHARACTERS_SHOWN = 24
 # Found before loading, or no fault: the server fits any conversation to a Jinja template.
-_SKIPPED_NOTICES = frozenset({"bad_regex", "messages_adapted"})
+_SKIPPED_NOTICES = frozenset({NoticeCode.BAD_REGEX, NoticeCode.MESSAGES_ADAPTED})
 
 
 class PromptChecks:
@@ -73,7 +73,7 @@ class PromptChecks:
     def _request(self, conversation: Conversation) -> Request:
         return Request(self._model.name, (conversation,))
 
-    def _place(self, *, of_message: bool = False) -> Place:
+    def _place(self, *, of_message: bool = False) -> FileLocation:
         return chat_template_place(self._model, has_own=self._has_own, of_message=of_message)
 
     def _from_notices(self, explained: Explanation) -> Iterator[Finding]:
@@ -81,23 +81,23 @@ class PromptChecks:
         for notice in explained.warnings:
             if notice in model.notices or notice.code in _SKIPPED_NOTICES:
                 continue
-            if notice.code == "no_template" and not _is_for_chat(model):
+            if notice.code == NoticeCode.NO_TEMPLATE and not _is_for_chat(model):
                 continue
             finding = from_notice(model, notice, self._place_of(notice))
-            if notice.code == "foreign_markers" and self._has_own:
+            if notice.code == NoticeCode.FOREIGN_MARKERS and self._has_own:
                 finding = replace(finding, severity="error")  # the model's own is proof enough
             yield finding
 
-    def _place_of(self, notice: Notice) -> Place:
-        if notice.code == "option_ignored":
+    def _place_of(self, notice: Notice) -> FileLocation:
+        if notice.code == NoticeCode.OPTION_IGNORED:
             return place_named_in(self._model, notice.message)
         return self._place(of_message=notice.message.startswith("template.chat_message"))
 
     def _check_system_text(self, explained: Explanation) -> Iterator[Finding]:
-        already_told = any(notice.code == "message_lost" for notice in explained.warnings)
+        already_told = any(notice.code == NoticeCode.MESSAGE_LOST for notice in explained.warnings)
         if SYSTEM_TEXT.lower() not in explained.prompt.lower() and not already_told:
             message = "A system message does not reach the prompt. Make the template write it."
-            yield error(self._model, "message_lost", self._place(of_message=True), message)
+            yield error(self._model, NoticeCode.MESSAGE_LOST, self._place(of_message=True), message)
 
     async def _check_system_prompt(self) -> list[Finding]:
         model = self._model

@@ -1,8 +1,8 @@
 """Whether a template parses. These run in the sandbox, and return the fault in words."""
 
 from orchestrator.errors import TemplateRefused
-from orchestrator.prompt.gotemplate import GoTemplateError, parse
-from orchestrator.prompt.jinja import BrokenTemplate, render_jinja
+from orchestrator.prompt.go.interpreter import GoTemplateError, parse
+from orchestrator.prompt.jinja.environment import BrokenTemplate, render_jinja
 
 
 def go_fault(source: str) -> str | None:

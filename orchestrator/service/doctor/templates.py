@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from orchestrator.config.catalog import Model
-from orchestrator.service.doctor.findings import Finding, Place, error, place_of
+from orchestrator.service.doctor.findings import FileLocation, Finding, error, place_of
 from orchestrator.service.doctor.syntax import go_fault, jinja_fault
 from orchestrator.service.sandbox import LimitExceeded, Sandbox
 
@@ -32,7 +32,7 @@ async def check_syntax(model: Model, sandbox: Sandbox) -> list[Finding]:
     return findings
 
 
-def chat_template_place(model: Model, *, has_own: bool, of_message: bool = False) -> Place:
+def chat_template_place(model: Model, *, has_own: bool, of_message: bool = False) -> FileLocation:
     """Where to change how a chat is written. Go has one template for a message, one around all."""
     texts = model.templates
     if texts.jinja:
@@ -45,20 +45,20 @@ def chat_template_place(model: Model, *, has_own: bool, of_message: bool = False
     return place_of(model, "parameters", "model")
 
 
-def template_place(model: Model, key: str, line: int | None = None) -> Place:
+def template_place(model: Model, key: str, line: int | None = None) -> FileLocation:
     """`line` counts in the template's own text, which may be in the YAML or in a file."""
     if key == "implicit":
-        return Place(str(model.folder / f"{model.location}.tmpl"), line or 1)
+        return FileLocation(str(model.folder / f"{model.location}.tmpl"), line or 1)
     source, written = getattr(model.templates, key), getattr(model.config.template, key)
     if written != source:
         named = model.folder / written.strip()
         with_ending = named.with_name(named.name + (".jinja" if key == "jinja" else ".tmpl"))
-        return Place(str(with_ending if with_ending.is_file() else named), line or 1)
+        return FileLocation(str(with_ending if with_ending.is_file() else named), line or 1)
     place = place_of(model, "template", key)
     if line and place.line and model.file:
         # Only a block scalar keeps the template's lines as lines of the YAML.
         with suppress(OSError, IndexError):
             in_yaml = model.file.read_text("utf-8", "replace").split("\n")[place.line + line - 1]
             if in_yaml.strip() == source.split("\n")[line - 1].strip():
-                return Place(place.file, place.line + line)
+                return FileLocation(place.file, place.line + line)
     return place

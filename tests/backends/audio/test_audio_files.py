@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from backends.skeleton.errors import BadRequest
-from tests.support.media import KINDS, audio_file, needs, tone
+from tests.support.models.media import KINDS, audio_file, needs, tone
 
 pytestmark = needs("av")
 

@@ -5,7 +5,7 @@ import pytest
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import CannotLoad
-from tests.support.media import needs, write_tiny_pipeline
+from tests.support.models.media import needs, write_tiny_pipeline
 
 pytestmark = needs("diffusers")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from backends.skeleton.errors import CannotLoad, MissingFile
-from tests.support.media import needs
+from tests.support.models.media import needs
 
 pytestmark = needs("safetensors")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import llama_cpp
 import pytest
 
-from backends.llama.sizing import CACHE_TYPES
-from orchestrator.config.model import ModelConfig
-from tests.support.random_model import write_random_model
+from backends.llama.memory.sizing import CACHE_TYPES
+from orchestrator.config.schema.model import ModelConfig
+from tests.support.models.random_model import write_random_model
 from tests.support.workers import running_worker
 
 PAGE = (Path(__file__).parents[3] / "docs" / "yaml.md").read_text(encoding="utf-8")

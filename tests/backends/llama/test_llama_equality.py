@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.real_models import smollm2_135m
+from tests.support.models.real_models import smollm2_135m
 from tests.support.workers import collect, running_worker
 
 pytestmark = pytest.mark.slow

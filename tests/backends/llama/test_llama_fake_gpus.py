@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.gpus import fake_gpus, held_bytes
-from tests.support.miniature import ARCHITECTURES, write_miniature
+from tests.support.models.miniature import ARCHITECTURES, write_miniature
 
 pytestmark = pytest.mark.slow
 

@@ -5,8 +5,8 @@ import grpc
 import pytest
 
 from backends.protocol import worker_pb2 as pb
-from tests.support.random_model import ARCHITECTURES, write_random_model
-from tests.support.real_models import smollm2_135m
+from tests.support.models.random_model import ARCHITECTURES, write_random_model
+from tests.support.models.real_models import smollm2_135m
 from tests.support.workers import collect, running_worker
 
 CONTEXT = 256

@@ -8,12 +8,16 @@ import numpy as np
 import psutil
 import pytest
 
-from backends.llama.header import read_header
-from backends.llama.sizing import choose_sizes
+from backends.llama.memory.sizing import choose_sizes
+from backends.llama.model.header import read_header
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import CannotLoad
-from tests.support.puppet import add_vocab, byte_vocab, save
-from tests.support.random_model import TRAINED_CONTEXT, write_output_adapter, write_random_model
+from tests.support.models.puppet import add_vocab, byte_vocab, save
+from tests.support.models.random_model import (
+    TRAINED_CONTEXT,
+    write_output_adapter,
+    write_random_model,
+)
 from tests.support.workers import running_worker
 
 PROMPT = list(range(40))

@@ -12,8 +12,8 @@ import pytest
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.memory import ram_bytes, total_bytes
 from tests.support.gpus import fake_gpus, held_bytes
-from tests.support.miniature import ARCHITECTURES, quantize, write_miniature
-from tests.support.puppet import add_vocab, byte_vocab
+from tests.support.models.miniature import ARCHITECTURES, quantize, write_miniature
+from tests.support.models.puppet import add_vocab, byte_vocab
 from tests.support.workers import running_worker
 
 MB, GIB = 10**6, 2**30

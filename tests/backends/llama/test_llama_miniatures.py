@@ -3,7 +3,7 @@
 import pytest
 
 from backends.protocol import worker_pb2 as pb
-from tests.support.miniature import ARCHITECTURES, WINDOW, quantize, write_miniature
+from tests.support.models.miniature import ARCHITECTURES, WINDOW, quantize, write_miniature
 from tests.support.workers import running_worker
 
 pytestmark = pytest.mark.slow

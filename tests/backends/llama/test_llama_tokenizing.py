@@ -6,8 +6,8 @@ import pytest
 from gguf import TokenType
 from gguf.vocab import bytes_to_unicode
 
-from backends.llama.windows import WINDOW
-from tests.support.puppet import byte_vocab, real_vocab, sentencepiece_vocab, write_puppet
+from backends.llama.model.windows import WINDOW
+from tests.support.models.puppet import byte_vocab, real_vocab, sentencepiece_vocab, write_puppet
 from tests.support.workers import running_worker
 
 BUILT = {"bytes": byte_vocab, "sentencepiece": sentencepiece_vocab}

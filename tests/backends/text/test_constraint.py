@@ -7,7 +7,7 @@ import pytest
 from llguidance import LLMatcher
 
 from backends.protocol import worker_pb2 as pb
-from tests.support.puppet import byte_vocab, sentencepiece_vocab, write_puppet
+from tests.support.models.puppet import byte_vocab, sentencepiece_vocab, write_puppet
 from tests.support.workers import running_worker
 
 SCHEMA = {

@@ -70,12 +70,12 @@ def inspect(folder, **options):
 def test_chunks_and_caches_give_the_logits_of_one_whole_pass(tmp_path, family):
     import torch
 
-    from backends.transformers.checkpoint import Checkpoint
-    from backends.transformers.decoder import Network, TorchDecoder
+    from backends.transformers.checkpoint.reader import Checkpoint
+    from backends.transformers.decoder import TorchDecoder, TorchNetwork
 
     model, tokens = save(tmp_path, family), list(range(10, 26))
     start = Checkpoint(pb.LoadRequest(model=str(tmp_path))).decoder_start
-    decoder = TorchDecoder(Network(model, 3, start), num_prompt_tokens=8)
+    decoder = TorchDecoder(TorchNetwork(model, 3, start), num_prompt_tokens=8)
     for length in range(10, len(tokens)):
         while (logits := decoder.evaluate(tokens[:length])) is None:
             pass
@@ -110,7 +110,7 @@ def test_inspect_needs_no_weights_and_reads_every_file(tmp_path):
 
 
 def test_sentencepiece_has_byte_pieces_and_exactly_one_bos():
-    from backends.transformers.vocabulary import TransformersVocabulary
+    from backends.transformers.checkpoint.vocabulary import TransformersVocabulary
 
     vocabulary = TransformersVocabulary(sentencepiece_tokenizer(), 280, [])
     pieces = [vocabulary.pieces[token] for token in vocabulary.encode("ab 🦙")]
@@ -126,7 +126,7 @@ def test_sentencepiece_has_byte_pieces_and_exactly_one_bos():
 def test_wordpiece_pieces_join_to_the_decode():
     from transformers import BertTokenizer
 
-    from backends.transformers.pieces import read_pieces
+    from backends.transformers.checkpoint.pieces import read_pieces
 
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "play", "##ing", "."]
     tokenizer = BertTokenizer(vocab={token: n for n, token in enumerate(tokens)})

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from backends.protocol import worker_pb2 as pb
-from backends.transformers.location import check_location
+from backends.transformers.checkpoint.location import check_location
 from tests.support.workers import running_worker
 
 MISSING, CANNOT_LOAD = grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION

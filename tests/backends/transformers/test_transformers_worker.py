@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from backends.protocol import worker_pb2 as pb
-from tests.support.real_models import smollm2_135m_checkpoint
+from tests.support.models.real_models import smollm2_135m_checkpoint
 from tests.support.workers import collect, running_worker
 
 pytestmark = [

@@ -8,7 +8,7 @@ from backends.skeleton.errors import CannotLoad, MissingFile
 from backends.whisper.backend import WhisperBackend
 from gallery.errors import GalleryError
 from gallery.importer.whisper import convert_whisper, mel_filters
-from tests.support.media import needs, whisper_tiny
+from tests.support.models.media import needs, whisper_tiny
 
 
 def inspect(path):

@@ -1,14 +1,14 @@
 import pytest
 
 from backends.protocol import worker_pb2 as pb
-from backends.whisper.transcript import Segment, Token, write_transcript
+from backends.whisper.transcript import Segment, TimedToken, write_transcript
 
 
 def written(*segments, language="en", seconds=100):
     """Each token takes a second."""
     transcript, timed, start = pb.Transcript(seconds=seconds), [], 0
     for pieces in segments:
-        tokens = [Token(piece, time, time + 1) for time, piece in enumerate(pieces, start)]
+        tokens = [TimedToken(piece, time, time + 1) for time, piece in enumerate(pieces, start)]
         timed.append(Segment(tokens, start, start + len(tokens)))
         start += len(tokens)
     write_transcript(transcript, timed, language, word_times=True)

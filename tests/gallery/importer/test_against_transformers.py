@@ -11,7 +11,7 @@ from gallery.errors import GalleryError
 from gallery.importer.convert import convert
 from tests.gallery.importer.llama_cpp_model import load, logits, tokenize
 from tests.gallery.tiny_checkpoint import update_json
-from tests.support.real_models import smollm2_135m, smollm2_135m_checkpoint
+from tests.support.models.real_models import smollm2_135m, smollm2_135m_checkpoint
 
 pytestmark = pytest.mark.slow
 

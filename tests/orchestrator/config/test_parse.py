@@ -3,8 +3,8 @@ from operator import attrgetter
 import pytest
 
 from gallery.yaml_reader import load_yaml
-from orchestrator.config.model import ModelConfig
 from orchestrator.config.parse import parse_config
+from orchestrator.config.schema.model import ModelConfig
 from orchestrator.errors import BrokenConfig
 
 

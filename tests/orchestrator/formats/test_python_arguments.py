@@ -10,7 +10,7 @@ import pytest
 from orchestrator.conversation import Tool
 from orchestrator.formats.families import LFM2
 from orchestrator.formats.format import PLAIN
-from tests.support.formats import parse, parse_at_every_cut
+from tests.support.models.formats import parse, parse_at_every_cut
 
 FORMAT = replace(PLAIN, calls=LFM2)
 TOOLS = [Tool("f"), Tool("notes.add")]

@@ -6,14 +6,14 @@ from functools import cache
 
 import pytest
 
-from orchestrator.conversation import Conversation, Demands, Tool
+from orchestrator.conversation import Conversation, OutputConstraints, Tool
 from orchestrator.errors import TemplateRefused
 from orchestrator.formats.format import PLAIN
+from orchestrator.grammar.reply import build_grammar
 from orchestrator.prompt.chat import JinjaTemplate, render_conversation
-from orchestrator.prompt.format_probe import recognise_format
-from orchestrator.prompt.grammar import build_grammar
-from orchestrator.prompt.jinja import BrokenTemplate
-from tests.support.formats import (
+from orchestrator.prompt.format_probe import detect_format
+from orchestrator.prompt.jinja.environment import BrokenTemplate
+from tests.support.models.formats import (
     QUESTION,
     SYNTAXES,
     load,
@@ -99,7 +99,11 @@ def test_the_grammar_accepts_what_the_template_writes_and_nothing_wrong(name):
     for vocabulary in vocabularies(format):
         forced, free, single = (
             build_grammar(format, "", TOOLS, demands, vocabulary.control_tokens)
-            for demands in (Demands(must_call=True), Demands(), Demands(parallel_calls=False))
+            for demands in (
+                OutputConstraints(must_call=True),
+                OutputConstraints(),
+                OutputConstraints(parallel_calls=False),
+            )
         )
         for grammar in (forced, free):
             for text in (right, bare, both):
@@ -124,7 +128,7 @@ def test_the_grammar_accepts_what_the_template_writes_and_nothing_wrong(name):
 def test_deepseek_is_recognised_once_its_template_shows_tools(name, syntax):
     template, format = load(name)
     assert format.generic
-    shown = recognise_format(replace(template, source="{{ tools | tojson }}" + template.source))
+    shown = detect_format(replace(template, source="{{ tools | tojson }}" + template.source))
     assert shown.calls == SYNTAXES[syntax]
     calls = [("find", VARIED), ("find_all", {})]
     parsed = parse_at_every_cut(shown, written_turn(name, (), calls), TOOLS)
@@ -133,4 +137,4 @@ def test_deepseek_is_recognised_once_its_template_shows_tools(name, syntax):
 
 @pytest.mark.parametrize("source", ["{% if", "{{ raise_exception('no') }}", "{{ 1 / 0 }}", ""])
 def test_a_template_that_cannot_render_has_the_plain_format(source):
-    assert recognise_format(JinjaTemplate(source)) == PLAIN
+    assert detect_format(JinjaTemplate(source)) == PLAIN

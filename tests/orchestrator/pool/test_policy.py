@@ -2,27 +2,27 @@ import asyncio
 
 import pytest
 
-from orchestrator.pool.backoff import Backoff
-from orchestrator.pool.policy import Footprint, Occupant, choose_evictions
-from orchestrator.pool.turns import Turns
+from orchestrator.pool.lifecycle.backoff import Backoff
+from orchestrator.pool.lifecycle.quarantine import CrashQuarantine
+from orchestrator.pool.policy import EvictionCandidate, MemoryFootprint, choose_evictions
 
 OCCUPANTS = [
-    Occupant("pinned", Footprint(100, 100, 1), last_used=0, pinned=True),
-    Occupant("busy", Footprint(10, 0, 1), last_used=1, busy=True),
-    Occupant("new", Footprint(10, 50, 1), last_used=3),
-    Occupant("old", Footprint(10, 0, 1), last_used=2),
+    EvictionCandidate("pinned", MemoryFootprint(100, 100, 1), last_used=0, pinned=True),
+    EvictionCandidate("busy", MemoryFootprint(10, 0, 1), last_used=1, busy=True),
+    EvictionCandidate("new", MemoryFootprint(10, 50, 1), last_used=3),
+    EvictionCandidate("old", MemoryFootprint(10, 0, 1), last_used=2),
 ]
 
 
 @pytest.mark.parametrize(
     ("shortage", "victims"),
     [
-        (Footprint(), []),
-        (Footprint(models=1), ["old"]),
-        (Footprint(ram_bytes=11), ["old", "new"]),
-        (Footprint(ram_bytes=30), ["old", "new", "busy"]),
-        (Footprint(gpu_bytes=1), ["new"]),
-        (Footprint(ram_bytes=31), None),
+        (MemoryFootprint(), []),
+        (MemoryFootprint(models=1), ["old"]),
+        (MemoryFootprint(ram_bytes=11), ["old", "new"]),
+        (MemoryFootprint(ram_bytes=30), ["old", "new", "busy"]),
+        (MemoryFootprint(gpu_bytes=1), ["new"]),
+        (MemoryFootprint(ram_bytes=31), None),
     ],
 )
 def test_idle_models_go_first_and_only_those_that_help(shortage, victims):
@@ -43,7 +43,7 @@ def test_the_pause_doubles_up_to_five_minutes_and_one_answer_ends_it():
 
 
 def test_a_suspect_runs_alone_and_in_its_order():
-    turns, running, company = Turns(), set(), []
+    turns, running, company = CrashQuarantine(), set(), []
 
     async def request(name):
         async with turns.take(alone=name.isupper()):

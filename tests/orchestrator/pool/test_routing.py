@@ -2,21 +2,21 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from orchestrator.config.replicas import Replicas
+from orchestrator.config.schema.replicas import ReplicasConfig
 from orchestrator.conversation import Conversation, Message
-from orchestrator.pool.routing import Prefixes, choose_replica, trail_of
-from orchestrator.pool.scaling import Scaler
+from orchestrator.pool.capacity.scaling import Autoscaler
+from orchestrator.pool.routing import PrefixIndex, block_hashes, choose_replica
 
 
 @dataclass
 class Replica:
     leases: int = 0
     last_used: float = 0
-    prefixes: Prefixes = field(default_factory=Prefixes)
+    prefixes: PrefixIndex = field(default_factory=PrefixIndex)
 
 
 def chat(*texts):
-    return trail_of(Conversation(tuple(Message("user", text) for text in texts)))
+    return block_hashes(Conversation(tuple(Message("user", text) for text in texts)))
 
 
 @pytest.mark.parametrize(
@@ -48,18 +48,22 @@ def test_a_new_request_goes_to_the_least_busy_and_then_the_longest_idle():
 
 
 def test_only_a_start_counts_and_the_oldest_prompt_is_forgotten_from_its_end():
-    prefixes = Prefixes()
+    prefixes = PrefixIndex()
     prefixes.fit_to(128)  # four blocks
-    old, new = trail_of("a" * 384), trail_of("b" * 256)
+    old, new = block_hashes("a" * 384), block_hashes("b" * 256)
 
     prefixes.note(old)
     prefixes.note(new)
 
-    assert [prefixes.num_shared(one) for one in (old, new, trail_of("c" + "b" * 255))] == [2, 2, 0]
+    assert [prefixes.num_shared(one) for one in (old, new, block_hashes("c" + "b" * 255))] == [
+        2,
+        2,
+        0,
+    ]
 
 
 def test_replicas_grow_at_once_and_shrink_after_a_whole_quiet_cooldown():
-    scaler, replicas = Scaler(), Replicas(min=1, max=3)
+    scaler, replicas = Autoscaler(), ReplicasConfig(min=1, max=3)
     moments = [(0, 8, 1), (1, 9, 1), (2, 99, 2), (3, 0, 3), (40, 17, 3), (70, 0, 3), (130, 0, 3)]
 
     changes = [scaler.change(replicas, queued, count, now) for now, queued, count in moments]
@@ -68,7 +72,7 @@ def test_replicas_grow_at_once_and_shrink_after_a_whole_quiet_cooldown():
 
 
 def test_a_failed_start_is_not_repeated_at_once():
-    scaler = Scaler()
+    scaler = Autoscaler()
     scaler.note_failure(now=100)
 
-    assert [scaler.change(Replicas(min=2), 0, 1, now) for now in (101, 110)] == [0, 1]
+    assert [scaler.change(ReplicasConfig(min=2), 0, 1, now) for now in (101, 110)] == [0, 1]

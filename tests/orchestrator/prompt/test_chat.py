@@ -6,9 +6,9 @@ import pytest
 from orchestrator.conversation import Conversation, Message, ToolCall
 from orchestrator.errors import InvalidRequest, TemplateRefused
 from orchestrator.prompt.chat import JinjaTemplate, build_chat_prompt
-from orchestrator.prompt.go_prompt import GoTemplates
-from orchestrator.prompt.jinja import BrokenTemplate
-from orchestrator.prompt.turn_end import learn_turn_end
+from orchestrator.prompt.go.localai import GoTemplates
+from orchestrator.prompt.jinja.environment import BrokenTemplate
+from orchestrator.prompt.turn_end import probe_turn_end
 
 HI = Message("user", "Hi")
 
@@ -176,14 +176,14 @@ def test_a_template_may_change_a_list_but_not_for_the_next_rendering():
 def test_turn_end_is_not_what_also_closes_the_text_before_a_call():
     calls = "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}"
     template = JinjaTemplate(each("{{ m.content }}<|part|>" + calls + "<|turn|>"))
-    assert learn_turn_end(template, frozenset()).marker == "<|turn|>"
+    assert probe_turn_end(template, frozenset()).marker == "<|turn|>"
 
 
 def test_turn_end_of_a_go_template_for_harmony_is_not_the_end_of_reasoning():
     template = GoTemplates(chat_message="<|start|>{{.RoleName}}<|message|>{{.Content}}<|end|>")
     harmony = frozenset({"<|channel|>", "<|end|>", "<|return|>"})
-    assert learn_turn_end(template, harmony).marker == "<|return|>"
-    assert learn_turn_end(template, frozenset({"<|end|>"})).marker == "<|end|>"
+    assert probe_turn_end(template, harmony).marker == "<|return|>"
+    assert probe_turn_end(template, frozenset({"<|end|>"})).marker == "<|end|>"
 
 
 def test_work_grows_in_step_with_the_number_of_messages():

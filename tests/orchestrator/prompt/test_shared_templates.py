@@ -10,8 +10,8 @@ import pytest
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
 from orchestrator.errors import TemplateRefused
 from orchestrator.prompt.chat import build_chat_prompt, render_conversation
-from orchestrator.prompt.turn_end import TurnEnd, learn_turn_end
-from tests.support.chat_templates import (
+from orchestrator.prompt.turn_end import TurnEnd, probe_turn_end
+from tests.support.models.chat_templates import (
     TEMPLATES,
     TOKENS,
     UNUSABLE,
@@ -197,8 +197,8 @@ TURN_ENDS = {
 def test_turn_end_is_what_closes_the_final_answer(name):
     marker = next(marker for marker, names in TURN_ENDS.items() if re.search(names, name))
     expected = TurnEnd(marker) if marker else TurnEnd(labels=("\n\nUser:", "\nUser:"))
-    assert learn_turn_end(TEMPLATES[name], markers_of(TEMPLATES[name])) == expected
-    assert learn_turn_end(TEMPLATES[name], frozenset()) == expected
+    assert probe_turn_end(TEMPLATES[name], markers_of(TEMPLATES[name])) == expected
+    assert probe_turn_end(TEMPLATES[name], frozenset()) == expected
 
 
 @pytest.mark.parametrize(

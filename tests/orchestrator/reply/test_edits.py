@@ -4,7 +4,7 @@ import re
 import pytest
 import yaml
 
-from orchestrator.reply import buffered
+from orchestrator.go_regex import timed
 from orchestrator.reply.edits import Edits
 from tests.support.shared_data import shared
 
@@ -110,7 +110,7 @@ def test_bad_regexes_are_reported_and_skipped():
     ],
 )
 def test_a_runaway_regex_is_skipped_and_the_next_still_runs(edits, setting, monkeypatch):
-    monkeypatch.setattr(buffered, "TIME_LIMIT_S", 0.1)
+    monkeypatch.setattr(timed, "TIME_LIMIT_S", 0.1)
     editor = edits.start()
     assert editor.feed("-!" + "a" * 5000) + editor.finish() == "!" + "a" * 5000
     [notice] = editor.notices

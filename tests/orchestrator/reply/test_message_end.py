@@ -7,12 +7,12 @@ import pytest
 from orchestrator.conversation import Tool
 from orchestrator.events import CallText, Text
 from orchestrator.formats.format import PLAIN
-from orchestrator.reply.reply import Reply, ReplyRules
-from tests.support.formats import SYNTAXES
+from orchestrator.reply.processor import OutputProcessor, OutputRules
+from tests.support.models.formats import SYNTAXES
 
 END = "<|message_sep|>\n\n"
 CALL = END + 'function call<|role_sep|>\n{"name": "f", "arguments": {"a": 1}}'
-RULES = ReplyRules(
+RULES = OutputRules(
     model_stops=(END, "STOP"),
     format=replace(PLAIN, calls=SYNTAXES["gigachat-3.0"]),
     tools=(Tool("f"),),
@@ -20,7 +20,7 @@ RULES = ReplyRules(
 
 
 def run(rules, pieces):
-    reply, events = Reply(0, rules), []
+    reply, events = OutputProcessor(0, rules), []
     for piece in pieces:
         if reply.stopped_by is None:
             events += reply.feed(0, piece.encode())

@@ -4,14 +4,14 @@ import pytest
 
 from orchestrator.conversation import Tool
 from orchestrator.formats.families import THINK, THINK_TAGS
-from orchestrator.formats.format import PLAIN, Format
+from orchestrator.formats.format import PLAIN, ChatFormat
 from orchestrator.formats.harmony import HARMONY_CALLS, Harmony
-from orchestrator.reply.reasoning import Thought, start_reasoning
-from tests.support.formats import parse_at_every_cut
+from orchestrator.reply.reasoning import ReasoningText, start_reasoning
+from tests.support.models.formats import parse_at_every_cut
 
 CHATML = replace(PLAIN, reasoning=THINK, turn_header="<|im_start|>assistant")
 TURN = "<|im_start|>user\n<think>Hi<|im_end|>\n<|im_start|>assistant\n"
-HARMONY = Format(Harmony(), HARMONY_CALLS)
+HARMONY = ChatFormat(Harmony(), HARMONY_CALLS)
 ANALYSIS, NEXT = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant"
 FINAL = "<|channel|>final<|message|>"
 
@@ -46,7 +46,12 @@ def test_without_a_known_header_only_the_end_of_the_prompt_counts(prompt, conten
 
 def test_only_what_is_ambiguous_is_held():
     splitter = start_reasoning(PLAIN, "")
-    steps = [("<th", [], 3), ("ink>a ", [Thought("a")], 1), ("</th", [], 5), ("ink>4 ", ["4 "], 0)]
+    steps = [
+        ("<th", [], 3),
+        ("ink>a ", [ReasoningText("a")], 1),
+        ("</th", [], 5),
+        ("ink>4 ", ["4 "], 0),
+    ]
     for chunk, parts, num_held in steps:
         assert (splitter.feed(chunk), splitter.num_held) == (parts, num_held)
 

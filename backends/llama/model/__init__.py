@@ -1,0 +1,1 @@
+"""A GGUF file: its header, weights, vocabulary and recommended sampling."""

@@ -1,0 +1,1 @@
+"""Continuous batching for any engine: the scheduler, the prefix cache and speculative drafts."""

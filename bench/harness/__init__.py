@@ -1,0 +1,1 @@
+"""Starts the servers that are compared, and sends them requests."""

@@ -1,0 +1,1 @@
+"""What the servers are asked to do, and the texts for it."""

@@ -1,0 +1,1 @@
+"""Reads a checkpoint's tokenizer, for writing into a GGUF."""

@@ -1,0 +1,1 @@
+"""An install, one module for each step: resolve, plan, fetch, unpack, stage and publish."""

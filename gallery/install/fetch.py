@@ -1,0 +1,166 @@
+"""Bringing files into a workspace, from where they are published together."""
+
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from gallery.errors import GalleryError, NotFound, UntrustedSource
+from gallery.install.plan import InstallPlan, PlannedDownload
+from gallery.install.unpack import is_archive, unpack
+from gallery.progress import OnProgress, Progress
+from gallery.sources.entry import Artifact
+from gallery.sources.hub import Hub
+from gallery.store.disk import require_room, sha256_of
+from gallery.store.layout import destination, is_reserved
+from gallery.transfer.download import RemoteFile, bytes_on_disk, download, probe
+from gallery.transfer.network import HttpClient
+from gallery.transfer.trust import TrustPolicy
+from gallery.uris import HubPath, hub_path, local_path, url_of, without_password
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PendingFile:
+    filename: str
+    uri: str
+    remote: RemoteFile
+    trust: TrustPolicy
+
+
+@dataclass(frozen=True)
+class FetchedFile:
+    """A whole file, in the workspace or already in its place."""
+
+    filename: str
+    path: Path
+    sha256: str
+    uri: str | None = None
+
+
+def locate(item: PlannedDownload) -> PendingFile:
+    """Asks the file's host for its size, and the hub for a checksum if there is none."""
+    file, remote = item.file, None
+    with HttpClient(item.trust) as network:
+        hub = hub_path(file.uri)
+        if hub and not file.sha256:
+            try:
+                remote = Hub(network).files(hub.repository, hub.revision)[1].get(hub.path)
+            except UntrustedSource:
+                raise
+            except GalleryError as error:  # a mirror may serve files and no listings
+                log.warning(f"Cannot look up the checksum of {file.filename}. {error}")
+        url = file.uri if local_path(file.uri) else url_of(file.uri)
+        try:
+            remote = remote or probe(network, url, file.sha256)
+        except NotFound as error:
+            if not (hub and file.sha256):
+                raise
+            remote = _find_moved(Hub(network), hub, file.sha256, error)
+    return PendingFile(file.filename, without_password(file.uri), remote, item.trust)
+
+
+def _find_moved(hub: Hub, wanted: HubPath, sha256: str, absence: NotFound) -> RemoteFile:
+    """Publishers rename files and squash their history. The checksum still says which is meant."""
+    for revision in dict.fromkeys([wanted.revision, "main"]):
+        with suppress(NotFound):
+            for path, remote in hub.files(wanted.repository, revision)[1].items():
+                if remote.digest == sha256:
+                    log.warning(
+                        f"{wanted.uri} is gone. Taking {path} of {revision} in its place, "
+                        "which has the same SHA-256."
+                    )
+                    return remote
+    raise NotFound(
+        f"{absence} No other file of {wanted.repository} was found with its SHA-256, so its "
+        "publisher may have replaced it. Update the gallery or Podium, or take a current file "
+        f"with `podium models install {wanted.repository}`."
+    ) from absence
+
+
+def locate_artifact(artifact: Artifact, trust: TrustPolicy) -> list[PendingFile]:
+    """The files of a repository, which go into the folder `<owner>/<repo>`."""
+    source = artifact.source
+    with HttpClient(trust) as network:
+        commit, files = Hub(network).files(source.repo, source.revision)
+    wanted = [
+        PendingFile(f"{source.repo}/{path}", HubPath(source.repo, commit, path).uri, remote, trust)
+        for path, remote in files.items()
+        if any(fnmatchcase(path, pattern) for pattern in source.allow_patterns or ["*"])
+        and not any(fnmatchcase(path, pattern) for pattern in [".*", *source.ignore_patterns])
+    ]
+    if not wanted:
+        raise GalleryError(f"{source.repo} has no file that fits the entry. Check its patterns.")
+    return wanted
+
+
+def download_bytes(plan: InstallPlan) -> int:
+    """What the plan's hosts say that its files take."""
+    wanted = [locate(item) for item in plan.downloads]
+    wanted += [file for artifact in plan.artifacts for file in locate_artifact(*artifact)]
+    return sum(file.remote.size or 0 for file in wanted)
+
+
+def fetch(
+    wanted: Sequence[PendingFile], workspace: Path, on_progress: OnProgress
+) -> list[FetchedFile]:
+    paths = [_download_path(file, workspace) for file in wanted]
+    sizes = [file.remote.size or 0 for file in wanted]
+    missing = (max(0, size - bytes_on_disk(path)) for size, path in zip(sizes, paths, strict=True))
+    require_room(workspace, sum(missing))
+    total = 0 if any(file.remote.size is None for file in wanted) else sum(sizes)
+    ready, before = [], 0
+
+    def report(file_bytes: int) -> None:
+        on_progress(Progress("downloading", before + file_bytes, total, "bytes"))
+
+    for file, path in zip(wanted, paths, strict=True):
+        remote = file.remote
+        if not remote.digest:
+            log.warning(f"No checksum is known for {file.filename}, so it is not verified.")
+        with HttpClient(file.trust) as network:
+            download(network, remote, path, report)
+        before += path.stat().st_size
+        is_known = remote.digest and remote.algorithm == "sha256"
+        ready.append(
+            FetchedFile(
+                file.filename, path, remote.digest if is_known else sha256_of(path), file.uri
+            )
+        )
+    return ready
+
+
+def unpack_archives(
+    files: Sequence[FetchedFile], folder: Path, workspace: Path, on_progress: OnProgress
+) -> list[FetchedFile]:
+    """The members of those files that are archives, named as if they lay beside them."""
+    root = workspace / "unpacked"
+    shutil.rmtree(root, ignore_errors=True)  # what a killed run left
+    members = []
+    for number, file in enumerate(file for file in files if is_archive(file.filename)):
+        into = root / str(number)
+        for member in unpack(file.path, file.filename, into, on_progress):
+            filename = (Path(file.filename).parent / member).as_posix()
+            if is_reserved(filename):
+                log.warning(f"Left out {filename} of {file.filename}: that name is reserved.")
+                continue
+            sha256, place = sha256_of(into / member), destination(folder, filename)
+            # Voices, for one, each bring a MODEL_CARD.
+            if os.path.lexists(place) and not (place.is_file() and sha256_of(place) == sha256):
+                log.warning(f"Kept {place}, though {file.filename} has another file of that name.")
+            else:
+                members.append(FetchedFile(filename, into / member, sha256))
+    return members
+
+
+def _download_path(file: PendingFile, workspace: Path) -> Path:
+    """Named for its content, so that the bytes of another version are never resumed."""
+    remote = file.remote
+    identity = (file.filename, remote.digest or (remote.url, remote.size, remote.version))
+    return workspace / "downloads" / hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]

@@ -1,0 +1,232 @@
+"""What an entry comes to: its model YAML and its files. Nothing is written or downloaded here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gallery.documents import validate
+from gallery.errors import GalleryError, MissingBackend
+from gallery.sources.entry import (
+    Artifact,
+    BaseConfig,
+    Entry,
+    GalleryDocument,
+    GalleryFile,
+    TemplateFile,
+)
+from gallery.store.layout import check_filename, flat_name
+from gallery.transfer.read import parse_yaml, read_bytes
+from gallery.transfer.trust import OPERATOR, TrustPolicy
+from gallery.uris import (
+    filename_of,
+    github_path,
+    hub_path,
+    is_uri,
+    local_path,
+    relative_to,
+    shards_of,
+)
+from gallery.yaml_reader import dump_yaml
+
+HasBackend = Callable[[str], object]
+
+_BASE_KEYS = {"config_file", "files", "prompt_templates"}
+_DISPLAY_KEYS = {"name", "description", "license", "urls", "icon"}
+
+
+@dataclass(frozen=True)
+class InstallOptions:
+    """What the one who installs adds to an entry, and how far their URLs are trusted."""
+
+    name: str = ""
+    overrides: dict[str, Any] = field(default_factory=dict)
+    files: Sequence[GalleryFile] = ()
+    variant: str = ""
+    trust: TrustPolicy = OPERATOR
+
+    @property
+    def change_the_model(self) -> bool:
+        return bool(self.overrides or self.files or self.variant)
+
+    def name_for(self, entry: Entry) -> str:
+        return flat_name(self.name or entry.name)
+
+
+@dataclass(frozen=True)
+class PlannedDownload:
+    file: GalleryFile
+    trust: TrustPolicy
+
+
+@dataclass(frozen=True)
+class InstallPlan:
+    entry: Entry
+    name: str
+    config: dict[str, Any]
+    downloads: list[PlannedDownload]
+    artifacts: list[tuple[Artifact, TrustPolicy]]
+    templates: list[TemplateFile]
+
+    @property
+    def config_text(self) -> str:
+        """The model's YAML, as an install writes it."""
+        return dump_yaml(self.config)
+
+    @property
+    def backend(self) -> str:
+        return str(self.config.get("backend") or "")
+
+    @property
+    def model_file(self) -> str:
+        return str((self.config.get("parameters") or {}).get("model") or "")
+
+    def require_backend(self, has_backend: HasBackend) -> None:
+        if self.backend and not has_backend(self.backend):
+            raise MissingBackend(
+                f"{self.entry.name} needs backend {self.backend}, which this Podium does not have. "
+                "Choose another model with `podium models search`."
+            )
+
+
+class _Fetched(GalleryDocument, frozen=True):
+    """The keys of a model's YAML that an install has to understand."""
+
+    parameters: dict[str, Any] = {}
+    download_files: list[GalleryFile] = []
+    artifacts: list[Artifact] = []
+
+
+def plan_install(entry: Entry, choices: InstallOptions | None = None) -> InstallPlan:
+    """Reads the entry's base document, if it has one."""
+    choices = choices or InstallOptions()
+    name = choices.name_for(entry)
+    base = read_base(_base_location(entry), entry.trust) if entry.url else BaseConfig()
+    entry_files = [_located(file, entry.location) for file in entry.files]
+    layers = [
+        (base.config_file if entry.url else entry.config_file, base.files, entry.trust),
+        (entry.overrides, entry_files, entry.trust),
+        (choices.overrides, choices.files, choices.trust),
+    ]
+    config: dict[str, Any] = {"name": name}
+    if entry.summary:
+        config["description"] = entry.summary
+    groups: dict[object, list[PlannedDownload]] = {}  # by the key that needs them, or by layer
+    artifacts = []
+    for number, (layer, files, trust) in enumerate(layers):
+        fetched = validate(_Fetched, layer, f"The config of {entry.name}")
+        if "worker" in layer and layer is not choices.overrides:
+            raise GalleryError(
+                f"The config of {entry.name} sets `worker`, which would send prompts and the "
+                "workers' token to that address. Only your own YAML or overrides may."
+            )
+        if "artifacts" in layer:
+            artifacts = [(artifact, trust) for artifact in fetched.artifacts]
+        layer, needs = _with_local_files(layer, fetched, trust)
+        config = merge(config, layer)
+        groups = {key: group for key, group in groups.items() if key not in needs}
+        for key, group in (*needs.items(), (number, files)):
+            groups[key] = [PlannedDownload(file, trust) for file in group]
+    config["name"] = name
+
+    own_files = [artifact.source.repo for artifact, _ in artifacts if artifact.target == "model"]
+    if entry.podium_import:
+        own_files.append(entry.podium_import.output or f"{name}.gguf")
+    if own_files:
+        check_filename(own_files[-1])
+        config = merge(config, {"parameters": {"model": own_files[-1]}})
+    # Of two files with one name, the later is meant.
+    downloads = {item.file.filename: item for group in groups.values() for item in group}
+    templates = {
+        template.name: template for template in base.prompt_templates + entry.prompt_templates
+    }
+    for filename in (*downloads, *(f"{template}.tmpl" for template in templates)):
+        check_filename(filename)
+    return InstallPlan(
+        entry, name, config, list(downloads.values()), artifacts, list(templates.values())
+    )
+
+
+def merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Maps merge by key; lists and scalars replace; an empty key changes nothing."""
+    merged = dict(base)
+    for key, value in overrides.items():
+        if isinstance(value, dict) and isinstance(merged.get(key), dict):
+            merged[key] = merge(merged[key], value)
+        elif value is not None:
+            merged[key] = value
+    return merged
+
+
+def read_base(location: str, trust: TrustPolicy) -> BaseConfig:
+    """A base document, or a model's plain YAML as if it were one."""
+    document = parse_yaml(read_bytes(location, trust), location)
+    data = document.data
+    if not isinstance(data, dict):
+        raise GalleryError(
+            f"{document.origin} is not the YAML of one model. "
+            "If it is an index, give it to --galleries and install an entry by name."
+        )
+    if data.keys().isdisjoint(_BASE_KEYS) and data.keys() - _DISPLAY_KEYS:
+        data = {"name": data.get("name"), "config_file": data}
+    elif isinstance(text := data.get("config_file"), str):
+        data["config_file"] = parse_yaml(text, f"config_file of {location}").data
+    base = validate(BaseConfig, data, document.origin)
+    return base.model_copy(update={"files": [_located(file, location) for file in base.files]})
+
+
+def with_shards(file: GalleryFile) -> list[GalleryFile]:
+    """The file, or all the parts of a split GGUF if it is one of them."""
+    own_name = filename_of(file.uri)
+    uri_names, filenames = shards_of(own_name), shards_of(file.filename)
+    if len(uri_names) != len(filenames):
+        return [file]
+    before, _, after = file.uri.rpartition(own_name) if own_name else ("", "", "")
+    return [
+        file
+        if filename == file.filename
+        else GalleryFile(filename=filename, uri=before + name + after)
+        for name, filename in zip(uri_names, filenames, strict=True)
+    ]
+
+
+def _base_location(entry: Entry) -> str:
+    """A checkout of a gallery holds the documents that its index names on GitHub."""
+    index, in_repository = local_path(entry.location), github_path(entry.url)
+    if index and in_repository:
+        beside = index.parent / Path(in_repository).name
+        if beside.as_posix().endswith(f"/{in_repository}") and beside.is_file():
+            return str(beside)
+    return relative_to(entry.location, entry.url)
+
+
+def _located(file: GalleryFile, document: str) -> GalleryFile:
+    return file.model_copy(update={"uri": relative_to(document, file.uri)})
+
+
+def _with_local_files(
+    layer: dict[str, Any], fetched: _Fetched, trust: TrustPolicy
+) -> tuple[dict[str, Any], dict[str, list[GalleryFile]]]:
+    """Turns a config's URIs into downloads, by key.
+
+    Left in the YAML, they would be fetched later with the operator's trust.
+    """
+    needs = {"download_files": fetched.download_files} if "download_files" in layer else {}
+    layer = {
+        key: value for key, value in layer.items() if key not in ("download_files", "artifacts")
+    }
+    if fetched.parameters:
+        layer["parameters"] = dict(fetched.parameters)
+    parameters = layer.get("parameters") or {}
+    for holder, key in ((parameters, "model"), (layer, "mmproj"), (layer, "draft_model")):
+        if not isinstance(value := holder.get(key), str):
+            continue
+        needs[key] = []
+        if (hub := hub_path(value)) and not hub.path:
+            holder[key] = hub.repository
+        elif is_uri(value):
+            needs[key] = with_shards(GalleryFile(filename=filename_of(value), uri=value))
+            holder[key] = needs[key][0].filename
+        elif value.startswith(("/", "~")) or ".." in Path(value).parts:
+            trust.check_file(value)
+    return layer, needs

@@ -1,0 +1,124 @@
+"""Entries for models that are in no index: hub repositories, files by URL, and configs by URL."""
+
+import logging
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from gallery.documents import read_json
+from gallery.errors import GalleryError
+from gallery.importer.process import check_checkpoint
+from gallery.install.plan import read_base, with_shards
+from gallery.sources.entry import Entry, GalleryFile, HubImport
+from gallery.sources.gguf_choice import USUAL_QUANTISATION, choose_gguf
+from gallery.sources.hub import Hub, Snapshot
+from gallery.transfer.network import HttpClient
+from gallery.transfer.trust import TrustPolicy
+from gallery.uris import (
+    HUB,
+    HubPath,
+    filename_of,
+    hub_path,
+    is_uri,
+    stem_of,
+    url_of,
+    without_password,
+)
+
+__all__ = ["USUAL_QUANTISATION", "entry_for", "entry_for_config"]
+
+log = logging.getLogger(__name__)
+
+_REPOSITORY = re.compile(
+    r"(?:hf://|huggingface://|hf\.co/)?(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?(?:@([^/]+))?"
+)
+
+
+class _CheckpointConfig(BaseModel):
+    model_type: str = ""
+    architectures: list[str] | None = None
+
+
+def entry_for(reference: str, trust: TrustPolicy) -> Entry:
+    if filename_of(reference).lower().endswith((".yaml", ".yml")):
+        return entry_for_config(reference, trust)
+    hub = hub_path(reference)
+    if found := _REPOSITORY.fullmatch(reference):
+        entry = _repository_entry(HubPath(found[1], found[3] or "main"), found[2], trust)
+    elif hub and not hub.path:
+        entry = _repository_entry(hub, None, trust)
+    elif hub:
+        entry = _file_entry(GalleryFile(filename=f"{hub.repository}/{hub.path}", uri=hub.uri))
+    elif is_uri(reference):
+        if not reference.lower().startswith("file://"):
+            url_of(reference)  # refuses the schemes that cannot be fetched
+        entry = _file_entry(GalleryFile(filename=filename_of(reference), uri=reference))
+    else:
+        raise GalleryError(
+            f"{reference!r} is not a gallery's model, a repository such as owner/repo:Q4_K_M, or "
+            "a URL. A file on this machine needs no install: give its path to `podium run`."
+        )
+    return entry.model_copy(update={"source": without_password(reference), "trust": trust})
+
+
+def entry_for_config(url: str, trust: TrustPolicy) -> Entry:
+    """A base document of a gallery, or a model's own YAML."""
+    base = read_base(url, trust)
+    name = base.name or str(base.config_file.get("name") or stem_of(filename_of(url)) or "model")
+    found = {"name": name, "source": without_password(url), "trust": trust}
+    return Entry.model_validate(dict(base) | found)
+
+
+def _file_entry(file: GalleryFile) -> Entry:
+    if not (name := stem_of(file.filename)):
+        raise GalleryError(f"{without_password(file.uri)} names no file. Give a file's address.")
+    files = with_shards(file)
+    return Entry(name=name, files=files, overrides={"parameters": {"model": files[0].filename}})
+
+
+def _repository_entry(where: HubPath, quantisation: str | None, trust: TrustPolicy) -> Entry:
+    with HttpClient(trust) as network:
+        hub = Hub(network)
+        commit, files = hub.files(where.repository, where.revision)
+        snapshot = Snapshot.of(commit, files)
+        if snapshot.is_checkpoint and not quantisation:
+            entry = _checkpoint_entry(hub, where.repository, snapshot)
+        else:
+            path = choose_gguf(where.repository, list(files), quantisation)
+            uri = HubPath(where.repository, commit, path).uri
+            entry = _file_entry(GalleryFile(filename=f"{where.repository}/{path}", uri=uri))
+    return entry.model_copy(update={"urls": [f"{HUB}/{where.repository}"]})
+
+
+def _checkpoint_entry(hub: Hub, repository: str, snapshot: Snapshot) -> Entry:
+    """An import if the importer takes the checkpoint, and otherwise a folder for transformers."""
+    name = repository.partition("/")[2]
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        hub.fetch(snapshot, list(snapshot.settings), folder, lambda _: None)
+        config = read_json(_CheckpointConfig, folder / "config.json")
+        overrides: dict[str, Any] = {}
+        if any(kind.endswith("ForSequenceClassification") for kind in config.architectures or []):
+            overrides["reranking"] = True
+        elif "modules.json" in snapshot.settings:
+            overrides["embeddings"] = True
+        try:
+            check_checkpoint(folder)
+        except GalleryError as refusal:
+            reason = str(refusal).replace(temporary, repository)
+            log.warning(f"{repository} is kept as it is, for the transformers backend. {reason}")
+            patterns = [*snapshot.files, "*.model", "*_Dense/*.json", "*_Dense/*.safetensors"]
+            source = {"repo": repository, "revision": snapshot.commit, "allow_patterns": patterns}
+            overrides |= {"backend": "transformers", "artifacts": [{"source": source}]}
+            return Entry(name=name, overrides=overrides)
+
+    output = ""
+    if config.model_type == "whisper":
+        overrides["backend"], output = "whisper", f"ggml-{name}.bin"
+    # Only text generators are large enough for quantising to be worth its error.
+    kind = "f16" if overrides else "q8_0"
+    imported = HubImport(repository=repository, revision=snapshot.commit, type=kind, output=output)
+    return Entry(name=name, overrides=overrides, podium_import=imported)

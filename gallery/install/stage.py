@@ -1,0 +1,123 @@
+"""Getting everything that a plan needs ready, before any of it is published."""
+
+import hashlib
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from gallery.errors import GalleryError
+from gallery.importer.process import check_checkpoint, import_checkpoint
+from gallery.install.fetch import FetchedFile, fetch, locate, locate_artifact, unpack_archives
+from gallery.install.plan import InstallPlan
+from gallery.progress import OnProgress
+from gallery.sources.entry import HubImport
+from gallery.sources.hub import Hub
+from gallery.store.disk import refuse_existing, require_room, sha256_of
+from gallery.store.layout import destination
+from gallery.store.record import InstalledFile
+from gallery.transfer.network import HttpClient
+from gallery.transfer.trust import TrustPolicy
+from gallery.uris import without_password
+
+
+class Stager:
+    """`own` is the files of this model's earlier install, and `known` those of every install."""
+
+    def __init__(
+        self,
+        folder: Path,
+        workspace: Path,
+        own: Mapping[str, InstalledFile],
+        known: Mapping[str, InstalledFile],
+        on_progress: OnProgress,
+    ) -> None:
+        self.folder, self.workspace = folder, workspace
+        self.own, self.known = own, known
+        self.on_progress = on_progress
+        self.commit: str | None = None  # that an import was made from
+
+    def prepare(self, plan: InstallPlan) -> list[FetchedFile]:
+        """Every clash with a file in the folder is found before anything large is fetched."""
+        ready = [self._template(t.name, t.content, n) for n, t in enumerate(plan.templates)]
+        source = plan.entry.podium_import
+        imported = self._present(plan.model_file, None, "") if source else None
+        if source and not imported:
+            refuse_existing(destination(self.folder, plan.model_file))
+        absent = []
+        for item in plan.downloads:
+            file = item.file
+            if found := self._present(file.filename, without_password(file.uri), file.sha256):
+                ready.append(found)
+                continue
+            if file.sha256:  # without one, the hub's checksum may yet show it to be the same
+                refuse_existing(self.folder / file.filename)
+            absent.append(item)
+
+        located = [locate(item) for item in absent]
+        located += [file for artifact in plan.artifacts for file in locate_artifact(*artifact)]
+        wanted = []
+        for offer in located:
+            path = destination(self.folder, offer.filename)
+            if found := self._present(offer.filename, offer.uri, ""):
+                ready.append(found)
+            elif offer.remote.digest and path.is_file() and offer.remote.matches(path):
+                ready.append(FetchedFile(offer.filename, path, sha256_of(path), offer.uri))
+            else:
+                refuse_existing(path)
+                wanted.append(offer)
+
+        ready += fetch(wanted, self.workspace, self.on_progress)
+        members = unpack_archives(ready, self.folder, self.workspace, self.on_progress)
+        if source:
+            ready.append(imported or self._import(source, plan.model_file, plan.entry.trust))
+        return list({file.filename: file for file in members + ready}.values())
+
+    def _present(self, filename: str, uri: str | None, sha256: str) -> FetchedFile | None:
+        """The file, if it is in place and is known to be the one that is meant."""
+        path = destination(self.folder, filename)
+        if not path.is_file():
+            return None
+        own, known = self.own.get(filename), self.known.get(filename)
+        # Even if the user has since replaced it, or the entry has a new address for it.
+        if own and (own.uri == uri or (sha256 and own.sha256 == sha256)):
+            return FetchedFile(filename, path, own.sha256 or "", uri)
+        if sha256 and sha256_of(path) == sha256:
+            return FetchedFile(filename, path, sha256, uri)
+        if not sha256 and uri and known and known.uri == uri:
+            return FetchedFile(filename, path, known.sha256 or "", uri)
+        return None
+
+    def _template(self, name: str, content: str, number: int) -> FetchedFile:
+        filename, sha256 = f"{name}.tmpl", hashlib.sha256(content.encode()).hexdigest()
+        if found := self._present(filename, None, sha256):
+            return found
+        refuse_existing(self.folder / filename)
+        draft = self.workspace / f"template-{number}"
+        draft.write_bytes(content.encode())
+        return FetchedFile(filename, draft, sha256)
+
+    def _import(self, source: HubImport, filename: str, trust: TrustPolicy) -> FetchedFile:
+        checkpoint, output = self.workspace / "checkpoint", self.workspace / "output"
+        shutil.rmtree(output, ignore_errors=True)  # what a killed import left
+        output.mkdir(exist_ok=True)
+        with HttpClient(trust) as network:
+            hub = Hub(network)
+            snapshot = hub.snapshot(source.repository, source.revision)
+            snapshot.delete_strays(checkpoint)
+            # At its peak an import holds the download, an unquantised copy and the result.
+            unquantised_bytes = sum(remote.size or 0 for remote in snapshot.weights.values())
+            missing_bytes = snapshot.missing_bytes(checkpoint)
+            require_room(self.workspace, missing_bytes + unquantised_bytes + source.size_bytes)
+
+            hub.fetch(snapshot, list(snapshot.settings), checkpoint, self.on_progress)
+            try:
+                check_checkpoint(checkpoint)
+            except GalleryError:
+                shutil.rmtree(checkpoint)  # there is nothing to resume
+                raise
+            hub.fetch(snapshot, list(snapshot.weights), checkpoint, self.on_progress)
+
+        weights = output / "model.partial"
+        import_checkpoint(checkpoint, weights, source.type, self.on_progress)
+        self.commit = snapshot.commit
+        return FetchedFile(filename, weights, sha256_of(weights))

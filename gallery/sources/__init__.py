@@ -1,0 +1,1 @@
+"""Where models are listed: gallery indexes and the Hugging Face hub."""

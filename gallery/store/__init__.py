@@ -1,0 +1,1 @@
+"""The models folder on disk: its paths, its install records, and removal."""

@@ -1,0 +1,88 @@
+"""What the YAML files of a models folder define, and which files they name."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gallery.errors import GalleryError
+from gallery.uris import filename_of, is_uri, shards_of
+from gallery.yaml_reader import YamlError, read_yaml
+
+
+@dataclass(frozen=True)
+class FolderConfig:
+    path: Path
+    models: list[dict[str, Any]] | None  # None if the file does not parse
+    folder: Path  # of the files that it names
+
+    def model(self, name: str) -> dict[str, Any] | None:
+        return next((model for model in self.models or [] if model.get("name") == name), None)
+
+    def uses(self, file: Path) -> bool:
+        if self.models is None:
+            # Its owner will repair it, and will then want the file.
+            return os.fsencode(file.name) in self.path.read_bytes()
+        return any(_identity(path) in self._named for path in (file, *file.parents))
+
+    @cached_property
+    def _named(self) -> set[tuple[int, int]]:
+        folder = self.folder
+        # Only the model can be a folder: `backend: llama-cpp` does not mean the one of that name.
+        models = [folder / name for name in map(model_file, self.models or []) if name]
+        folders = [path for path in models if os.path.isdir(path)]  # noqa: PTH112
+        paths = [*named_files(self.models, folder), *folders]
+        return {_identity(path) for path in paths} - {_identity(folder)}
+
+
+def model_file(model: dict[str, Any] | None) -> str | None:
+    parameters = (model or {}).get("parameters")
+    name = parameters.get("model") if isinstance(parameters, dict) else None
+    return name if isinstance(name, str) else None
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    stat = path.stat()
+    return stat.st_dev, stat.st_ino
+
+
+def read_configs(folder: Path, one_more: Path | None = None) -> list[FolderConfig]:
+    own = [
+        path
+        for path in sorted(folder.iterdir())
+        if path.suffix.lower() in (".yaml", ".yml")
+        and not path.name.startswith(".")
+        and path.is_file()
+    ]
+    if one_more and one_more.is_file() and not any(map(one_more.samefile, own)):
+        own.append(one_more)
+    return [_read_config(path, folder) for path in own]
+
+
+def _read_config(path: Path, folder: Path) -> FolderConfig:
+    try:
+        data = read_yaml(path).data
+    except YamlError:
+        return FolderConfig(path, None, folder)
+    items = data if isinstance(data, list) else [data]
+    return FolderConfig(path, [item for item in items if isinstance(item, dict)], folder)
+
+
+def named_files(data: Any, folder: Path) -> Iterator[Path]:
+    """The existing files that any value names: many keys can, and more will."""
+    if isinstance(data, dict):
+        data = [value for key, value in data.items() if key not in ("name", "description")]
+    if isinstance(data, list):
+        for item in data:
+            yield from named_files(item, folder)
+    elif isinstance(data, str):
+        with suppress(GalleryError):
+            data = filename_of(data) if is_uri(data) else data
+        # A template is named without its ending, and a voice has its settings beside it.
+        for path in (folder / name for name in (*shards_of(data), f"{data}.tmpl", f"{data}.json")):
+            # Unlike Path.is_file, this takes a text that is too long for a path calmly.
+            if os.path.isfile(path):  # noqa: PTH113
+                yield path

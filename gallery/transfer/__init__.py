@@ -1,0 +1,1 @@
+"""Getting bytes from a URL or a file, under a trust policy."""

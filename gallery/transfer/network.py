@@ -1,0 +1,122 @@
+"""HTTP under a trust policy, which is applied at every hop."""
+
+import functools
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+
+from gallery.errors import GalleryError, NotFound, UntrustedSource
+from gallery.transfer.trust import TrustPolicy, require_public
+from gallery.uris import hub_endpoint, without_password
+
+TIMEOUT_SECONDS = 60
+
+_HUB_ADVICE = {
+    401: "Check the name. If the model is private or gated, set HF_TOKEN to a valid token.",
+    403: "Accept the model's terms on its page, and set HF_TOKEN to that account's token.",
+    404: "Check the name, and HF_ENDPOINT if it is set: a mirror may lack the model.",
+}
+
+_tls_context = functools.cache(httpx.create_ssl_context)
+
+
+class HttpClient:
+    """One client for one level of trust, so that no connection is reused at a lower one."""
+
+    def __init__(self, trust: TrustPolicy) -> None:
+        self.trust = trust
+        self._client = httpx.Client(
+            verify=_tls_context(),
+            follow_redirects=True,
+            timeout=TIMEOUT_SECONDS,
+            event_hooks={"request": [self._guard]},
+        )
+
+    def __enter__(self) -> "HttpClient":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    @contextmanager
+    def open(self, url: str, headers: dict[str, str] | None = None) -> Iterator[httpx.Response]:
+        """The response, with its body unread. Raises httpx's errors."""
+        headers = dict(headers or {})
+        if _is_hub(httpx.URL(url)):
+            from huggingface_hub import get_token
+
+            if token := get_token():
+                # httpx drops this header when a redirect leads to another origin.
+                headers["Authorization"] = f"Bearer {token}"
+        with self._client.stream("GET", url, headers=headers) as response:
+            yield response.raise_for_status()
+
+    def _guard(self, request: httpx.Request) -> None:
+        url = request.url
+        request.extensions = {k: v for k, v in request.extensions.items() if k != "trace"}
+        if url.scheme not in ("http", "https"):
+            raise UntrustedSource(
+                f"A download was redirected to a {url.scheme}: URL, and was refused."
+            )
+        host, port = url.raw_host.decode(), _port(url)
+        if _is_hub(url) or self.trust.allows_host(host, port):
+            return
+        for address in look_up(host):
+            require_public(host, address)
+        is_direct = False
+
+        # A name can resolve differently the second time, so the socket has the last word.
+        def check_socket(event: str, details: dict[str, Any]) -> None:
+            nonlocal is_direct
+            if event.endswith("connect_tcp.started"):
+                is_direct = details["host"] == host  # otherwise it is the operator's proxy
+            elif event.endswith("connect_tcp.complete") and is_direct:
+                stream = details["return_value"]
+                try:
+                    require_public(host, stream.get_extra_info("server_addr")[0])
+                except UntrustedSource:
+                    stream.close()
+                    raise
+
+        request.extensions["trace"] = check_socket
+
+
+def look_up(host: str) -> list[str]:
+    try:
+        return [str(found[4][0]) for found in socket.getaddrinfo(host, None)]
+    except OSError as error:
+        raise httpx.ConnectError(str(error)) from error
+
+
+def _port(url: httpx.URL) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def _is_hub(url: httpx.URL) -> bool:
+    hub = httpx.URL(hub_endpoint())
+    return (url.scheme, url.host, _port(url)) == (hub.scheme, hub.host, _port(hub))
+
+
+@contextmanager
+def explaining_http_errors(url: str) -> Iterator[None]:
+    shown = without_password(url)
+    try:
+        yield
+    except httpx.HTTPStatusError as error:
+        status = error.response.status_code
+        way_out = "Try again later: a download will resume."
+        if status in _HUB_ADVICE:
+            on_hub = _is_hub(httpx.URL(url))
+            way_out = _HUB_ADVICE[status] if on_hub else "Check the address, and who may read it."
+        kind = NotFound if status == httpx.codes.NOT_FOUND else GalleryError
+        raise kind(
+            f"{shown} answered {status} {error.response.reason_phrase}. {way_out}"
+        ) from error
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        raise GalleryError(
+            f"Cannot fetch {shown} ({str(error) or type(error).__name__}). Check the network, "
+            "and HTTPS_PROXY and HF_ENDPOINT if they are set. A download will resume."
+        ) from error

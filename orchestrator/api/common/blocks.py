@@ -1,0 +1,117 @@
+"""The event stream as blocks that open, grow and close, as Responses and Messages both tell it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from orchestrator.api.http.responses import server_sent
+from orchestrator.api.openai.replies import Events, Json
+from orchestrator.events import (
+    CallStarted,
+    CallText,
+    ChoiceEnded,
+    Ended,
+    Event,
+    FinishReason,
+    Logprob,
+    Reasoning,
+    Started,
+    Text,
+)
+
+JsonEvents = Iterator[Json]
+
+
+@dataclass
+class Block:
+    """A stretch of text, a stretch of reasoning, or one call."""
+
+    first: Text | Reasoning | CallStarted
+    pieces: list[str] = field(default_factory=list)
+    is_cut: bool = False
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class BlockWriter(ABC):
+    """One reply. Its methods yield the dialect's events, and build `reply` as they go."""
+
+    reply: Json
+
+    def __init__(self) -> None:
+        self._block: Block | None = None
+        self._choice_ended: ChoiceEnded | None = None
+
+    @abstractmethod
+    def start(self, started: Started) -> JsonEvents: ...
+
+    @abstractmethod
+    def open(self, block: Block) -> JsonEvents: ...
+
+    @abstractmethod
+    def grow(self, block: Block, text: str) -> JsonEvents: ...
+
+    @abstractmethod
+    def close(self, block: Block) -> JsonEvents: ...
+
+    @abstractmethod
+    def end(self, choice: ChoiceEnded, ended: Ended) -> JsonEvents: ...
+
+    def weigh(self, block: Block, logprob: Logprob) -> JsonEvents:
+        """Only a dialect that can ask for log-probabilities gets any."""
+        return iter(())
+
+    async def whole(self, stream: Events) -> Json:
+        async with aclosing(stream):
+            async for events in stream:
+                self._tell(events)
+        return self.reply
+
+    async def chunks(self, stream: Events) -> AsyncGenerator[bytes]:
+        async with aclosing(stream):
+            async for events in stream:
+                if said := self._tell(events):
+                    yield framed(said)
+
+    def _tell(self, events: list[Event]) -> list[Json]:
+        return [said for event in events for said in self._hear(event)]
+
+    def _hear(self, event: Event) -> JsonEvents:
+        block = self._block
+        match event:
+            case Started():
+                yield from self.start(event)
+            case CallStarted():
+                yield from self._turn_to(Block(event))
+            case Text() | Reasoning() if not (block and type(block.first) is type(event)):
+                yield from self._turn_to(Block(event))
+                yield from self._hear(event)
+            case Text() | Reasoning() | CallText() if block:
+                block.pieces.append(event.text)
+                yield from self.grow(block, event.text)
+            case Logprob() if block:
+                yield from self.weigh(block, event)
+            case ChoiceEnded():
+                self._choice_ended = event
+                if block and isinstance(block.first, CallStarted):
+                    block.is_cut = event.reason != FinishReason.TOOL_CALLS
+                elif block:
+                    block.is_cut = event.reason == FinishReason.LENGTH
+                yield from self._turn_to(None)
+            case Ended():
+                assert self._choice_ended
+                yield from self.end(self._choice_ended, event)
+
+    def _turn_to(self, block: Block | None) -> JsonEvents:
+        if self._block:
+            yield from self.close(self._block)
+        self._block = block
+        if block:
+            yield from self.open(block)
+
+
+def framed(events: list[Json]) -> bytes:
+    return b"".join(server_sent(event, event["type"]) for event in events)

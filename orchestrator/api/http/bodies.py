@@ -1,0 +1,70 @@
+"""Reads a JSON body into a model, whatever its Content-Type: `curl -d` sends another."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import from_json
+from starlette.requests import Request
+
+from orchestrator.api.middleware.limits import check_json, limits_of, too_deep
+from orchestrator.errors import InvalidRequest
+
+Body = TypeVar("Body", bound=BaseModel)
+Item = TypeVar("Item")
+# A long list of wrong items costs one error, not one for each.
+Items = Annotated[list[Item], Field(fail_fast=True)]
+
+SHOWN_CHARS = 80
+
+
+async def read_json(request: Request) -> dict[str, Any]:
+    limits = limits_of(request)
+    try:
+        data = from_json(await request.body(), allow_inf_nan=False)
+    except ValueError as error:
+        if str(error).startswith("recursion limit"):
+            raise too_deep(limits) from None
+        raise InvalidRequest(f"The body is not JSON in UTF-8: {error}.") from None
+    if not isinstance(data, dict):
+        raise InvalidRequest("The body must be a JSON object.")
+    check_json(limits, data)
+    return data
+
+
+def validated(model: type[Body], data: dict[str, Any]) -> Body:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise refusal_for(error.errors(include_url=False)) from None
+
+
+def refusal_for(faults: Sequence[Mapping[str, Any]]) -> InvalidRequest:
+    # Of a union's alternatives, the one that got furthest is the one that was meant.
+    fault = max(faults, key=lambda one: len(one["loc"]))
+    steps = [step for step in fault["loc"] if isinstance(step, int) or _is_field(step)]
+    param = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)[1:]
+    if fault["type"] == "missing":
+        return InvalidRequest(f"{param} is required.", param=param)
+    given = repr(fault["input"])
+    given = given if len(given) <= SHOWN_CHARS else given[:SHOWN_CHARS] + "..."
+    cause = fault["msg"].removeprefix("Value error, ")
+    return InvalidRequest(f"{param}: {cause}, but {given} was given.", param=param)
+
+
+def _is_field(step: str) -> bool:
+    """Not the name that pydantic gives to an alternative of a union."""
+    return step.isidentifier() and step.islower() and step not in ("str", "int", "bool")
+
+
+class RequestFields(BaseModel):
+    """A field that is null counts as absent."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None}

@@ -1,0 +1,127 @@
+"""Decides who may call a route, before its body is read.
+
+A route needs a key, where there are keys, unless a tag on it or on its router says otherwise:
+
+    @router.post("/models/apply", tags=[ADMIN])
+    router = APIRouter(tags=[PUBLIC])
+
+With no API key, being on this machine is what admits a client. A page in the user's browser is on
+this machine too, so its Origin is checked, and so is Host, which gives DNS rebinding away.
+"""
+
+import hashlib
+import hmac
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from ipaddress import ip_address
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from orchestrator.api.http.errors import error_response
+from orchestrator.api.middleware.paths import tags_of
+from orchestrator.api.middleware.proxy import external_origin
+from orchestrator.api.settings import HOST, Access
+from orchestrator.errors import ForeignHost, NotAdmin, PodiumError, Unauthorized
+
+ADMIN = "admin"
+PUBLIC = "public"
+
+LOOPBACK_NAMES = ("localhost", "*.localhost", "127.0.0.1", "::1")
+SHOWN_CHARS = 100
+
+
+class AccessMiddleware:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._api_keys = _Keys(access.api_keys)
+        self._admin_keys = _Keys(access.admin_keys)
+        self._names = (*LOOPBACK_NAMES, *access.allowed_hosts)
+        self._origins = access.cors_origins
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and PUBLIC not in tags_of(scope):
+            try:
+                self._admit(scope)
+            except PodiumError as error:
+                await error_response(error, scope)(scope, receive, send)
+                return
+        await self._app(scope, receive, send)
+
+    def _admit(self, scope: Scope) -> None:
+        headers = Headers(scope=scope)
+        if not self._api_keys:
+            self._check_place(headers, external_origin(scope).host)
+        given = _keys_in(headers)
+        is_user, is_admin = self._api_keys.admit(given), self._admin_keys.admit(given)
+        needs_admin = bool(self._admin_keys) and ADMIN in tags_of(scope)
+        if (self._api_keys or needs_admin) and not (is_user or is_admin):
+            flag = "--admin-keys" if needs_admin else "--api-keys"
+            raise Unauthorized(
+                f"{'This key is not known' if given else 'A key is needed'}. Send one of the "
+                f"server's {flag} as `Authorization: Bearer KEY` or as `x-api-key: KEY`."
+            )
+        if needs_admin and not is_admin:
+            raise NotAdmin("This key may only use models. Send one of the server's --admin-keys.")
+
+    def _check_place(self, headers: Headers, outside_host: str) -> None:
+        # Both: a page may write X-Forwarded-Host, and its browser is as trusted as a local proxy.
+        hosts = (headers.get("host", outside_host), outside_host)
+        for host in hosts:
+            # Nobody can point an address somewhere else.
+            if not (self._is_allowed(host) or _is_address(_name_of(host))):
+                raise _foreign("Host", host, "--allowed-hosts")
+        origin = headers.get("origin")
+        if origin is None or "*" in self._origins or origin in self._origins:
+            return
+        host = origin.partition("://")[2]
+        if not (host and (host in hosts or self._is_allowed(host))):
+            raise _foreign("Origin", origin, "--allowed-hosts or --cors-allow-origins")
+
+    def _is_allowed(self, host: str) -> bool:
+        name = _name_of(host)
+        return any(fnmatchcase(name, pattern) for pattern in self._names)
+
+
+class _Keys:
+    """Digests are compared, and all of them, so that timing shows no length, prefix or place."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._digests = [_digest(key.encode(errors="surrogateescape")) for key in keys]
+
+    def __bool__(self) -> bool:
+        return bool(self._digests)
+
+    def admit(self, given: list[bytes]) -> bool:
+        digests = map(_digest, given)
+        return sum(hmac.compare_digest(one, own) for one in digests for own in self._digests) > 0
+
+
+def _digest(key: bytes) -> bytes:
+    return hashlib.sha256(key).digest()
+
+
+def _keys_in(headers: Headers) -> list[bytes]:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    keys = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+    return [key.encode("latin-1").strip() for key in keys if key]
+
+
+def _name_of(host: str) -> str:
+    found = HOST.fullmatch(host)
+    return found[1].strip("[]").removesuffix(".").lower() if found else ""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _foreign(header: str, value: str, flags: str) -> ForeignHost:
+    return ForeignHost(
+        f"This server has no API key, so it refuses the {header} {value[:SHOWN_CHARS]!r}. "
+        f"If that is yours, add it to {flags}, or set --api-keys."
+    )

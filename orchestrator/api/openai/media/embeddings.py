@@ -1,0 +1,108 @@
+"""OpenAI's /v1/embeddings."""
+
+from base64 import b64encode
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field, field_validator
+
+from orchestrator.api.http.bodies import read_json, validated
+from orchestrator.api.http.responses import WholeResponse
+from orchestrator.api.middleware.observability import note_model
+from orchestrator.api.openai.media.common import MediaBody
+from orchestrator.api.openai.replies import Json
+from orchestrator.api.openapi import ResponseSchema, described
+from orchestrator.errors import InvalidRequest
+from orchestrator.notice import Notice
+from orchestrator.service.media.embedding import embed, floats
+from orchestrator.service.service import Service
+
+MAX_INPUTS = 2048
+MAX_DIMENSIONS = 2**16
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+def check_count(param: str, items: list[Any]) -> None:
+    if not 0 < len(items) <= MAX_INPUTS:
+        raise InvalidRequest(
+            f"{param} has {len(items)} items. Give from 1 to {MAX_INPUTS} in one request.",
+            param=param,
+        )
+
+
+class EmbeddingBody(MediaBody):
+    model: str
+    input: list[Text]
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: Annotated[int, Field(ge=1, le=MAX_DIMENSIONS)] | None = None
+
+    @field_validator("input", mode="before", json_schema_input_type=Text | list[Text])
+    @classmethod
+    def _listed(cls, given: Any) -> list[Any]:
+        items = given if isinstance(given, list) else [given]
+        if any(isinstance(item, int | list) for item in items[:MAX_INPUTS]):
+            raise InvalidRequest(
+                "input holds token ids, which may be another tokenizer's. Send text. With "
+                "LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False.",
+                param="input",
+            )
+        check_count("input", items)
+        return items
+
+
+class EngineEmbeddingBody(EmbeddingBody):
+    model: str = ""  # the path names it
+
+
+class Embedding(ResponseSchema):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str
+
+
+class ScoringUsage(ResponseSchema):
+    prompt_tokens: int
+    total_tokens: int
+
+
+class EmbeddingList(ResponseSchema):
+    object: Literal["list"]
+    model: str
+    data: list[Embedding]
+    usage: ScoringUsage
+    warnings: list[Notice]
+
+
+def embedding_routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/v1")
+
+    async def answer(body: EmbeddingBody) -> Json:
+        note_model(body.model)
+        result = await embed(service, body.model, body.input, body.dimensions, body.notices)
+        note_model(body.model, result.prompt_tokens)
+        spell = b64encode if body.encoding_format == "base64" else floats
+        return {
+            "object": "list",
+            "model": body.model,
+            "data": [
+                {"object": "embedding", "index": index, "embedding": spell(vector)}
+                for index, vector in enumerate(result.vectors)
+            ],
+            "usage": {"prompt_tokens": result.prompt_tokens, "total_tokens": result.prompt_tokens},
+            "warnings": result.notices,
+        }
+
+    @router.post("/embeddings")
+    @described(takes=EmbeddingBody, gives=EmbeddingList)
+    async def embeddings(request: Request) -> Response:
+        body = validated(EmbeddingBody, await read_json(request))
+        return WholeResponse(lambda: answer(body))
+
+    @router.post("/engines/{model:path}/embeddings")
+    @described(takes=EngineEmbeddingBody, gives=EmbeddingList)
+    async def engine_embeddings(request: Request, model: str) -> Response:
+        body = validated(EngineEmbeddingBody, await read_json(request) | {"model": model})
+        return WholeResponse(lambda: answer(body))
+
+    return router

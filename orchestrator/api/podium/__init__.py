@@ -1,0 +1,1 @@
+"""Podium's own routes: administration, the doctor, health and the web page."""

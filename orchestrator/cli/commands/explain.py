@@ -1,0 +1,48 @@
+"""`podium explain`."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.cli.connection import RequestFailed, connect
+from orchestrator.cli.flags.common import (
+    DEFAULT_ADDRESS,
+    DEFAULT_MODELS_PATH,
+    AddressText,
+    ApiKey,
+    ModelsPath,
+    parse_address,
+)
+from orchestrator.cli.output import fail
+
+
+def explain(
+    model: Annotated[str, typer.Argument(help="A model, a gallery name or a GGUF file.")],
+    text: Annotated[str, typer.Argument(help="The user's message.")],
+    system: Annotated[str, typer.Option(help="A system message.")] = "",
+    completion: Annotated[
+        bool, typer.Option("--completion", help="The text is a raw prompt, not a message.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print what /v1/explain gave.")] = False,
+    models_path: ModelsPath = DEFAULT_MODELS_PATH,
+    address: AddressText = DEFAULT_ADDRESS,
+    api_key: ApiKey = "",
+) -> None:
+    """Show the tokens that a model would read, and where each setting comes from."""
+    from orchestrator.cli.commands.explain_view import print_explanation
+
+    if system and completion:
+        fail("A completion has no system message. Leave out --system or --completion.")
+    opening = [{"role": "system", "content": system}] if system else []
+    messages = [*opening, {"role": "user", "content": text}]
+    body: dict[str, Any] = {"prompt": text} if completion else {"messages": messages}
+    with connect(model, parse_address(address), models_path, api_key) as server:
+        try:
+            explanation = server.post("/v1/explain", body)
+        except RequestFailed as error:
+            fail(error)
+    if as_json:
+        print(json.dumps(explanation, indent=2))
+    else:
+        print_explanation(explanation)

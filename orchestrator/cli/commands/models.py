@@ -1,0 +1,211 @@
+"""`podium models`."""
+
+import gc
+import logging
+import shutil
+import sys
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from backends.registry import BackendEntry
+from orchestrator.cli.flags.backends import BackendFlags
+from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsPath
+from orchestrator.cli.flags.groups import with_flag_groups
+from orchestrator.cli.installing import (
+    GalleriesText,
+    ModelsConfigFile,
+    failing_on_gallery_errors,
+    install_by_name,
+    make_installer,
+    open_galleries,
+    what_is_missing,
+)
+from orchestrator.cli.output import fail, note, printable, start_logging
+
+if TYPE_CHECKING:
+    from gallery.sources.entry import Entry
+
+app = typer.Typer(no_args_is_help=True)
+
+Names = Annotated[list[str], typer.Argument(metavar="MODEL...", show_default=False)]
+Variant = Annotated[str, typer.Option(help="Which build of a gallery's model.", show_default=False)]
+
+MAX_NAME_COLUMNS = 48
+
+
+@app.callback()
+def models(context: typer.Context) -> None:
+    """Find, install and remove models."""
+    start_logging(logging.WARNING)
+    if context.invoked_subcommand in ("list", "search"):
+        gc.disable()  # they end at once, and collecting doubles the time to read a large index
+
+
+@app.command("list")
+@with_flag_groups
+def list_models(
+    *,
+    models_path: ModelsPath = DEFAULT_MODELS_PATH,
+    models_config_file: ModelsConfigFile = None,
+    galleries: GalleriesText = "",
+    backend_flags: BackendFlags,
+) -> None:
+    """Show the models in the folder, and those that can be installed."""
+    from orchestrator.config.catalog import Catalog
+
+    catalog = Catalog(models_path, config_file=models_config_file)
+    installed = {model.name: model for model in catalog.models()}
+    rows = [
+        (name, "installed", _size_on_disk(model.folder / model.location), model.config.description)
+        for name, model in installed.items()
+    ]
+    entries = open_galleries(galleries).entries()
+    absent = [entry for entry in entries if entry.name not in installed]
+    _print_table(rows + _entry_rows(absent, entries, backend_flags.backends(models_path)))
+
+
+@app.command()
+@with_flag_groups
+def search(
+    *,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[WORD]...")] = None,
+    galleries: GalleriesText = "",
+    backend_flags: BackendFlags,
+) -> None:
+    """Show the gallery's models that have all these words in their name, tags or description."""
+    from gallery.sources.galleries import matching
+
+    entries, query = open_galleries(galleries).entries(), " ".join(words or [])
+    if not (found := matching(entries, query)):
+        fail(f"No model matches {query!r}. Try fewer words, or add an index with --galleries.")
+    _print_table(_entry_rows(found, entries, backend_flags.backends(DEFAULT_MODELS_PATH)))
+
+
+@app.command()
+@with_flag_groups
+def show(
+    *, model: str, variant: Variant = "", galleries: GalleriesText = "", backend_flags: BackendFlags
+) -> None:
+    """Describe a model, with the files and the YAML that installing it would make."""
+    from gallery.install.plan import plan_install
+    from gallery.uris import without_password
+
+    external = backend_flags.backends(DEFAULT_MODELS_PATH)
+    installer = make_installer(DEFAULT_MODELS_PATH, open_galleries(galleries), external)
+    with failing_on_gallery_errors():
+        entry = installer.resolve(model)
+        entry = installer.choose_build(entry, variant or entry.name)
+        plan = plan_install(entry)
+    files = [f"{d.file.filename} from {without_password(d.file.uri)}" for d in plan.downloads]
+    files += [f"{artifact.source.repo}/ from the hub" for artifact, _ in plan.artifacts]
+    files += [f"{template.name}.tmpl" for template in plan.templates]
+    if source := entry.podium_import:
+        files.append(f"{plan.model_file}, imported as {source.type} from {source.repository}")
+    facts = {
+        "Model": [entry.source],
+        "Build": [entry.variant],
+        "State": [_state(plan.backend, external)],
+        "Licence": [entry.license],
+        "Size": [_size(entry.size_bytes)],
+        "Tags": [", ".join(entry.tags)],
+        "Link": entry.urls,
+        "Variant": [other.model for other in entry.variants],
+        "File": files,
+    }
+    lines = [f"{key:<8} {value}" for key, values in facts.items() for value in values if value]
+    parts = ["\n".join(lines), entry.description.strip(), f"# {plan.name}.yaml\n{plan.config_text}"]
+    print(printable("\n\n".join(filter(None, parts))), end="")
+
+
+@app.command()
+@with_flag_groups
+def install(
+    *,
+    names: Names,
+    name: Annotated[str, typer.Option(help="Serve it under this name.", show_default=False)] = "",
+    variant: Variant = "",
+    models_path: ModelsPath = DEFAULT_MODELS_PATH,
+    galleries: GalleriesText = "",
+    backend_flags: BackendFlags,
+) -> None:
+    """Download models: by gallery name, owner/repo[:QUANT], hf://owner/repo/file, or URL."""
+    from gallery.install.plan import InstallOptions
+
+    choices = InstallOptions(name=name, variant=variant) if name or variant else None
+    if choices and len(names) > 1:
+        fail("--name and --variant are for one model. Install the models one at a time.")
+    external = backend_flags.backends(models_path)
+    installer = make_installer(models_path, open_galleries(galleries), external)
+    for reference in names:
+        note(f"`podium run` serves it as {install_by_name(reference, installer, choices)}.")
+
+
+@app.command()
+def remove(
+    names: Names,
+    models_path: ModelsPath = DEFAULT_MODELS_PATH,
+    models_config_file: ModelsConfigFile = None,
+) -> None:
+    """Delete the files that installing these models made."""
+    from gallery.store.removal import remove
+
+    installer = make_installer(models_path)
+    with failing_on_gallery_errors():
+        for name in names:
+            for path in remove(
+                installer.installed_as(name) or name, models_path, models_config_file
+            ):
+                note(f"Deleted {path}")
+
+
+_Row = tuple[str, str, str, str | None]
+
+
+def _entry_rows(
+    shown: Sequence["Entry"], every: Sequence["Entry"], external: Sequence[BackendEntry]
+) -> list[_Row]:
+    """A name that an earlier gallery also has is shown as `gallery@name`."""
+    first = {entry.name.lower(): entry.source for entry in reversed(every)}
+    state_of = cache(partial(_state, external=external))  # looking for an extra reads the disk
+    return [
+        (
+            entry.name if first.get(entry.name.lower()) == entry.source else entry.source,
+            "available" if entry.variants else state_of(str(entry.overrides.get("backend") or "")),
+            _size(entry.size_bytes),
+            entry.summary,
+        )
+        for entry in shown
+    ]
+
+
+def _state(backend: str, external: Sequence[BackendEntry]) -> str:
+    return f"needs {missing}" if (missing := what_is_missing(backend, external)) else "available"
+
+
+def _print_table(rows: Sequence[_Row]) -> None:
+    """By hand, since rich takes seconds over a large index."""
+    table = [("NAME", "STATE", "SIZE", "DESCRIPTION"), *rows]
+    cells = [[printable(" ".join((cell or "").split())) for cell in row] for row in table]
+    names, states, sizes = (max(len(row[column]) for row in cells) for column in range(3))
+    names = min(names, MAX_NAME_COLUMNS)
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    for name, state, size, description in cells:
+        start = f"{name:<{names}}  {state:<{states}}  {size:>{sizes}}  "
+        print((start + description[: max(0, width - len(start))]).rstrip())
+
+
+def _size_on_disk(model: Path) -> str:
+    from gallery.uris import shards_of
+
+    parts = model.rglob("*") if model.is_dir() else map(Path, shards_of(str(model)))
+    return _size(sum(part.stat().st_size for part in parts if part.is_file()))
+
+
+def _size(size: int) -> str:
+    if size >= 1e9:
+        return f"{size / 1e9:,.1f} GB"
+    return f"{max(size / 1e6, 1):,.0f} MB" if size else ""

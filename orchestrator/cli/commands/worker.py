@@ -1,0 +1,79 @@
+"""`podium worker`."""
+
+import contextlib
+import logging
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from backends.registry import BACKENDS, BackendEntry, find_backend
+from orchestrator.cli.flags.cluster import parse_token
+from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsPath, flag, parse_address
+from orchestrator.cli.output import fail, start_logging
+from orchestrator.errors import LoadFailed
+
+if TYPE_CHECKING:
+    from orchestrator.pool.worker.process import TcpListener
+
+log = logging.getLogger("podium")
+
+_file = partial(flag, exists=True, dir_okay=False)
+
+
+def worker(
+    backend: Annotated[str, flag("backend", "The engine.")] = BACKENDS[0].name,
+    listen: Annotated[
+        str, flag("listen", "Where a controller finds it.", metavar="HOST:PORT")
+    ] = "127.0.0.1:50051",
+    token: Annotated[
+        str,
+        flag("worker-token", "What a controller must send.", parser=parse_token, metavar="TOKEN"),
+    ] = "",
+    tls_cert: Annotated[Path | None, _file("worker-tls-cert", "Use TLS, with this.")] = None,
+    tls_key: Annotated[Path | None, _file("worker-tls-key", "The certificate's key.")] = None,
+    models_path: ModelsPath = DEFAULT_MODELS_PATH,
+    debug: Annotated[bool, flag("debug", "Log all of the engine's output.")] = False,
+) -> None:
+    """Run one model for a controller on another machine, whose YAML says `worker: HOST:PORT`."""
+    import asyncio
+
+    from orchestrator.pool.worker.process import TcpListener
+
+    start_logging(logging.DEBUG if debug else logging.INFO)
+    address = parse_address(listen)
+    if (entry := find_backend(backend)) is None:
+        fail(f"There is no backend {backend!r}. Use one of {', '.join(b.name for b in BACKENDS)}.")
+    if not token:
+        fail("Set PODIUM_WORKER_TOKEN or --worker-token to a secret, here and for `podium run`.")
+    if bool(tls_cert) != bool(tls_key):
+        fail("TLS needs both --worker-tls-cert and --worker-tls-key.")
+    if not models_path.is_dir():
+        fail(f"There is no folder {models_path}. Name the one with the model in --models-path.")
+    host = f"[{address.host}]" if ":" in address.host else address.host or "0.0.0.0"
+    tls = (tls_cert, tls_key) if tls_cert and tls_key else None
+    listening = TcpListener(f"{host}:{address.port}", token, models_path, tls)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            asyncio.run(_keep_one_running(entry, listening))
+    except LoadFailed as error:
+        fail(f"{entry.name}: {error}")
+
+
+async def _keep_one_running(backend: BackendEntry, listening: "TcpListener") -> None:
+    """A worker exits when its controller lets go, which frees all that the model took."""
+    import asyncio
+
+    from orchestrator.pool.worker.process import WorkerProcess
+
+    while True:
+        process = await WorkerProcess.start_on_tcp(backend, listening)
+        host = listening.address.rpartition(":")[0]
+        listening = replace(listening, address=f"{host}:{process.port}")
+        log.info("Listening on %s, with no model", listening.address)
+        try:
+            how = await asyncio.shield(process.ended)
+        finally:
+            await process.stop()
+        if process.has_failed:
+            log.error("%s", how)

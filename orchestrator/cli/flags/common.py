@@ -1,0 +1,73 @@
+"""Flags that several commands share. Each has variables too: see `variables.py`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.cli.flags.variables import EnvVars
+
+DEFAULT_MODELS_PATH = Path("models")
+DEFAULT_ADDRESS = "127.0.0.1:8080"
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str  # empty is every interface
+    port: int
+
+    @property
+    def url(self) -> str:
+        """Where a client on this machine finds it."""
+        host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+
+def parse_address(text: str) -> Address:
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 2**16) or "/" in host:
+        raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as {DEFAULT_ADDRESS} or :8080.")
+    return Address(host.strip("[]"), int(port))
+
+
+def _check_listening_address(text: str) -> None:
+    """Other programs put streets, MAC addresses and their database in ADDRESS."""
+    if (host := parse_address(text).host) not in ("", "localhost"):
+        ip_address(host)
+
+
+def flag(
+    name: str,
+    description: str,
+    *,
+    also: str = "",
+    old_name: str = "",
+    check_bare: Callable[[str], object] = str,
+    **settings: Any,
+) -> Any:
+    """`also` is a second name for its variable, where LocalAI's is not the flag's own."""
+    variables = EnvVars(tuple(filter(None, [name.upper().replace("-", "_"), also])), check_bare)
+    return typer.Option(
+        *(f"--{one}" for one in (name, old_name) if one),
+        help=description,
+        envvar=variables.prefixed,
+        callback=variables.settle,
+        **settings,
+    )
+
+
+ModelsPath = Annotated[
+    Path, flag("models-path", "The folder of model files and their YAML.", file_okay=False)
+]
+AddressText = Annotated[
+    str, flag("address", "The server's HOST:PORT.", check_bare=_check_listening_address)
+]
+ApiKey = Annotated[
+    str,
+    flag(
+        "api-key", "The server's key. Of several, the first.", also="API_KEYS", show_default=False
+    ),
+]

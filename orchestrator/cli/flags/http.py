@@ -1,0 +1,71 @@
+"""The flags of `podium run` that say how it treats its clients, and how much it takes from one."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Annotated
+
+from orchestrator.api.settings import Access, HttpSettings, Limits, Proxy
+from orchestrator.cli.flags.common import flag
+from orchestrator.cli.flags.units import parse_positive_seconds, parse_seconds
+
+DEEPEST_JSON = 190  # the parser gives up at 200
+
+_duration = partial(flag, parser=parse_seconds, metavar="DURATION")
+_limit = partial(flag, min=1, rich_help_panel="Limits")
+
+
+@dataclass(frozen=True)
+class HttpFlags:
+    keep_alive: Annotated[
+        float, _duration("keep-alive", "Silence before a stream gets a comment; 0: never.")
+    ] = HttpSettings.keep_alive_seconds
+    drain_timeout: Annotated[
+        float, _duration("drain-timeout", "How long requests may go on after a signal to stop.")
+    ] = HttpSettings.drain_seconds
+    send_timeout: Annotated[
+        float,
+        _duration(
+            "send-timeout",
+            "Drop a client that reads nothing for this long.",
+            parser=parse_positive_seconds,
+            rich_help_panel="Limits",
+        ),
+    ] = HttpSettings.send_seconds
+    disable_metrics_endpoint: Annotated[
+        bool, flag("disable-metrics-endpoint", "Do not serve /metrics.")
+    ] = False
+    disable_web_ui: Annotated[
+        bool, flag("disable-web-ui", "Do not serve the web page.", also="DISABLE_WEBUI")
+    ] = False
+
+    def settings(self, access: Access, proxy: Proxy, limits: Limits) -> HttpSettings:
+        return HttpSettings(
+            keep_alive_seconds=self.keep_alive,
+            drain_seconds=self.drain_timeout,
+            send_seconds=self.send_timeout,
+            serve_metrics=not self.disable_metrics_endpoint,
+            serve_page=not self.disable_web_ui,
+            access=access,
+            proxy=proxy,
+            limits=limits,
+        )
+
+
+@dataclass(frozen=True)
+class LimitFlags:
+    upload_limit: Annotated[int, _limit("upload-limit", "MB in a body.")] = Limits.upload_limit
+    max_json_depth: Annotated[
+        int, _limit("max-json-depth", "Levels of nesting in a body.", max=DEEPEST_JSON)
+    ] = Limits.max_json_depth
+    max_json_values: Annotated[int, _limit("max-json-values", "Items and members in a body.")] = (
+        Limits.max_json_values
+    )
+    max_json_objects: Annotated[
+        int, _limit("max-json-objects", "Objects and arrays in a body.")
+    ] = Limits.max_json_objects
+    max_messages: Annotated[int, _limit("max-messages", "In a chat.")] = Limits.max_messages
+    max_choices: Annotated[int, _limit("max-choices", "Prompts times n.")] = Limits.max_choices
+    max_stops: Annotated[int, _limit("max-stops", "Stop strings in a request.")] = Limits.max_stops
+
+    def limits(self) -> Limits:
+        return Limits(**asdict(self))

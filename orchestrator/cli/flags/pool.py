@@ -1,0 +1,81 @@
+"""The flags of `podium run` that say how models are loaded, and which stay."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from backends.registry import BackendEntry
+from orchestrator.cli.flags.common import flag
+from orchestrator.cli.flags.units import parse_bytes, parse_positive_seconds, parse_seconds
+from orchestrator.pool.policy import PoolPolicy
+
+if TYPE_CHECKING:
+    from orchestrator.pool.worker.load_options import LoadDefaults
+
+INT32_MAX = 2**31 - 1
+
+_default = partial(flag, rich_help_panel="For models whose YAML sets none")
+_flag = partial(flag, rich_help_panel="Loaded models")
+_duration = partial(_flag, parser=parse_positive_seconds, metavar="DURATION")
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    threads: Annotated[int | None, _default("threads", "CPU threads.", min=0, max=1024)] = None
+    context_size: Annotated[
+        int | None,
+        _default(
+            "context-size",
+            "Tokens in one request; unset: the trained size, cut to what fits in memory.",
+            min=-1,
+            max=INT32_MAX,
+        ),
+    ] = None
+    f16: Annotated[bool, _default("f16", "Use 16-bit floats, the default on a GPU.")] = False
+
+    def defaults(self, external: tuple[BackendEntry, ...]) -> "LoadDefaults":
+        from orchestrator.pool.worker.load_options import LoadDefaults
+
+        return LoadDefaults(self.threads, self.context_size, self.f16, external)
+
+
+@dataclass(frozen=True)
+class PoolFlags:
+    load_to_memory: Annotated[
+        list[str] | None, _flag("load-to-memory", "Models to load at the start.", metavar="NAMES")
+    ] = None
+    max_active_backends: Annotated[
+        int, _flag("max-active-backends", "Models loaded at once; 0: no limit.", min=0)
+    ] = PoolPolicy.max_models
+    single_active_backend: Annotated[
+        bool, _flag("single-active-backend", "The same as --max-active-backends 1.")
+    ] = False
+    max_memory: Annotated[
+        int,
+        _flag("max-memory", "Such as 8GB; 0: what is free.", parser=parse_bytes, metavar="SIZE"),
+    ] = PoolPolicy.max_memory_bytes
+    enable_watchdog_idle: Annotated[
+        bool, _flag("enable-watchdog-idle", "Unload idle models.", also="WATCHDOG_IDLE")
+    ] = False
+    watchdog_idle_timeout: Annotated[
+        float, _duration("watchdog-idle-timeout", "After this long.", show_default="15m")
+    ] = 15 * 60
+    room_timeout: Annotated[
+        float, _duration("room-timeout", "How long a load waits for room.", parser=parse_seconds)
+    ] = PoolPolicy.room_seconds
+    hang_timeout: Annotated[
+        float, _duration("hang-timeout", "Replace a worker that is stuck for this long.")
+    ] = PoolPolicy.hang_seconds
+    max_queue: Annotated[
+        int, _flag("max-queue", "Choices in hand for one model.", min=1, rich_help_panel="Limits")
+    ] = PoolPolicy.max_queue
+
+    def policy(self) -> PoolPolicy:
+        return PoolPolicy(
+            max_models=1 if self.single_active_backend else self.max_active_backends,
+            max_memory_bytes=self.max_memory,
+            idle_seconds=self.watchdog_idle_timeout if self.enable_watchdog_idle else 0,
+            room_seconds=self.room_timeout,
+            hang_seconds=self.hang_timeout,
+            max_queue=self.max_queue,
+        )

@@ -1,0 +1,1 @@
+"""llguidance grammars that hold a reply to a schema or to the offered tools. No I/O."""

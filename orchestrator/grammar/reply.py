@@ -1,0 +1,148 @@
+"""The llguidance grammar of a whole reply: free reasoning, then what the request demands."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from orchestrator.conversation import OutputConstraints, Tool
+from orchestrator.errors import InvalidRequest
+from orchestrator.formats.format import ChatFormat
+from orchestrator.formats.harmony import CHANNEL, CONSTRAIN, END, MESSAGE, RECIPIENT, START
+from orchestrator.formats.schemas import Schema
+from orchestrator.formats.thinking import (
+    NO_WRAPPER,
+    ReasoningStage,
+    ReasoningState,
+    ThinkTags,
+    Wrapper,
+)
+from orchestrator.grammar.builder import (
+    ANY,
+    GrammarBuilder,
+    compile_error,
+    gbnf_as_lark,
+    literal,
+    with_subgrammar,
+    without,
+)
+from orchestrator.grammar.calls import ToolCallGrammar
+from orchestrator.tools.function_block.grammar import CallLayout, FunctionBlockGrammar
+
+
+def build_grammar(
+    format: ChatFormat,
+    prompt: str,
+    tools: Sequence[Tool],
+    demands: OutputConstraints,
+    control_tokens: Mapping[str, int],
+    shape: CallLayout | None = None,
+) -> str:
+    """It is "" where nothing needs constraining. `shape` stands in for the format's calls."""
+    guards_calls = demands.must_call or format.generic or shape or not demands.parallel_calls
+    if not demands.has_document and not any(guards_calls or tool.strict for tool in tools):
+        return ""
+    rules = GrammarBuilder(
+        control_tokens, format.markers | (shape.syntax.markers if shape else set())
+    )
+    gbnf = gbnf_as_lark(demands.gbnf) if demands.gbnf else ""
+    document = "@gbnf" if gbnf else ""
+    if demands.json_schema is not None:
+        document = _json_document(rules, demands.json_schema)
+    calls: ToolCallGrammar | None = None
+    if shape:
+        calls = FunctionBlockGrammar(rules, shape, tools, parallel=demands.parallel_calls)
+    elif tools:
+        calls = ToolCallGrammar(rules, format.calls, tools, parallel=demands.parallel_calls)
+    must_call = demands.must_call and calls is not None
+    opening = format.opening(prompt)
+    answer = partial(_answer, rules, calls, document, must_call)
+    if isinstance(format.reasoning, ThinkTags):
+        start = _after_thought(rules, format.reasoning, opening, calls, answer)
+    elif calls and (format.generic or shape):
+        start = _harmony(rules, opening, None, answer(NO_WRAPPER), must_call=False)
+    else:
+        start = _harmony(rules, opening, calls, document, must_call=must_call)
+    grammar = with_subgrammar(rules.lark(start), "gbnf", gbnf) if gbnf else rules.lark(start)
+    if cause := compile_error(grammar):
+        raise InvalidRequest(f"The request's tools and format cannot be enforced together: {cause}")
+    return grammar
+
+
+def _json_document(rules: GrammarBuilder, schema: Schema) -> str:
+    trial = rules.blank()
+    if cause := compile_error(trial.lark(trial.json(schema))):
+        raise InvalidRequest(
+            f"The JSON schema cannot be enforced: {cause}. Change that part of it.",
+            param="response_format",
+        )
+    return rules.json(schema)
+
+
+def _answer(
+    rules: GrammarBuilder,
+    calls: ToolCallGrammar | None,
+    document: str,
+    must_call: bool,
+    wrapper: Wrapper,
+) -> str:
+    if calls and must_call:
+        return calls.forced()
+    if calls and not document:
+        choices = [calls.optional()]
+    else:
+        choices = [document, *([calls.forced(beside_document=True)] if calls else [])]
+    before, after = wrapper
+    # Free text can spell a wrapper by itself, unless that is a control token.
+    if any(wrapper) and (document or rules.has_token(before + after)):
+        choices.append(f"{rules.layout(before)} {choices[0]} ({rules.layout(after)})?")
+    return rules.either(choices)
+
+
+def _after_thought(
+    rules: GrammarBuilder,
+    tags: ThinkTags,
+    opening: ReasoningState,
+    calls: ToolCallGrammar | None,
+    answer: Callable[[Wrapper], str],
+) -> str:
+    def rest(closer: str) -> str:
+        closed = rules.layout("\n") + " " + answer(tags.wrapper)
+        if not (calls and calls.interrupter):
+            return f"{rules.anything_through(closer)} {closed}"
+        thought = rules.anything_through(closer, calls.interrupter)
+        return rules.either([f"{thought} {closed}", calls.after_open_thought(closer)])
+
+    if opening.stage is ReasoningStage.THINKING:
+        return rest(opening.closer or tags.closer)
+    direct = answer(NO_WRAPPER if tags.wraps_only_after_thought else tags.wrapper)
+    if opening.stage is ReasoningStage.UNDECIDED and tags.expected:
+        openers = [rules.layout("\n" + opener, lazy=True) for opener, _ in tags.pairs]
+        rests = [rest(closer) for _, closer in tags.pairs]
+        return " | ".join([*map(" ".join, zip(openers, rests, strict=True)), direct])
+    return direct
+
+
+def _harmony(
+    rules: GrammarBuilder,
+    opening: ReasoningState,
+    calls: ToolCallGrammar | None,
+    document: str,
+    *,
+    must_call: bool,
+) -> str:
+    fixed = rules.layout
+    free = without(ANY, START, CHANNEL, END)
+    content = document or rules.lexeme(free)
+    if opening.stage is ReasoningStage.ANSWERING and not must_call:
+        return content
+    rest = f"{rules.text_through(END, without(ANY, START, CHANNEL))} {fixed(START + 'assistant')}"
+    channel, message = fixed(CHANNEL), fixed(MESSAGE)
+    as_json = f'(" "? ({fixed(CONSTRAIN)})? "json")?'
+    endings = [] if must_call else [f'{channel} "final" {as_json} {message} {content}']
+    for name, arguments in calls.arguments.items() if calls else ():
+        recipient = f"{literal(RECIPIENT)} {literal(name)}"
+        header = f'({recipient} {channel} "commentary" | {channel} "commentary" {recipient})'
+        endings.append(f"{header} {as_json} {message} {arguments}")
+    # Commentary without a recipient is content, which must not come before a document.
+    asides = '"analysis"' if document or must_call else '("analysis" | "commentary")'
+    messages = f"({channel} {asides} {message} {rest})* {rules.either(endings)}"
+    return messages if opening.stage is ReasoningStage.UNDECIDED else f"{rest} {messages}"

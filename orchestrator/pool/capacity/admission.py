@@ -1,0 +1,265 @@
+"""Makes room for a model before it is loaded: by unloading others, by waiting, or not at all."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+
+from backends.machine import available_memory
+from backends.protocol import worker_pb2 as pb
+from backends.protocol.memory import ANY_GPU
+from orchestrator.errors import NoCapacity
+from orchestrator.pool.changes import ChangeNotifier
+from orchestrator.pool.policy import (
+    WORKER_OVERHEAD_BYTES,
+    EvictionCandidate,
+    MemoryFootprint,
+    PoolPolicy,
+    choose_evictions,
+)
+from orchestrator.pool.replica import Replica
+
+RETRY_SECONDS = 10
+NOT_ENOUGH = "Unloading every model that is not pinned would not be enough."
+
+
+class MemoryAdmission:
+    def __init__(
+        self, policy: PoolPolicy, residents: Collection[Replica], changes: ChangeNotifier
+    ) -> None:
+        self._policy = policy
+        self._residents = residents
+        self._changes = changes
+        self._queue = asyncio.Lock()
+
+    def budget(self, name: str) -> pb.MemoryBudget:
+        """What this model could have, so that it is not cut or split for one that may go."""
+        others = [other for other in self._residents if other.footprint]
+        movable = [other for other in others if other.is_movable or other.spec.name == name]
+        ram_bytes = self._free_ram(others) + sum(other.footprint.ram_bytes for other in movable)
+        on_gpus = (
+            Counter(one.footprint.by_gpu) + Counter(one.footprint.unified) for one in movable
+        )
+        return pb.MemoryBudget(
+            ram_bytes=max(0, ram_bytes - WORKER_OVERHEAD_BYTES),
+            reclaimable_bytes=sum(on_gpus, Counter[str]()),
+        )
+
+    async def until_gpus_settle(self) -> None:
+        """While a model loads, nobody can tell how much of its share it has taken."""
+
+        def is_loading(other: Replica) -> bool:
+            return other.state == "loading" and bool(other.footprint.gpu_bytes)
+
+        await self._changes.until(lambda: not any(map(is_loading, self._residents)))
+
+    async def reserve(
+        self, newcomer: Replica, need: MemoryFootprint, free_gpu_bytes: int | Mapping[str, int] = 0
+    ) -> None:
+        """Returns once the newcomer's footprint is counted, and those it displaced have exited."""
+        gpu_capacity = self._gpu_capacity(free_gpu_bytes)
+        if not self._shortage(newcomer, need, gpu_capacity) and not self._queue.locked():
+            newcomer.footprint = need
+            return
+        if newcomer.is_extra:
+            why = "No model is unloaded for a further replica."
+            raise self._refusal(newcomer, need, gpu_capacity, why, RETRY_SECONDS)
+        try:
+            async with asyncio.timeout(self._policy.room_seconds), self._queue:
+                await self._clear(newcomer, need, gpu_capacity)
+                newcomer.footprint = need
+        except TimeoutError:
+            raise self._refusal(newcomer, need, gpu_capacity, self._waited, RETRY_SECONDS) from None
+
+    async def grow(
+        self,
+        resident: Replica,
+        need: MemoryFootprint,
+        free_gpu_bytes: Mapping[str, int],
+        required: bool,
+    ) -> None:
+        """As `reserve`, for a loaded model. It passes the queue, which may be waiting for it."""
+        gpu_capacity = self._gpu_capacity(free_gpu_bytes)
+        others = {_as_occupant(other): other for other in self._others(resident)}
+        shortage = self._shortage(resident, need, gpu_capacity)
+        victims = choose_evictions(others if required else (), shortage)
+        if victims is None:
+            raise self._refusal(resident, need, gpu_capacity, NOT_ENOUGH, None)
+        if any(victim.busy for victim in victims) and not resident.is_serving:
+            why = "It is to be unloaded itself, and so does not wait for others."
+            raise self._refusal(resident, need, gpu_capacity, why, RETRY_SECONDS)
+        leaving = [others[victim] for victim in victims]
+        for other in leaving:
+            other.dismiss(f"to make room for {resident.spec.name}")
+        # Counted from now on, so that no newcomer takes what they leave.
+        resident.allocated, resident.footprint = resident.footprint, need
+        self._changes.announce()
+
+        def have_left() -> bool:
+            return not any(other.footprint for other in leaving)
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._policy.room_seconds):
+                await self._changes.until(lambda: have_left() or not resident.leases)
+        before, resident.allocated = resident.allocated, None
+        if not have_left():
+            resident.footprint = before
+            raise self._refusal(resident, need, gpu_capacity, self._waited, RETRY_SECONDS)
+
+    async def take_over(self, newcomer: Replica, engine: str) -> None:
+        """For what holds one model at a time. Returns once the model before has finished."""
+        while holders := [other for other in self._residents if other.holds == engine]:
+            (holder,) = holders
+            if newcomer.is_extra and not holder.dismissed:
+                raise NoCapacity(
+                    f"{engine} holds one model at a time, and has {holder.spec.name!r}."
+                )
+            if holder.pinned and not holder.dismissed:
+                raise NoCapacity(
+                    f"{engine} holds one model at a time, and {holder.spec.name!r} is "
+                    f"pinned there. Unpin it, or name another for {newcomer.spec.name!r}."
+                )
+            if not holder.dismissed:
+                holder.dismiss(f"to make room for {newcomer.spec.name}")
+                self._changes.announce()
+            await self._changes.next()
+        newcomer.holds = engine
+
+    async def evict_one(self, newcomer: Replica, candidates: Iterable[Replica]) -> bool:
+        """The least recently used that is idle. Returns once it has gone, or False if none is."""
+        idle = [
+            other
+            for other in candidates
+            if other.state == "ready" and not (other.leases or other.pinned)
+        ]
+        if newcomer.is_extra or not idle:
+            return False
+        victim = min(idle, key=lambda other: other.last_used)
+        victim.dismiss(f"to make room for {newcomer.spec.name}")
+        self._changes.announce()
+        await self._changes.until(lambda: victim not in self._residents)
+        return True
+
+    async def _clear(
+        self, newcomer: Replica, need: MemoryFootprint, gpu_capacity: Counter[str]
+    ) -> None:
+        try:
+            while shortage := self._shortage(newcomer, need, gpu_capacity):
+                others = {_as_occupant(other): other for other in self._others(newcomer)}
+                victims = choose_evictions(others, shortage)
+                if victims is None:
+                    raise self._refusal(newcomer, need, gpu_capacity, NOT_ENOUGH, None)
+                for occupant, other in others.items():
+                    other.paused = occupant in victims
+                    if other.paused and not occupant.busy:
+                        other.dismiss(f"to make room for {newcomer.spec.name}")
+                self._changes.announce()
+                await self._until_others_change(newcomer)
+        finally:
+            for other in self._residents:
+                other.paused = False
+            self._changes.announce()
+
+    async def _until_others_change(self, newcomer: Replica) -> None:
+        def outlook() -> object:
+            return [(other, _is_busy(other)) for other in self._others(newcomer)]
+
+        before = outlook()
+        await self._changes.until(lambda: outlook() != before)
+
+    def _others(self, newcomer: Replica) -> list[Replica]:
+        return [other for other in self._residents if other.footprint and other is not newcomer]
+
+    @property
+    def _waited(self) -> str:
+        return f"It waited {self._policy.room_seconds:g} seconds for others to finish."
+
+    def _gpu_capacity(self, free: int | Mapping[str, int]) -> Counter[str]:
+        """`free` was measured by the worker, and before anything was unloaded for it."""
+        capacity = Counter({ANY_GPU: free} if isinstance(free, int) else free)
+        for other in self._residents:
+            if other.state in ("ready", "stopping"):
+                capacity.update((other.allocated or other.footprint).by_gpu)
+        return capacity
+
+    def _shortage(
+        self, newcomer: Replica, need: MemoryFootprint, gpu_capacity: Counter[str]
+    ) -> MemoryFootprint:
+        return need.less(self._free(newcomer, gpu_capacity))
+
+    def _free(self, newcomer: Replica, gpu_capacity: Counter[str]) -> MemoryFootprint:
+        """With what the newcomer has already, if it is growing."""
+        others, policy = self._others(newcomer), self._policy
+        own = newcomer.footprint.ram_bytes
+        ram = self._free_ram([*others, newcomer] if own else others) + own
+        gpus = gpu_capacity - sum((Counter(other.footprint.by_gpu) for other in others), Counter())
+        places = policy.max_models - len(others) if policy.max_models else 1
+        # RAM and places may be overdrawn, and then more than the newcomer's share has to go.
+        return MemoryFootprint(ram, gpus.total(), places, gpus)
+
+    def _free_ram(self, residents: Iterable[Replica]) -> int:
+        if limit := self._policy.max_memory_bytes:
+            return limit - sum(resident.footprint.ram_bytes for resident in residents)
+        return available_memory() - sum(map(_not_yet_counted, residents))
+
+    def _refusal(
+        self,
+        newcomer: Replica,
+        need: MemoryFootprint,
+        gpu_capacity: Counter[str],
+        why: str,
+        retry: int | None,
+    ) -> NoCapacity:
+        free = self._free(newcomer, gpu_capacity)
+        shortage = need.less(free)
+        if shortage.ram_bytes:
+            lack = (
+                f"it needs {_size(need.ram_bytes)} of memory, and {_size(free.ram_bytes)} are free"
+            )
+            way_out = "Lower its context_size or cache_tokens, or raise --max-memory."
+        elif gpu := next(iter(shortage.by_gpu), None):
+            needed, left = _size(need.by_gpu[gpu]), _size(free.by_gpu.get(gpu, 0))
+            lack = f"it needs {needed} on {gpu}, and {left} are free"
+            way_out = "Remove or lower its gpu_layers, or lower its context_size or cache_tokens."
+        else:
+            lack = f"--max-active-backends allows {self._policy.max_models} at a time"
+            way_out = "Raise that limit."
+        if newcomer.state == "ready":
+            way_out = "Unload another model, or send a shorter conversation."
+        loaded = ", ".join(map(_describe, self._others(newcomer))) or "none"
+        message = f"There is no room for {newcomer.spec.name!r}: {lack}. {why} Loaded: {loaded}."
+        return NoCapacity(f"{message} {way_out}", retry_after=retry)
+
+
+def _is_busy(resident: Replica) -> bool:
+    return bool(resident.leases) or resident.state == "loading"
+
+
+def _as_occupant(resident: Replica) -> EvictionCandidate:
+    leaving = not resident.is_open and not resident.leases
+    return EvictionCandidate(
+        resident.spec.name,
+        resident.footprint,
+        resident.last_used,
+        busy=_is_busy(resident),
+        pinned=not resident.is_movable,
+        leaving=leaving,
+    )
+
+
+def _not_yet_counted(resident: Replica) -> int:
+    """The system counts mapped weights as free, and a model that is loading as small."""
+    own = resident.worker.process.usage().private_bytes if resident.worker else 0
+    if resident.state == "ready":  # the driver holds these, outside the process
+        own += sum((resident.allocated or resident.footprint).unified.values())
+    return max(0, resident.footprint.ram_bytes - own)
+
+
+def _describe(resident: Replica) -> str:
+    status = "pinned" if resident.pinned else "busy" if _is_busy(resident) else "idle"
+    on_gpus = "".join(f", {_size(n)} on {gpu}" for gpu, n in resident.footprint.by_gpu.items())
+    return f"{resident.spec.name} ({_size(resident.footprint.ram_bytes)}{on_gpus}, {status})"
+
+
+def _size(num_bytes: int) -> str:
+    return f"{max(0, num_bytes) / 1e6:,.0f} MB"

@@ -1,0 +1,42 @@
+"""Who may use a model now: all together, or, after crashes, one suspect at a time."""
+
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from orchestrator.pool.changes import ChangeNotifier
+
+
+@dataclass(eq=False)
+class _Ticket:
+    alone: bool
+
+
+class CrashQuarantine:
+    """First come, first served, so that neither kind can starve the other."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[_Ticket] = deque()
+        self._running: set[_Ticket] = set()
+        self._changes = ChangeNotifier()
+
+    @asynccontextmanager
+    async def take(self, *, alone: bool) -> AsyncIterator[None]:
+        turn = _Ticket(alone)
+        self._waiting.append(turn)
+        try:
+            await self._changes.until(lambda: self._may_start(turn))
+            self._running.add(turn)
+        finally:
+            self._waiting.remove(turn)
+            self._changes.announce()
+        try:
+            yield
+        finally:
+            self._running.remove(turn)
+            self._changes.announce()
+
+    def _may_start(self, turn: _Ticket) -> bool:
+        other = next(iter(self._running), None)
+        return self._waiting[0] is turn and not (other and (other.alone or turn.alone))

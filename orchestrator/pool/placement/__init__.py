@@ -1,0 +1,1 @@
+"""Where a worker runs: on this machine, at an address, or on Ray."""

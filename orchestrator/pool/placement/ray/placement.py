@@ -1,0 +1,241 @@
+"""Has Ray find a node for each worker, by the CPUs, GPUs and memory that it needs."""
+
+import asyncio
+import logging
+import secrets
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from backends.protocol import worker_pb2 as pb
+from backends.registry import BackendEntry
+from gallery.errors import GalleryError
+from gallery.store.layout import ModelPaths
+from gallery.store.record import read_record
+from orchestrator.config.catalog import Model
+from orchestrator.config.downloads import ModelDownload
+from orchestrator.errors import LoadFailed, NoCapacity, WorkerDied
+from orchestrator.pool.capacity.admission import RETRY_SECONDS, MemoryAdmission
+from orchestrator.pool.placement.ray.agent import (
+    LaunchSpec,
+    NodeAgent,
+    NodeUnsuitable,
+    WorkerStarted,
+)
+from orchestrator.pool.placement.ray.reservation import (
+    Reservation,
+    ResourceRequest,
+    describe_cluster,
+    free_in_all,
+    live_nodes,
+)
+from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, MemoryFootprint, PoolPolicy
+from orchestrator.pool.replica import Replica, WorkerSpec, footprint_of
+from orchestrator.pool.worker.client import Worker
+from orchestrator.pool.worker.endpoint import Endpoint
+from orchestrator.pool.worker.remote import RemoteProcess, RemoteSettings, make_relative
+
+# Ray grants what is free within milliseconds, so longer than this means that it is not.
+GRANT_SECONDS = 1
+MOST_DEFAULT_THREADS = 8
+MOST_NODES_TRIED = 8
+UNREACHABLE = "Its worker cannot be reached at {} ({}). Check the firewall, and --worker-tls-name."
+
+
+def connect(address: str) -> None:
+    ray.init(address, logging_level=logging.WARNING)
+
+
+class _PlacedProcess(RemoteProcess):
+    def __init__(
+        self, started: WorkerStarted, node_id: str, agent: Any, share: Reservation
+    ) -> None:
+        super().__init__(started.node, started.pid)
+        self.node_id = node_id
+        self.needs = share.needs
+        self.reservations = [share]
+        self._agent = agent
+        self._watching = asyncio.create_task(self._watch())
+
+    async def stop(self, why: str = "") -> None:
+        self.note_end(why or "The worker was stopped.")
+        while self.reservations:
+            await asyncio.to_thread(self.reservations.pop().release)
+
+    async def _watch(self) -> None:
+        try:
+            self.note_end(await self._agent.ended.remote())
+        except RayError:
+            self.note_end("Ray has lost the node, or the worker's agent on it.")
+
+
+class RayPlacement:
+    def __init__(self, settings: RemoteSettings, policy: PoolPolicy, room: MemoryAdmission) -> None:
+        self._tls = settings.tls
+        self._policy = policy
+        self._room = room
+        # Only a worker can tell, so a model's first one is placed by its CPUs and GPUs alone.
+        self._memory: dict[str, tuple[WorkerSpec, int]] = {}
+        self._placed: WeakKeyDictionary[Replica, _PlacedProcess] = WeakKeyDictionary()
+
+    async def launch(
+        self, resident: Replica, backend: BackendEntry, request: pb.LoadRequest
+    ) -> Worker:
+        model, nodes = resident.model, await asyncio.to_thread(live_nodes)
+        make_relative(request, model.folder)
+        if not request.threads:
+            smallest = min((node.cpus for node in nodes.values()), default=MOST_DEFAULT_THREADS)
+            request.threads = max(1, min(int(smallest), MOST_DEFAULT_THREADS))
+        spec, memory_bytes = self._memory.get(model.name, (None, 0))
+        gpus = _num_gpus(model, backend, has_any=any(node.gpus for node in nodes.values()))
+        needs = ResourceRequest(request.threads, gpus, memory_bytes if spec == resident.spec else 0)
+        order = self._order(model, backend, request, needs)
+
+        unfit: dict[str, NodeUnsuitable] = {}
+        roomy = {name for name, size in nodes.items() if needs.fits_in(size)}
+        while len(unfit) < MOST_NODES_TRIED and not (unfit and roomy <= unfit.keys()):
+            share = await self._find_share(resident, needs, unfit)
+            with ExitStack() as unless_started:
+                unless_started.callback(share.release)
+                node_id = await share.node_id()
+                agent, outcome = await _start_agent(share, order)
+                if isinstance(outcome, WorkerStarted):
+                    process = _PlacedProcess(outcome, node_id, agent, share)
+                    endpoint = Endpoint(outcome.address, order.token, self._tls)
+                    worker = Worker(backend.name, process, endpoint)
+                    if not (cause := await worker.why_unreachable()):
+                        unless_started.pop_all()
+                        self._placed[resident] = process
+                        return worker
+                    outcome = NodeUnsuitable(
+                        outcome.node, UNREACHABLE.format(outcome.address, cause)
+                    )
+                unfit[node_id] = outcome
+        raise LoadFailed(_causes(unfit).strip())
+
+    async def reserve(
+        self, resident: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
+    ) -> bool:
+        process = self._placed[resident]
+        if process.ended.done():
+            raise WorkerDied(process.ended.result())
+        if not process.needs.memory_bytes:
+            memory_bytes = max(footprint_of(estimate).ram_bytes, WORKER_OVERHEAD_BYTES)
+            self._memory[resident.spec.name] = resident.spec, memory_bytes
+            memory = Reservation(ResourceRequest(memory_bytes=memory_bytes), on=process.node_id)
+            process.reservations.append(memory)
+            if not await memory.is_granted(GRANT_SECONDS):
+                return False
+        await self._room.reserve(resident, MemoryFootprint(models=1))
+        return True
+
+    async def _find_share(
+        self, resident: Replica, needs: ResourceRequest, unfit: dict[str, NodeUnsuitable]
+    ) -> Reservation:
+        siblings = {
+            process.node_id
+            for other, process in self._placed.items()
+            if other.spec == resident.spec and not process.ended.done()
+        }
+        # Replicas on one node would fail together.
+        for avoided in [*([siblings | unfit.keys()] if siblings else []), unfit.keys()]:
+            share = Reservation(needs, not_on=avoided)
+            with ExitStack() as unless_granted:
+                unless_granted.callback(share.release)
+                is_last = avoided == unfit.keys()
+                if await share.is_granted(GRANT_SECONDS) or (
+                    is_last and await self._wait_for(share, resident, unfit)
+                ):
+                    unless_granted.pop_all()
+                    return share
+        raise NoCapacity(
+            f"There is no room for {resident.spec.name!r} on the cluster: it needs {needs} on one "
+            f"node. {await asyncio.to_thread(describe_cluster)} {_causes(unfit)}Add a node, or "
+            "lower its threads, context_size or cache_tokens.",
+            retry_after=RETRY_SECONDS,
+        )
+
+    async def _wait_for(
+        self, share: Reservation, resident: Replica, unfit: dict[str, NodeUnsuitable]
+    ) -> bool:
+        """Our own idle models make way meanwhile, where that can help."""
+        deadline, needs = time.monotonic() + self._policy.room_seconds, share.needs
+        while resident.leases or not resident.dismissed:
+            nodes = await asyncio.to_thread(live_nodes)
+            roomy = {name for name, size in nodes.items() if needs.fits_in(size)} - unfit.keys()
+            lacks_gpus = needs.gpus > (await asyncio.to_thread(free_in_all)).gpus
+            in_the_way = [
+                other
+                for other, own in self._placed.items()
+                if own.node_id in roomy and (own.needs.gpus or not lacks_gpus)
+            ]
+            made_way = await self._room.evict_one(resident, in_the_way)
+            if not made_way and time.monotonic() >= deadline:
+                break
+            if await share.is_granted(GRANT_SECONDS):
+                return True
+        return False
+
+    def _order(
+        self, model: Model, backend: BackendEntry, request: pb.LoadRequest, needs: ResourceRequest
+    ) -> LaunchSpec:
+        files = (request.model, request.drafting.model, *(lora.path for lora in request.adapters))
+        return LaunchSpec(
+            model=model.name,
+            backend=backend.name,
+            folder=model.folder,
+            files=tuple(filter(None, files)),
+            downloads=model.downloads,
+            origins=_origins(model),
+            has_gpu=needs.gpus > 0,
+            wants_tls=self._tls is not None,
+            token=secrets.token_urlsafe(32),
+        )
+
+
+async def _start_agent(
+    share: Reservation, order: LaunchSpec
+) -> tuple[Any, WorkerStarted | NodeUnsuitable]:
+    agent = (
+        ray.remote(NodeAgent)
+        .options(
+            num_cpus=share.needs.cpus,
+            num_gpus=share.needs.gpus,
+            scheduling_strategy=PlacementGroupSchedulingStrategy(share.group),
+        )
+        .remote()
+    )
+    try:
+        return agent, await agent.start.remote(order)
+    except RayError as error:
+        last_line = str(error).strip().rpartition("\n")[2]
+        cause = f"Ray could not run Podium there ({last_line}). Install it on every node."
+        return agent, NodeUnsuitable(f"node {(await share.node_id())[:6]}", cause)
+
+
+def _num_gpus(model: Model, backend: BackendEntry, *, has_any: bool) -> float:
+    config = model.config
+    if config.gpus is not None:
+        return config.gpus
+    if not (has_any and backend.uses_gpu) or config.gpu_layers == 0:
+        return 0
+    return len(config.tensor_split) or 1
+
+
+def _origins(model: Model) -> tuple[ModelDownload, ...]:
+    with suppress(GalleryError):  # a node that needs them says which file it lacks
+        record = read_record(ModelPaths(model.folder, model.name).record)
+        files = [file for file in (record and record.files) or () if file.sha256]
+        return tuple(
+            ModelDownload(one.filename, one.uri, one.sha256 or "") for one in files if one.uri
+        )
+    return ()
+
+
+def _causes(unfit: dict[str, NodeUnsuitable]) -> str:
+    return "".join(f"On {node.node}: {node.cause} " for node in unfit.values())

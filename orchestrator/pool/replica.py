@@ -1,0 +1,87 @@
+"""One replica of a model, from the first request for it until its process has ended."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from backends.protocol import worker_pb2 as pb
+from backends.protocol.memory import gpus_of, ram_bytes
+from orchestrator.config.catalog import Model
+from orchestrator.errors import PodiumError
+from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, MemoryFootprint
+from orchestrator.pool.routing import PrefixIndex
+from orchestrator.pool.worker.client import Worker
+
+State = Literal["waiting", "loading", "ready", "stopping"]
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """All that a worker depends on. Any other edit needs no new worker."""
+
+    name: str
+    backend: str | None
+    load_request: bytes
+    files: tuple[object, ...]  # changes when a model file is replaced
+    place: tuple[object, ...] = ()  # the keys that say where it runs
+
+
+@dataclass(eq=False)
+class Replica:
+    """Its owner task alone writes `state`, `worker` and `failure`. Others ask with `dismiss`."""
+
+    spec: WorkerSpec
+    model: Model
+    pinned: bool
+    address: str = ""  # of its `podium worker`
+    has_siblings: bool = False  # it was started beside another
+    prefixes: PrefixIndex = field(default_factory=PrefixIndex)
+    state: State = "waiting"
+    worker: Worker | None = None
+    facts: pb.ModelFacts | None = None  # in brief, from before its load
+    failure: PodiumError | None = None
+    footprint: MemoryFootprint = field(
+        default_factory=MemoryFootprint
+    )  # empty until it has been given room
+    holds: str = ""  # the engine that it has to itself
+    leases: int = 0
+    started: float = field(default_factory=time.monotonic)
+    last_used: float = field(default_factory=time.monotonic)
+    paused: bool = False  # another model waits for its room, so it takes no new request
+    dismissed: str = ""  # why it is to stop once its requests have finished
+    allocated: MemoryFootprint | None = None  # while it waits for the rest of its footprint
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a new request may join it, now or when it is ready."""
+        dead = self.state == "ready" and self.worker and self.worker.process.ended.done()
+        return not (self.dismissed or dead or self.state == "stopping")
+
+    @property
+    def is_extra(self) -> bool:
+        """No request waits for it, so it displaces no model."""
+        return self.has_siblings and not self.leases
+
+    @property
+    def is_movable(self) -> bool:
+        return not self.pinned or bool(self.dismissed)
+
+    @property
+    def is_serving(self) -> bool:
+        return self.state == "ready" and self.is_open and not self.paused
+
+    def dismiss(self, reason: str) -> None:
+        self.dismissed = self.dismissed or reason
+
+
+def footprint_of(memory: pb.MemoryEstimate) -> MemoryFootprint:
+    by_gpu, unified = (
+        {gpu.name: gpu.used_bytes for gpu in gpus_of(memory) if gpu.unified == wanted}
+        for wanted in (False, True)
+    )
+    in_ram = ram_bytes(memory) + WORKER_OVERHEAD_BYTES
+    return MemoryFootprint(in_ram, sum(by_gpu.values()), 1, by_gpu, unified)
+
+
+def free_on_gpus(memory: pb.MemoryEstimate) -> dict[str, int]:
+    return {gpu.name: gpu.free_bytes for gpu in gpus_of(memory) if not gpu.unified}

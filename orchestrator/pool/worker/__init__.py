@@ -1,0 +1,1 @@
+"""One worker: starting its process, choosing its backend, calling it and watching it."""

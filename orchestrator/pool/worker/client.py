@@ -1,0 +1,176 @@
+"""The controller's end of the worker contract. No gRPC error gets past this module."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from backends.protocol import worker_pb2 as pb
+from backends.protocol.worker_pb2_grpc import WorkerStub
+from orchestrator.errors import InvalidRequest, NoCapacity, PodiumError, WorkerDied, WorkerFailed
+from orchestrator.pool.worker.endpoint import Endpoint
+from orchestrator.pool.worker.process import Process
+
+START_SECONDS = 60
+CONNECT_SECONDS = 10
+NO_ROOM_SECONDS = 10  # before a request that found no memory is worth sending again
+EXIT_SECONDS = 2  # how long after its socket closes a worker's exit status may take to arrive
+
+CLIENT_FAULTS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
+
+
+class Worker:
+    def __init__(self, backend: str, process: Process, endpoint: Endpoint) -> None:
+        self.backend = backend
+        self.process = process
+        self.facts = pb.ModelFacts()
+        self.files: object = None  # differs between workers that loaded different model files
+        self.num_generated = 0
+        self._channel = endpoint.open()
+        self._stub = endpoint.signing(WorkerStub(self._channel))
+        self._health: Any = endpoint.signing(health_pb2_grpc.HealthStub(self._channel))
+        if process.node:
+            self._hanging_up = asyncio.create_task(self._hang_up_at_its_end())
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self.facts.capabilities)
+
+    def can(self, capability: pb.Capability.ValueType) -> bool:
+        return capability in self.facts.capabilities
+
+    async def why_unreachable(self) -> str:
+        """For one that is known to listen already. Empty if it answers."""
+        async with self._translating_errors():
+            try:
+                await self._health.Check(health_pb2.HealthCheckRequest(), timeout=CONNECT_SECONDS)
+            except grpc.aio.AioRpcError as error:
+                return error.details() or error.code().name
+        return ""
+
+    async def inspect(self, request: pb.LoadRequest) -> pb.ModelFacts:
+        async with self._translating_errors():
+            await self._until_serving()
+            return await self._stub.Inspect(request)
+
+    async def glance(self, request: pb.LoadRequest) -> pb.ModelFacts:
+        quick = pb.LoadRequest(memory_only=True)
+        quick.MergeFrom(request)
+        return await self.inspect(quick)
+
+    async def status(self, seconds: float) -> pb.StatusReply:
+        async with self._translating_errors():
+            try:
+                return await self._stub.Status(pb.StatusRequest(), timeout=seconds)
+            except grpc.aio.AioRpcError as error:
+                raise WorkerFailed(f"The worker gave no status: {error.code().name}.") from error
+
+    async def load(self, request: pb.LoadRequest) -> None:
+        async with self._translating_errors():
+            await self._until_serving()
+            self.facts = await self._stub.Load(request)
+
+    async def answer_growth(self, decide: Callable[[pb.Growth], Awaitable[pb.Grant]]) -> None:
+        async with self._translating_errors():
+            call: Any = self._stub.Grow()
+            try:
+                while isinstance(growth := await call.read(), pb.Growth):
+                    grant = await decide(growth)
+                    with suppress(asyncio.InvalidStateError):  # it has died, as the read will say
+                        await call.write(grant)
+            finally:
+                call.cancel()
+
+    async def tokenize(self, request: pb.TokenizeRequest) -> list[int]:
+        async with self._translating_errors():
+            return list((await self._stub.Tokenize(request)).ids)
+
+    async def detokenize(self, ids: Sequence[int]) -> list[bytes]:
+        async with self._translating_errors():
+            return list((await self._stub.Detokenize(pb.TokenIds(ids=ids))).pieces)
+
+    def generate(self, request: pb.GenerateRequest) -> AsyncGenerator[pb.GenerateReply]:
+        return self._stream(lambda: self._stub.Generate(request))
+
+    def speak(self, request: pb.SpeakRequest) -> AsyncGenerator[pb.Audio]:
+        return self._stream(lambda: self._stub.Speak(request))
+
+    async def embed(self, request: pb.EmbedRequest) -> pb.EmbedReply:
+        async with self._translating_errors():
+            return await self._stub.Embed(request)
+
+    async def rerank(self, request: pb.RerankRequest) -> pb.RerankReply:
+        async with self._translating_errors():
+            return await self._stub.Rerank(request)
+
+    async def transcribe(self, request: pb.TranscribeRequest) -> pb.Transcript:
+        async with self._translating_errors():
+            return await self._stub.Transcribe(request)
+
+    async def draw(self, request: pb.DrawRequest) -> pb.DrawReply:
+        async with self._translating_errors():
+            return await self._stub.Draw(request)
+
+    async def stop(self, why: str = "") -> None:
+        await self.process.stop(why)
+
+    async def _stream(self, start: Callable[[], Any]) -> AsyncGenerator[Any]:
+        """Closing the generator cancels the work."""
+        async with self._translating_errors():
+            call = start()
+            try:
+                while isinstance(reply := await call.read(), Message):
+                    if isinstance(reply, pb.GenerateReply):
+                        self.num_generated += len(reply.tokens.tokens)
+                    yield reply
+            finally:
+                call.cancel()
+
+    async def _until_serving(self) -> None:
+        request = health_pb2.HealthCheckRequest()
+        check = asyncio.ensure_future(
+            self._health.Check(request, wait_for_ready=True, timeout=START_SECONDS)
+        )
+        try:
+            await asyncio.wait([check, self.process.ended], return_when=asyncio.FIRST_COMPLETED)
+            if self.process.ended.done():
+                raise WorkerDied(self.process.ended.result())
+            await check
+        finally:
+            check.cancel()
+
+    async def _hang_up_at_its_end(self) -> None:
+        """A machine that is gone closes no connection, so its calls would wait for ever."""
+        await asyncio.wait([self.process.ended])
+        await self._channel.close()
+
+    @asynccontextmanager
+    async def _translating_errors(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except grpc.aio.AioRpcError as error:
+            raise await self._translate(error) from error
+        except (asyncio.CancelledError, grpc.aio.UsageError):  # as calls end once we have hung up
+            task = asyncio.current_task()
+            if not (self.process.node and self.process.ended.done()) or (
+                task and task.cancelling()
+            ):
+                raise
+            raise WorkerDied(self.process.ended.result()) from None
+
+    async def _translate(self, error: grpc.aio.AioRpcError) -> PodiumError:
+        details = error.details() or error.code().name
+        if error.code() in CLIENT_FAULTS:
+            return InvalidRequest(details)
+        if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            return NoCapacity(details, retry_after=NO_ROOM_SECONDS)
+        if error.code() == grpc.StatusCode.UNAVAILABLE:
+            await asyncio.wait([self.process.ended], timeout=EXIT_SECONDS)
+            await self.stop(f"The connection to the worker broke: {details}.")
+        if self.process.ended.done():
+            return WorkerDied(self.process.ended.result())
+        return WorkerFailed(f"On {self.process.node}: {details}" if self.process.node else details)

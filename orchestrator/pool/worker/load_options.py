@@ -1,0 +1,114 @@
+"""From a model's YAML to the contract's LoadRequest."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from backends.protocol import worker_pb2 as pb
+from backends.registry import BackendEntry, is_hub_id
+from orchestrator.config.catalog import Model
+from orchestrator.config.schema.model import ModelConfig
+from orchestrator.config.settings import DEFAULTS
+
+# Backend names that say what the model is for.
+EMBEDDING_NAMES = ("bert-embeddings", "huggingface-embeddings", "sentencetransformers")
+# No worker sees these, so an edit of one needs no new worker.
+_PER_REQUEST = """chat_template_kwargs cutstrings description download_files extract_regex function
+    grammar known_usecases pinned reasoning reasoning_effort replicas roles stopwords system_prompt
+    template trimspace trimsuffix usage"""
+CONTROLLER_KEYS = frozenset([*_PER_REQUEST.split(), *DEFAULTS])
+NO_LIMIT = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class LoadDefaults:
+    """From the command line, for models whose YAML is silent."""
+
+    threads: int | None = None
+    context_size: int | None = None
+    f16: bool = False
+    external: tuple[BackendEntry, ...] = ()  # backends to try beside our own
+
+
+def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
+    """Protobuf takes None for a field that is not set."""
+    config = model.config
+    return pb.LoadRequest(
+        model=model.location if is_hub_id(model.location) else str(model.folder / model.location),
+        task=_task(model),
+        config_json=json.dumps(_for_the_worker(model.raw), sort_keys=True, default=str),
+        context_size=config.context_size or defaults.context_size or 0,
+        threads=config.threads or defaults.threads or 0,
+        batching=pb.Batching(
+            batch_tokens=config.parameters.batch or 0,
+            parallel=config.parallel or 0,
+            cache_tokens=config.cache_tokens or 0,
+            checkpoint_bytes=_checkpoint_bytes(config.cache_ram),
+        ),
+        placement=_placement(config, defaults),
+        attention=pb.Attention(
+            flash={"on": True, "off": False}.get(config.flash_attention or "auto"),
+            cache_type_k=config.cache_type_k or "",
+            cache_type_v=config.cache_type_v or "",
+            rope_scaling=pb.RopeScaling.Value(
+                f"ROPE_SCALING_{(config.rope_scaling or 'unspecified').upper()}"
+            ),
+            rope_freq_base=config.parameters.rope_freq_base or 0,
+            rope_freq_scale=config.parameters.rope_freq_scale or 0,
+            yarn_ext_factor=config.yarn_ext_factor,
+            yarn_attn_factor=config.yarn_attn_factor,
+            yarn_beta_fast=config.yarn_beta_fast,
+            yarn_beta_slow=config.yarn_beta_slow,
+        ),
+        adapters=[
+            pb.Adapter(path=str(model.folder / path), scale=scale) for path, scale in config.loras
+        ],
+        model_class=config.type or "",
+        trust_remote_code=config.trust_remote_code,
+        options=config.options,
+        drafting=pb.Drafting(
+            off=not config.speculative,
+            model=str(model.folder / config.draft_model) if config.draft_model else "",
+        ),
+    )
+
+
+def _placement(config: ModelConfig, defaults: LoadDefaults) -> pb.Placement:
+    overrides = (item.rpartition("=") for item in config.override_tensor)
+    return pb.Placement(
+        gpu_layers=config.gpu_layers,
+        main_gpu=config.main_gpu,
+        tensor_split=config.tensor_split,
+        mmap=config.mmap,
+        mlock=config.mmlock,
+        cache_on_cpu=config.no_kv_offloading,
+        half_precision=defaults.f16 if config.f16 is None else config.f16,
+        full_precision=config.f16 is False,
+        cpu_moe_layers=-1 if config.cpu_moe else config.n_cpu_moe,
+        tensor_overrides=[
+            pb.TensorOverride(pattern=pattern, device=device) for pattern, _, device in overrides
+        ],
+    )
+
+
+def _checkpoint_bytes(cache_ram: int | None) -> int | None:
+    if cache_ram is None:
+        return None
+    return NO_LIMIT if cache_ram < 0 else cache_ram * 2**20
+
+
+def _task(model: Model) -> pb.Task.ValueType:
+    config = model.config
+    if config.reranking or config.backend == "rerankers":
+        return pb.TASK_RERANK
+    embeds = config.embeddings or (config.backend or "").lower() in EMBEDDING_NAMES
+    return pb.TASK_EMBED if embeds else pb.TASK_UNSPECIFIED
+
+
+def _for_the_worker(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _for_the_worker(value) if key == "parameters" and value else value
+        for key, value in config.items()
+        if key not in CONTROLLER_KEYS
+    }

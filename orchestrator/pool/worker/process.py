@@ -1,0 +1,208 @@
+"""One worker process on this machine: its socket, its output, and how it ended."""
+
+import asyncio
+import contextlib
+import importlib.metadata
+import logging
+import os
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, Self
+
+import psutil
+
+from backends.protocol.channel import LISTENING, TOKEN_VARIABLE
+from backends.registry import BackendEntry
+from orchestrator.errors import LoadFailed
+
+log = logging.getLogger("podium.worker")
+
+SIGNAL_ADVICE: dict[int, str] = {
+    signal.SIGKILL: "The system does this when memory runs out: lower context_size, or use a "
+    "smaller model.",
+    signal.SIGILL: "The engine was built for another CPU: reinstall it on this machine with "
+    f"`{sys.executable} -m pip install --force-reinstall --no-cache-dir --no-deps "
+    "llama-cpp-python==0.3.38`.",
+    signal.SIGBUS: "Its model file may have been changed or cut short while it was in use.",
+}
+LAST_WORDS_LINES = 4
+LAST_WORDS_CHARS = 600
+LONGEST_SOCKET_PATH = 103  # on macOS; Linux allows 107
+
+
+@dataclass(frozen=True)
+class ResourceUsage:
+    cpu_seconds: float = 0
+    resident_bytes: int = 0
+    private_bytes: int = 0  # not backed by a file
+
+
+class Process(Protocol):
+    """What the pool needs of a worker's process, wherever that runs."""
+
+    pid: int
+    node: str | None  # None is this machine
+
+    @property
+    def ended(self) -> asyncio.Future[str]:
+        """Its result says how."""
+
+    def usage(self) -> ResourceUsage: ...
+
+    async def stop(self, why: str = "") -> None: ...
+
+
+@dataclass(frozen=True)
+class TcpListener:
+    """For a worker whose controller is elsewhere."""
+
+    address: str  # HOST:PORT; port 0 is any
+    token: str = field(repr=False)
+    folder: Path  # where the paths of a load start from
+    tls: tuple[Path, Path] | None = None  # a certificate and its key
+
+
+class WorkerProcess:
+    node: str | None = None
+
+    def __init__(
+        self, label: str, process: asyncio.subprocess.Process, socket: Path | None
+    ) -> None:
+        self.label = label
+        self.pid = process.pid
+        self.socket = socket
+        self.port = 0
+        self._process = process
+        self._listens = asyncio.Event()
+        self._why_stopped = ""
+        self._last_words: deque[str] = deque(maxlen=LAST_WORDS_LINES)
+        self.ended = asyncio.create_task(self._watch())
+
+    @classmethod
+    async def start(cls, backend: BackendEntry) -> Self:
+        """On a private socket, which is not there yet when this returns."""
+        _check_installed(backend)
+        too_long = len(os.fsencode(tempfile.gettempdir())) > LONGEST_SOCKET_PATH - 30
+        folder = tempfile.mkdtemp(prefix="podium-", dir="/tmp" if too_long else None)
+        socket = Path(folder) / "worker.sock"
+        return cls(f"reserve ({backend.name})", await _spawn(backend, ["--socket", socket]), socket)
+
+    @classmethod
+    async def start_on_tcp(cls, backend: BackendEntry, listening: TcpListener) -> Self:
+        """Returns once it listens, on `port`."""
+        _check_installed(backend)
+        flags: list[str | Path] = ["--name", backend.name, "--listen", listening.address]
+        if listening.tls:
+            flags += ["--tls", *(path.absolute() for path in listening.tls)]
+        process = await _spawn(backend, flags, listening.token, listening.folder)
+        started = cls(backend.name, process, None)
+        await started._listens.wait()
+        if not started.port:
+            raise LoadFailed(await started.ended)
+        return started
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._process.returncode)
+
+    def usage(self) -> ResourceUsage:
+        try:
+            process = psutil.Process(self.pid)
+            memory, times = process.memory_info(), process.cpu_times()
+        except psutil.Error:
+            return ResourceUsage()
+        private = memory.rss - getattr(memory, "shared", 0)  # macOS does not tell
+        return ResourceUsage(times.user + times.system, memory.rss, private)
+
+    async def stop(self, why: str = "") -> None:
+        """A worker holds nothing worth saving, and one that hangs would ignore a gentler signal."""
+        if self._process.returncode is None:
+            self._why_stopped = self._why_stopped or why
+        if not self.ended.done():  # what it started may outlive it, and hold its output open
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        await asyncio.shield(self.ended)
+
+    async def _watch(self) -> str:
+        assert self._process.stdout is not None
+        while True:
+            try:
+                line = await self._process.stdout.readline()
+            except ValueError:  # longer than the reader's limit, which has dropped it
+                continue
+            if not line:
+                break
+            self._record(line.decode(errors="replace").rstrip())
+        status = await self._process.wait()
+        self._listens.set()
+        if self.socket:
+            shutil.rmtree(self.socket.parent, ignore_errors=True)
+        return self._why_stopped or self._describe_end(status)
+
+    def _record(self, line: str) -> None:
+        if line.startswith(LISTENING) and not (self.socket or self.port):
+            self.port = int(line.removeprefix(LISTENING))
+            self._listens.set()
+        # Our own lines start with a level; the engine's chatter is only for --debug.
+        level, _, message = line.partition(" ")
+        if level in ("WARNING", "ERROR") and not message.startswith("llama.cpp: "):
+            log.warning("%s: %s", self.label, message)
+        else:
+            log.debug("%s: %s", self.label, line)
+        if line and level not in ("INFO", "WARNING"):
+            self._last_words.append(line)
+
+    def _describe_end(self, status: int) -> str:
+        if status < 0:
+            how = f"was ended by signal {-status} ({signal.strsignal(-status)})."
+        else:
+            how = f"exited with status {status}."
+        said = " | ".join(self._last_words)[-LAST_WORDS_CHARS:]
+        advice = SIGNAL_ADVICE.get(-status, "Run with --debug to see all of its output.")
+        return " ".join(
+            filter(None, ("The worker", how, said and f"It last said: {said!r}.", advice))
+        )
+
+
+def was_killed_from_outside(how: str) -> bool:
+    """By what `Process.ended` said, which is all that arrives from another node."""
+    return SIGNAL_ADVICE[signal.SIGKILL] in how
+
+
+def _check_installed(backend: BackendEntry) -> None:
+    if missing := backend.missing_modules():
+        raise LoadFailed(
+            f"It is not installed (there is no {' or '.join(missing)}). To add it, run "
+            f"`{install_command(backend.extra)}`."
+        )
+
+
+def install_command(extra: str | None) -> str:
+    """By the packages' own names: Podium may have come from a wheel, and is in no registry."""
+    requirements = [line.partition(";") for line in importlib.metadata.requires("podium") or ()]
+    wanted = f'extra == "{extra}"' if extra else ""
+    packages = [package.strip() for package, _, marker in requirements if marker.strip() == wanted]
+    return f"{sys.executable} -m pip install {shlex.join(packages)}"
+
+
+async def _spawn(
+    backend: BackendEntry, flags: list[str | Path], token: str = "", folder: Path | None = None
+) -> asyncio.subprocess.Process:
+    try:
+        return await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", backend.module, *flags),
+            env={**dict(backend.environment), **os.environ, TOKEN_VARIABLE: token},
+            cwd=folder,
+            stdin=asyncio.subprocess.PIPE,  # the worker exits when this closes
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,  # Ctrl-C is for the controller, which lets requests finish
+        )
+    except OSError as error:
+        raise LoadFailed(f"Its process could not be started: {error}.") from error

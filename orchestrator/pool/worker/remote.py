@@ -1,0 +1,39 @@
+"""What workers on other machines have in common, however they were started."""
+
+import asyncio
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from backends.protocol import worker_pb2 as pb
+from orchestrator.pool.worker.endpoint import Tls
+from orchestrator.pool.worker.process import ResourceUsage
+
+
+@dataclass(frozen=True)
+class RemoteSettings:
+    on_ray: bool = False
+    token: str = field(default="", repr=False)  # of each `podium worker`
+    tls: Tls | None = None
+
+
+class RemoteProcess:
+    def __init__(self, node: str, pid: int) -> None:
+        self.node: str | None = node
+        self.pid = pid
+        self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    def usage(self) -> ResourceUsage:
+        return ResourceUsage()  # it takes nothing of this machine
+
+    def note_end(self, how: str) -> None:
+        if not self.ended.done():
+            self.ended.set_result(f"On {self.node}: {how}")
+
+
+def make_relative(request: pb.LoadRequest, folder: Path) -> None:
+    """A worker elsewhere starts in its own models folder, wherever that is."""
+    prefix = f"{folder}/"
+    request.model = request.model.removeprefix(prefix)
+    request.drafting.model = request.drafting.model.removeprefix(prefix)
+    for adapter in request.adapters:
+        adapter.path = adapter.path.removeprefix(prefix)

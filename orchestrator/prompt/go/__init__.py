@@ -1,0 +1,1 @@
+"""Go templates: the interpreter, and the data that LocalAI gives them."""

@@ -1,0 +1,1 @@
+"""Embedding, reranking, speech, transcription and images."""

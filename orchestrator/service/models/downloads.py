@@ -1,0 +1,57 @@
+"""Fetches the files that a model's YAML names by URI, once however many requests wait."""
+
+import asyncio
+import logging
+import os
+
+from gallery.errors import GalleryError
+from gallery.progress import Progress
+from orchestrator.config.catalog import Model
+from orchestrator.config.downloads import ModelDownload
+from orchestrator.errors import LoadFailed, ShuttingDown
+
+log = logging.getLogger("podium.service")
+
+
+def missing_files(model: Model) -> list[ModelDownload]:
+    return [file for file in model.downloads if not os.path.lexists(model.folder / file.filename)]
+
+
+class Downloads:
+    def __init__(self) -> None:
+        self._running: dict[ModelDownload, asyncio.Task[None]] = {}
+        self._closed = False
+
+    async def fetch_for(self, model: Model) -> None:
+        """A client that leaves does not stop it."""
+        for file in missing_files(model):
+            if file not in self._running:
+                self._start(file, model)
+            await asyncio.shield(self._running[file])
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _start(self, file: ModelDownload, model: Model) -> None:
+        def forget(task: asyncio.Task[None]) -> None:
+            del self._running[file]
+            if not task.cancelled() and (error := task.exception()):
+                log.error("%s", error)
+
+        self._running[file] = asyncio.create_task(asyncio.to_thread(self._fetch, file, model))
+        self._running[file].add_done_callback(forget)
+
+    def _fetch(self, file: ModelDownload, model: Model) -> None:
+        from gallery.install.model_files import fetch_model_file
+
+        log.info("%s: downloading %s", model.name, file.filename)
+        try:
+            fetch_model_file(
+                file.uri, file.filename, file.sha256, model.folder, self._stop_if_closed
+            )
+        except GalleryError as error:
+            raise LoadFailed(f"{model.name!r} needs {file.filename}. {error}") from None
+
+    def _stop_if_closed(self, _: Progress) -> None:
+        if self._closed:
+            raise ShuttingDown("The server is stopping. The download resumes when it starts.")

@@ -1,0 +1,140 @@
+"""Carries out a plan: one Generate call for each choice, on as many workers as it takes."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import AsyncExitStack, aclosing
+
+from backends.protocol import worker_pb2 as pb
+from orchestrator.errors import WorkerFailed
+from orchestrator.events import Ended, SampledToken, Started, Usage
+from orchestrator.notice import Notice, NoticeCode
+from orchestrator.pool.worker.client import Worker
+from orchestrator.reply.processor import OutputProcessor, OutputRules
+from orchestrator.service.outbox import Emit
+from orchestrator.service.text.plan import GenerationPlan
+
+log = logging.getLogger("podium.service")
+
+QUOTE_THE_REPLY = (NoticeCode.MALFORMED_CALL,)
+USAGE_UNKNOWN = Notice(
+    NoticeCode.USAGE_UNKNOWN,
+    "The backend gave no token counts, so usage counts only the pieces it sent.",
+)
+
+
+class _Choice:
+    def __init__(self, index: int, rules: OutputRules, request: pb.GenerateRequest) -> None:
+        self.reply = OutputProcessor(index, rules)
+        self.request = request  # its `resume` grows with the reply
+        self.cached_tokens: int | None = None
+        self.generated = False
+        self.finished = pb.Finished()
+        self._buffers = rules.buffers
+
+    async def read(self, messages: AsyncGenerator[pb.GenerateReply], emit: Emit) -> None:
+        async for message in messages:
+            if message.HasField("finished"):
+                self.finished = message.finished
+                break
+            self.cached_tokens = self.cached_tokens or message.tokens.cached_prompt_tokens
+            for token in message.tokens.tokens:
+                if self.reply.stopped_by is None:
+                    self._take(token, emit)
+            if self.reply.stopped_by is not None and not self._counts_follow(message):
+                break
+        else:
+            raise WorkerFailed("The worker ended the reply without a reason. Try again.")
+        self.generated = True
+        await messages.aclose()
+
+    async def finish(self, emit: Emit) -> None:
+        # A regex over the whole reply may take its time, and lets other streams run meanwhile.
+        emit(await asyncio.to_thread(self.reply.finish) if self._buffers else self.reply.finish())
+
+    def _counts_follow(self, message: pb.GenerateReply) -> bool:
+        """A worker that is given text does the counting, and says so after its end token."""
+        ids = [token.id for token in message.tokens.tokens[-1:]]
+        return not self.request.HasField("token_ids") and set(ids) <= set(self.request.end_tokens)
+
+    def _take(self, token: pb.Token, emit: Emit) -> None:
+        resume = self.request.resume
+        resume.ids.append(token.id)
+        resume.sampler_state = token.sampler_state
+        chance = _chance(token) if self.request.HasField("top_logprobs") else None
+        emit(self.reply.feed(token.id, token.piece, chance))
+
+
+class RequestRunner:
+    def __init__(self, plan: GenerationPlan, emit: Emit) -> None:
+        self._plan = plan
+        self._emit = emit
+        self.has_started = False
+        self._choices: list[_Choice] = []
+        for prompt in plan.prompts:
+            rules = plan.reply_rules(prompt)
+            for attempt in range(plan.request.choices_per_prompt):
+                request = plan.generate_request(prompt, attempt)
+                self._choices.append(_Choice(len(self._choices), rules, request))
+
+    @property
+    def num_tokens(self) -> int:
+        return sum(choice.reply.num_tokens for choice in self._choices)
+
+    async def run_on(self, worker: Worker) -> None:
+        """If the worker dies, call this again with another, and the replies go on."""
+        if self.num_tokens and not worker.can(pb.CAPABILITY_RESUME):
+            raise WorkerFailed("The worker died, and its backend cannot resume a reply. Try again.")
+        async with AsyncExitStack() as stack:
+            calls = {}
+            for choice in self._choices:
+                if not choice.generated:
+                    call = worker.generate(choice.request)
+                    calls[choice] = await stack.enter_async_context(aclosing(call))
+                    await anext(call)  # accepted, or refused while that can still be a status
+            if not self.has_started:
+                self.has_started = True
+                self._emit([Started(len(self._choices), self._num_prompt_tokens())])
+            # Each choice ends by itself when the worker dies, so none is cut off in finishing.
+            reads = [self._read(choice, call) for choice, call in calls.items()]
+            outcomes = await asyncio.gather(*reads, return_exceptions=True)
+        if failure := next(filter(None, outcomes), None):
+            raise failure
+
+    def end(self, more: Iterable[Notice]) -> None:
+        plan = self._plan
+        usage = Usage(
+            prompt_tokens=self._num_prompt_tokens(),
+            cached_tokens=sum(choice.cached_tokens or 0 for choice in self._firsts()),
+            completion_tokens=sum(
+                choice.finished.completion_tokens or choice.reply.num_tokens
+                for choice in self._choices
+            ),
+        )
+        from_replies = [notice for choice in self._choices for notice in choice.reply.notices]
+        uncounted = [] if usage.prompt_tokens else [USAGE_UNKNOWN]
+        notices = dict.fromkeys([*plan.notices, *from_replies, *uncounted, *more])
+        for notice in notices:
+            private = notice.code in QUOTE_THE_REPLY and not log.isEnabledFor(logging.DEBUG)
+            log.warning(
+                "%s: %s", plan.profile.model.name, notice.code if private else notice.message
+            )
+        self._emit([Ended(usage, (*plan.profile.notices, *notices))])
+
+    def _firsts(self) -> list[_Choice]:
+        """One for each prompt."""
+        return self._choices[:: self._plan.request.choices_per_prompt]
+
+    def _num_prompt_tokens(self) -> int:
+        ours = sum(len(prompt.tokens) for prompt in self._plan.prompts)
+        return ours or sum(choice.finished.prompt_tokens for choice in self._firsts())
+
+    async def _read(self, choice: _Choice, call: AsyncGenerator[pb.GenerateReply]) -> None:
+        await choice.read(call, self._emit)
+        await choice.finish(self._emit)
+
+
+def _chance(token: pb.Token) -> SampledToken:
+    # JSON has no infinity, and this is what OpenAI sends for an impossible token.
+    logprob = max(token.logprob, -9999.0)
+    return SampledToken(token.piece, logprob, tuple(map(_chance, token.top)))

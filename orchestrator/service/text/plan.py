@@ -1,0 +1,139 @@
+"""Everything that is decided about a request before a token is generated."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from backends.protocol import worker_pb2 as pb
+from orchestrator.config.settings import Settings
+from orchestrator.formats.harmony import Harmony
+from orchestrator.formats.thinking import ReasoningStage
+from orchestrator.notice import Notice, NoticeCode
+from orchestrator.reply.edits import Edits
+from orchestrator.reply.processor import OutputRules
+from orchestrator.request import Request
+from orchestrator.service.text.probing import ProbedTemplate
+from orchestrator.service.text.profile import ModelProfile
+from orchestrator.service.text.prompting import PreparedPrompt
+
+
+@dataclass(frozen=True)
+class GenerationPlan:
+    request: Request
+    profile: ModelProfile
+    settings: Settings
+    prompts: list[PreparedPrompt]
+
+    @property
+    def notices(self) -> list[Notice]:
+        """This request's own. The profile's hold for every request."""
+        from_prompts = [notice for prompt in self.prompts for notice in prompt.rendered.notices]
+        if self.settings["echo"].value and any(prompt.rendered.tools for prompt in self.prompts):
+            from_prompts.append(
+                Notice(NoticeCode.FIELD_IGNORED, "echo was ignored, as there are tools.")
+            )
+        if self.request.stop and self._form_is_promised:
+            message = "stop was ignored, as it could cut the JSON or the call that was asked for."
+            from_prompts.append(Notice(NoticeCode.FIELD_IGNORED, message))
+        return [*self.request.notices, *from_prompts, *self._sampling_notices()]
+
+    def _sampling_notices(self) -> Iterator[Notice]:
+        facts = self.profile.facts
+        recommended = facts.sampling_defaults
+        for name, setting in self.settings.items():
+            is_overridden = setting.source not in ("default", recommended.sources.get(name))
+            if name in recommended.faults and not is_overridden:
+                message = f"{recommended.faults[name]} Set {name} in the YAML to replace it."
+                yield Notice(NoticeCode.OPTION_IGNORED, message)
+        has_tokens = pb.CAPABILITY_TOKENIZE in facts.capabilities
+        if self.settings["suppress_tokens"].value and not has_tokens:
+            yield Notice(
+                NoticeCode.FIELD_IGNORED, "suppress_tokens was ignored, as this backend gets none."
+            )
+
+    @property
+    def _form_is_promised(self) -> bool:
+        """The grammar then ends the reply, and a cut or an edit could only make it invalid."""
+        demands = self.request.demands
+        return demands.must_call or demands.json_schema is not None
+
+    def generate_request(self, prompt: PreparedPrompt, attempt: int) -> pb.GenerateRequest:
+        """`attempt` counts the choices of one prompt, which need different seeds."""
+        values = {name: setting.value for name, setting in self.settings.items()}
+        seed = secrets.randbits(63) if values["seed"] is None else values["seed"]
+        values |= {"seed": (seed + attempt) % 2**64, "top_k": max(0, values["top_k"])}
+        sampling = {field.name: values[field.name] for field in pb.Sampling.DESCRIPTOR.fields}
+        return pb.GenerateRequest(
+            token_ids=pb.TokenIds(ids=prompt.tokens[:-1] if prompt.heal_prefix else prompt.tokens),
+            sampling=pb.Sampling(**sampling),
+            max_tokens=values["max_tokens"],
+            end_tokens=sorted(self.profile.end_tokens(self._dialect(prompt))),
+            heal_prefix=prompt.heal_prefix,
+            constraint=prompt.grammar,
+            top_logprobs=self.request.top_logprobs,
+        )
+
+    def reply_rules(self, prompt: PreparedPrompt) -> OutputRules:
+        profile, rendered = self.profile, prompt.rendered
+        # A prompt with tools in it shows how to call them, which must not pass for a call.
+        echoed = rendered.text if self.settings["echo"].value and not rendered.tools else ""
+        rules = OutputRules(
+            end_tokens=profile.end_tokens(self._dialect(prompt)),
+            hidden_tokens=self._hidden_tokens(prompt),
+            model_stops=self._model_stops(prompt),
+            request_stops=self.request.stop,
+            skip_prefix=prompt.heal_prefix or self._tokenizer_space(prompt),
+            heals=bool(prompt.heal_prefix),
+            lead=echoed + (profile.model.config.template.reply_prefix or ""),
+            edits=profile.edits,
+            format=rendered.dialect.format if rendered.dialect else None,
+            prompt=rendered.text,
+            tools=rendered.tools,
+            call_reading=rendered.calling.reading if rendered.calling else None,
+            splits_reasoning=self._splits_reasoning(prompt),
+            shows_reasoning=not profile.model.config.reasoning.strip_reasoning_only,
+        )
+        if self._form_is_promised:
+            return replace(rules, model_stops=(), request_stops=(), lead=echoed, edits=Edits())
+        if rules.call_reading and rules.call_reading.only_calls:
+            # A stop word would cut the call short, so it waits for the text of an answer.
+            stopwords = profile.model.config.stopwords
+            return replace(rules, model_stops=(), request_stops=(*rules.request_stops, *stopwords))
+        return rules
+
+    def _splits_reasoning(self, prompt: PreparedPrompt) -> bool:
+        """Harmony's headers, and thoughts before JSON or a call, would spoil the content."""
+        if not self.profile.model.config.reasoning.disable or prompt.grammar:
+            return True
+        format = self._dialect(prompt).format
+        # The request may have turned thinking back on.
+        is_thinking = format.opening(prompt.rendered.text).stage is ReasoningStage.THINKING
+        return is_thinking or isinstance(format.reasoning, Harmony)
+
+    def _dialect(self, prompt: PreparedPrompt) -> ProbedTemplate:
+        """A completion's prompt may be a chat written out by hand, so it ends as a chat does."""
+        return prompt.rendered.dialect or self.profile.chat
+
+    def _hidden_tokens(self, prompt: PreparedPrompt) -> frozenset[int]:
+        read = ""
+        if dialect := prompt.rendered.dialect:
+            format = dialect.format
+            read = " ".join(format.markers if prompt.rendered.tools else format.reasoning.markers)
+        controls = self.profile.control_tokens
+        # GigaChat's tokens hold the line breaks that follow its markers.
+        shown = {token for token, text in controls.items() if (text.rstrip() or text) in read}
+        return frozenset(controls.keys() - shown)
+
+    def _model_stops(self, prompt: PreparedPrompt) -> tuple[str, ...]:
+        profile, dialect = self.profile, self._dialect(prompt)
+        labels = dialect.turn_end.labels if prompt.rendered.dialect else ()
+        learned = () if self.settings["ignore_eos"].value else profile.end_markers(dialect) + labels
+        # Control tokens are gone by the time the request's stops apply, so these go earlier.
+        controls = profile.control_tokens.values()
+        early = [stop for stop in self.request.stop if any(text in stop for text in controls)]
+        return (*learned, *profile.model.config.stopwords, *early)
+
+    def _tokenizer_space(self, prompt: PreparedPrompt) -> bytes:
+        """SentencePiece opens a new text with a space. A continued text keeps that of its word."""
+        new_text = prompt.rendered.opens_turn or prompt.tokens[-1] in self.profile.control_tokens
+        return b" " if new_text and self.profile.facts.vocabulary.adds_leading_space else b""

@@ -1,0 +1,121 @@
+"""What follows from a model's YAML and its worker's facts, worked out once for all requests."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, replace
+
+from backends.protocol import worker_pb2 as pb
+from orchestrator.config.catalog import Model
+from orchestrator.config.unused import without_keys
+from orchestrator.notice import Notice, NoticeCode
+from orchestrator.prompt.markers import looks_like_marker
+from orchestrator.reply.edits import Edits
+from orchestrator.service.sandbox import Sandbox
+from orchestrator.service.text.overrides import apply_overrides
+from orchestrator.service.text.probing import ProbedTemplate, probe_template
+from orchestrator.service.text.templates import choose_chat_template
+from orchestrator.tools.function_block.calling import call_patterns
+from orchestrator.tools.function_block.patterns import CallPatterns
+
+log = logging.getLogger("podium.service")
+
+
+@dataclass(frozen=True)
+class ModelProfile:
+    model: Model
+    facts: pb.ModelFacts
+    chat: ProbedTemplate
+    chat_with_tools: ProbedTemplate
+    special_tokens: dict[int, str]
+    control_tokens: dict[int, str]
+    markers: frozenset[str]
+    edits: Edits
+    notices: tuple[Notice, ...]
+    call_patterns: CallPatterns
+
+    def end_tokens(self, dialect: ProbedTemplate) -> frozenset[int]:
+        calls, special = dialect.format.calls, self.special_tokens
+        markers = {dialect.turn_end.marker, calls.handover if dialect.offers_tools else ""} - {""}
+        closers = [token for token, text in special.items() if text in markers]
+        ends = frozenset([*self._own_end_tokens(dialect), *closers])
+        if dialect.offers_tools and calls.own_message:
+            # Only the text after this token shows whether it ends the turn.
+            return frozenset(end for end in ends if special.get(end, "").strip() != calls.trigger)
+        return ends
+
+    def end_markers(self, dialect: ProbedTemplate) -> tuple[str, ...]:
+        """As text, for a model that spells them out."""
+        spelled = [self.special_tokens.get(token, "") for token in self._own_end_tokens(dialect)]
+        # Spelled out, "</s>" may well be HTML. Only the template can say that it is not.
+        unmistakable = [text for text in spelled if text.startswith(("<|", "<｜"))]
+        return tuple(dict.fromkeys(filter(None, [dialect.turn_end.marker, *unmistakable])))
+
+    def _own_end_tokens(self, dialect: ProbedTemplate) -> list[int]:
+        tokens, inner = self.facts.vocabulary.end_tokens, dialect.format.message_ends
+        return [token for token in tokens if self.special_tokens.get(token) not in inner]
+
+
+async def build_profile(model: Model, facts: pb.ModelFacts, sandbox: Sandbox) -> ModelProfile:
+    log.debug(
+        "%s: config in force: %s", model.name, model.config.model_dump_json(exclude_none=True)
+    )
+    vocabulary, config = facts.vocabulary, model.config
+    special = {token.id: token.text for token in vocabulary.special_tokens}
+    control = {token.id: token.text for token in vocabulary.special_tokens if token.control}
+    markers = frozenset(
+        text
+        for token, text in special.items()
+        if len(text) > 1 and (token in control or looks_like_marker(text))
+    )
+    plain, with_tools = (
+        choose_chat_template(model, facts, name) for name in ("default", "tool_use")
+    )
+    chat = chat_with_tools = await probe_template(model.name, plain, markers, sandbox)
+    if with_tools != plain:
+        chat_with_tools = await probe_template(model.name, with_tools, markers, sandbox)
+    chat, chat_with_tools = (
+        apply_overrides(dialect, model, markers) for dialect in (chat, chat_with_tools)
+    )
+    chat_with_tools = replace(chat_with_tools, offers_tools=True)
+    patterns = call_patterns(config.function)
+    edits = Edits(config.cutstrings, config.extract_regex, config.trimspace, config.trimsuffix)
+    # Compiling a hostile regex takes seconds.
+    regex_notices = await asyncio.to_thread(_regex_notices, model, edits, patterns)
+    notices = (
+        *without_keys(model.notices, facts.config_keys),
+        *_load_notices(model, facts),
+        *regex_notices,
+    )
+    for notice in notices:
+        log.warning("%s: %s", model.name, notice.message)
+    return ModelProfile(
+        model, facts, chat, chat_with_tools, special, control, markers, edits, notices, patterns
+    )
+
+
+def _load_notices(model: Model, facts: pb.ModelFacts) -> list[Notice]:
+    notices = [Notice(NoticeCode.OPTION_IGNORED, warning) for warning in facts.warnings]
+    config = model.config
+    if config.grammar and pb.CAPABILITY_TOKENIZE not in facts.capabilities:
+        message = f"{model.where('grammar')}: grammar is ignored, as this backend gets none."
+        notices.append(Notice(NoticeCode.IGNORED_KEY, message))
+    stretched = config.rope_scaling or config.parameters.rope_freq_scale
+    if 0 < facts.trained_context_size < facts.context_size and not stretched:
+        message = (
+            f"{model.where('context_size')}: The context of {facts.context_size} tokens is longer "
+            f"than the {facts.trained_context_size} that the model was trained on. Replies past "
+            "that length may make no sense."
+        )
+        notices.append(Notice(NoticeCode.CONTEXT_BEYOND_TRAINING, message))
+    return notices
+
+
+def _regex_notices(model: Model, edits: Edits, patterns: CallPatterns) -> list[Notice]:
+    return [
+        Notice(
+            NoticeCode.BAD_REGEX,
+            f"{model.where(*at, key, index)}: This {key} entry is skipped: {cause}",
+        )
+        for at, problems in (((), edits.problems), (("function",), patterns.problems))
+        for key, index, cause in problems
+    ]

@@ -1,0 +1,83 @@
+"""From one prompt of a request to the tokens that the model reads."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from backends.protocol import worker_pb2 as pb
+from orchestrator.conversation import Conversation
+from orchestrator.errors import ContextOverflow
+from orchestrator.pool.worker.client import Worker
+from orchestrator.prompt.markers import PromptText
+from orchestrator.request import Prompt, Request
+from orchestrator.service.text.profile import ModelProfile
+from orchestrator.service.text.rendering import RenderedPrompt, Renderer
+
+log = logging.getLogger("podium.service")
+
+
+@dataclass(frozen=True)
+class PreparedPrompt:
+    rendered: RenderedPrompt
+    tokens: list[int]
+    # If not empty, the last token is held back and the reply's first token must start with this.
+    heal_prefix: bytes = b""
+    grammar: str = ""
+
+
+async def prepare_prompt(
+    prompt: Prompt, request: Request, renderer: Renderer, worker: Worker
+) -> PreparedPrompt:
+    profile = renderer.profile
+    log.debug("%s: prompt before templating: %r", profile.model.name, prompt)
+    if isinstance(prompt, tuple):
+        _check_fits(len(prompt), profile, "prompt")
+        text = b"".join(await worker.detokenize(prompt)).decode(errors="replace")
+        prepared = PreparedPrompt(RenderedPrompt(PromptText(text)), list(prompt))
+    elif isinstance(prompt, Conversation):
+        prepared = await _tokenized(await renderer.chat(prompt, request), profile, worker)
+    else:
+        prepared = await _tokenized(await renderer.completion(prompt), profile, worker)
+    return replace(prepared, grammar=await renderer.grammar(prepared.rendered, request.demands))
+
+
+async def _tokenized(
+    rendered: RenderedPrompt, profile: ModelProfile, worker: Worker
+) -> PreparedPrompt:
+    log.debug("%s: prompt after templating: %r", profile.model.name, rendered.text)
+    param = "messages" if rendered.dialect else "prompt"
+    _check_fits(_fewest_tokens(rendered.prompt, profile), profile, param, exact=False)
+    plain = [pb.Range(start=start, end=end) for start, end in rendered.prompt.plain]
+    tokens = await worker.tokenize(
+        pb.TokenizeRequest(text=rendered.text, plain=plain, as_prompt=True)
+    )
+    _check_fits(len(tokens), profile, param)
+    return PreparedPrompt(rendered, tokens, await _heal_prefix(rendered.text, tokens[-1], worker))
+
+
+def _fewest_tokens(prompt: PromptText, profile: ModelProfile) -> int:
+    """A bound that spares the tokenizer a text which cannot fit."""
+    return len(prompt.text) // max(1, profile.facts.vocabulary.longest_token_bytes)
+
+
+def _check_fits(num_tokens: int, profile: ModelProfile, param: str, *, exact: bool = True) -> None:
+    model, context_size = profile.model, profile.facts.context_size
+    if num_tokens >= context_size:
+        reason = profile.facts.context_reason
+        raise ContextOverflow(
+            f"The prompt has {'' if exact else 'at least '}{num_tokens} tokens, but the context of "
+            f"{model.name!r} holds {context_size}, the reply included. Shorten the prompt, or "
+            f"raise context_size in {model.where('context_size')}."
+            + (f" Why it has this size: {reason}." if reason else ""),
+            param=param,
+        )
+
+
+async def _heal_prefix(text: str, last_token: int, worker: Worker) -> bytes:
+    """Words carry their leading space, so a model that sees a lone space expects no word."""
+    if not text.endswith(" ") or not worker.can(pb.CAPABILITY_HEAL):
+        return b""
+    (piece,) = await worker.detokenize([last_token])
+    if not piece.endswith(b" "):
+        return b""  # a marker swallowed the space
+    # SentencePiece may have joined a space of its own to the text's.
+    return piece if text[-len(piece) :].encode().endswith(piece) else piece[1:]

@@ -1,0 +1,92 @@
+"""Which template a model's conversations go through, and where that came from."""
+
+from dataclasses import dataclass
+
+from backends.protocol import worker_pb2 as pb
+from orchestrator.config.catalog import Model
+from orchestrator.config.settings import Setting
+from orchestrator.notice import Notice, NoticeCode
+from orchestrator.prompt.chat import ChatTemplate, JinjaTemplate
+from orchestrator.prompt.go.localai import GoTemplates
+
+NO_TEMPLATE = Setting("none", "default")
+OWN_TEMPLATE = Setting("jinja", "the model's own")
+
+
+@dataclass(frozen=True)
+class ChosenTemplate:
+    template: ChatTemplate
+    setting: Setting  # its kind, and where it came from
+    notices: tuple[Notice, ...] = ()
+
+
+def go_templates(model: Model) -> GoTemplates:
+    texts, config = model.templates, model.config
+    separator = config.template.join_chat_messages_by_character
+    return GoTemplates(
+        chat=texts.chat,
+        chat_message=texts.chat_message,
+        completion=texts.completion,
+        edit=texts.edit,
+        function=texts.function,
+        implicit=texts.implicit,
+        roles=config.roles,
+        system_prompt=config.system_prompt or "",
+        separator="\n" if separator is None else separator,
+    )
+
+
+def choose_chat_template(model: Model, facts: pb.ModelFacts, name: str) -> ChosenTemplate:
+    """`name` picks among the model's own templates, if it has one of that name."""
+    if jinja := model.templates.jinja:
+        where = model.where("template", "jinja")
+        return ChosenTemplate(_jinja(jinja, model, facts), Setting("jinja", where))
+    go, go_source = go_templates(model), _go_source(model)
+    own = facts.chat_templates.get(name) or facts.chat_templates.get("default")
+    wants_own = model.config.template.use_tokenizer_template
+    if own and (wants_own or not go_source):
+        return ChosenTemplate(_jinja(own, model, facts), OWN_TEMPLATE)
+    if not go_source:
+        message = (
+            f"{model.name!r} has no chat template, so the messages were only joined. Set "
+            f"template.chat or template.jinja in {model.where('template')}."
+        )
+        return ChosenTemplate(go, NO_TEMPLATE, (Notice(NoticeCode.NO_TEMPLATE, message),))
+    if wants_own:
+        message = (
+            f"{model.where('template', 'use_tokenizer_template')}: use_tokenizer_template is set, "
+            f"but the model has no template of its own, so {go_source} was used."
+        )
+        return ChosenTemplate(
+            go, Setting("go", go_source), (Notice(NoticeCode.NO_TEMPLATE, message),)
+        )
+    return ChosenTemplate(go, Setting("go", go_source))
+
+
+def completion_template(model: Model, key: str = "completion") -> Setting:
+    """`key` may also be "edit"."""
+    if getattr(model.templates, key):
+        return Setting("go", model.where("template", key))
+    return Setting("go", source) if (source := _implicit_source(model)) else NO_TEMPLATE
+
+
+def _go_source(model: Model) -> str | None:
+    for key in ("chat", "chat_message"):
+        if getattr(model.templates, key):
+            return model.where("template", key)
+    return _implicit_source(model)
+
+
+def _implicit_source(model: Model) -> str | None:
+    return f"{model.location}.tmpl" if model.templates.implicit else None
+
+
+def _jinja(source: str, model: Model, facts: pb.ModelFacts) -> JinjaTemplate:
+    vocabulary = facts.vocabulary
+    texts = {token.id: token.text for token in vocabulary.special_tokens}
+    tokens = {
+        "bos_token": texts.get(vocabulary.bos, "") if vocabulary.HasField("bos") else "",
+        "eos_token": texts.get(vocabulary.eos, "") if vocabulary.HasField("eos") else "",
+    }
+    switch = {"enable_thinking": False} if model.config.reasoning.disable else {}
+    return JinjaTemplate(source, {**tokens, **switch} | model.config.chat_template_kwargs)

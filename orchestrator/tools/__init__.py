@@ -1,0 +1,1 @@
+"""The ways of calling tools, behind the `ToolCalling` interface of `calling.py`. No I/O."""

@@ -1,0 +1,1 @@
+"""Tool calls as the `function` block of a LocalAI YAML describes them."""

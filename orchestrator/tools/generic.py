@@ -1,0 +1,94 @@
+"""Tools for a template that has no place for them: everything becomes ordinary messages."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby
+
+from orchestrator.conversation import Conversation, Message, OutputConstraints, Tool, ToolCall
+from orchestrator.formats.families import GENERIC
+from orchestrator.formats.format import ChatFormat
+from orchestrator.formats.schemas import property_types
+from orchestrator.formats.syntax import CallSyntax
+from orchestrator.prompt.jinja import rewrites
+from orchestrator.tools.call_writer import write_calls
+
+# The wording in this file was chosen by trial: SmolLM2-360M is sensitive to all of it.
+_PLACEHOLDERS = {"string": "...", "integer": 1, "boolean": True, "array": [], "object": {}}
+_AFTER_RESULTS = "Tell me the answer in plain words, or go on if more is needed."
+
+
+def with_generic_tools(conversation: Conversation, demands: OutputConstraints) -> Conversation:
+    messages = [_with_calls_as_text(m, GENERIC) for m in _results_as_text(conversation.messages)]
+    if tools := conversation.tools:
+        system = Message("system", _instructions(tools, demands))
+        if messages and messages[0].role in ("system", "developer"):
+            given = messages.pop(0)
+            system = replace(given, content=f"{given.content}\n\n{system.content}")
+        messages = [system, *_demonstration(tools[0]), *messages]
+    return replace(conversation, messages=tuple(messages), tools=())
+
+
+def with_written_calls(conversation: Conversation, format: ChatFormat) -> Conversation:
+    """For a template that shows tools but not earlier calls, these become the model's own text."""
+    if format.template_writes_calls:
+        return conversation
+    messages = rewrites.order_results(tuple(rewrites.plain_arguments(conversation.messages)))
+    # In an assistant's text these markers are meant, which they are not in an argument.
+    written = (_with_calls_as_text(m, format.calls, format.markers) for m in messages)
+    return replace(conversation, messages=tuple(written))
+
+
+def _instructions(tools: tuple[Tool, ...], demands: OutputConstraints) -> str:
+    described = (
+        {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        for tool in tools
+    )
+    rule = "When a tool fits the request, call it. Otherwise answer in words."
+    if demands.must_call:
+        rule = "Reply with a tool call."
+    return "\n".join(["You have these tools:", *map(_dump, described), rule])
+
+
+def _demonstration(tool: Tool) -> list[Message]:
+    """A small model ignores a syntax that is described, but follows one that it has used."""
+    properties = tool.parameters.get("properties")
+    arguments = {}
+    for key in properties if isinstance(properties, Mapping) else ():
+        types = property_types(tool.parameters, key)
+        arguments[key] = next((v for kind, v in _PLACEHOLDERS.items() if kind in types), "...")
+    return [
+        Message("user", "Hi!"),
+        Message("assistant", "Hi! I will call a tool whenever one fits."),
+        Message("user", "Show me how you call a tool."),
+        Message("assistant", write_calls([ToolCall("", tool.name, _dump(arguments))], GENERIC)),
+    ]
+
+
+def _results_as_text(messages: tuple[Message, ...]) -> Iterator[Message]:
+    names: dict[str, str] = {}
+    for are_results, run in groupby(messages, lambda m: m.role in ("tool", "function")):
+        if are_results:
+            results = [
+                f"{names.get(result.tool_call_id) or result.name or 'The tool'} "
+                f"returned: {result.content}"
+                for result in run
+            ]
+            yield Message("user", "\n".join([*results, _AFTER_RESULTS]))
+            continue
+        for message in run:
+            names.update((call.id, call.name) for call in message.tool_calls if call.id)
+            yield message
+
+
+def _with_calls_as_text(
+    message: Message, syntax: CallSyntax, markers: frozenset[str] = frozenset()
+) -> Message:
+    if not message.tool_calls:
+        return message
+    texts = filter(None, [message.content, write_calls(message.tool_calls, syntax, markers)])
+    return replace(message, content="\n".join(texts), tool_calls=())
+
+
+def _dump(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,239 @@
+"""Hybrid, recurrent and sliding-window models reuse their cache, and answer as a cold one does."""
+
+import random
+import string
+from itertools import count
+
+import pytest
+
+from backends.llama import native
+from backends.llama.context import Context
+from backends.llama.engine import LlamaEngine
+from backends.llama.memory.sizing import choose_sizes
+from backends.llama.model.header import read_header
+from backends.llama.model.vocabulary import LlamaVocabulary
+from backends.llama.model.weights import load_weights, vocabulary_only
+from backends.protocol import worker_pb2 as pb
+from backends.text.batching.boundaries import Boundaries
+from backends.text.batching.costs import CPU_COST
+from backends.text.batching.speculation import Speculator
+from backends.text.generation import Generation
+from tests.support.models.miniature import write_miniature
+
+EXACT = {"flash": False, "cache_type_k": "f32", "cache_type_v": "f32"}
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("gemma3", "gpt-oss", "mamba2")]
+OPENING = "<|im_start|>assistant\n<think>\n"
+
+_seeds = count()
+
+
+class Rig:
+    """An engine in this process, whose books are checked after every step."""
+
+    def __init__(self, path, **options):
+        native.start()
+        self.path = path
+        request = pb.LoadRequest(threads=1, attention=EXACT, **options)
+        header = read_header(path)
+        self.sizes = choose_sizes(request, header, free_ram=2**32)
+        model = load_weights(path, self.sizes.placement, lambda: None)
+        self.vocabulary = LlamaVocabulary(model, header)
+        self.context = Context(model, request, self.sizes)
+        speculator = Speculator(CPU_COST) if self.context.can_share else None
+        self.engine = LlamaEngine(
+            self.context, self.sizes, CPU_COST, speculator, None, Boundaries(self.vocabulary)
+        )
+
+    def add(self, prompt, length=12):
+        ids = pb.TokenIds(ids=self.vocabulary.encode(prompt))
+        asked = pb.GenerateRequest(token_ids=ids, max_tokens=length, top_logprobs=0)
+        self.engine.add(generation := Generation(asked, self.vocabulary, self.sizes.context_size))
+        return generation
+
+    def step(self):
+        self.engine.step()
+        self.engine.check_integrity()
+
+    def finish(self):
+        while self.engine.has_work():
+            self.step()
+
+    def run(self, prompt, length=12):
+        generation = self.add(prompt, length)
+        self.finish()
+        return generation
+
+
+@pytest.fixture(scope="module", params=["qwen35", "gemma4", *SLOW])
+def path(request, tmp_path_factory):
+    return write_miniature(tmp_path_factory.mktemp("model") / "model.gguf", request.param)
+
+
+@pytest.fixture(scope="module")
+def warm(path):
+    return Rig(path)
+
+
+@pytest.fixture(scope="module")
+def assert_as_if_cold(path):
+    cold = Rig(path, context_size=8192, batching={"checkpoint_bytes": 0, "parallel": 1})
+
+    def check(generation):
+        prompt = generation.tokens[: generation.num_prompt_tokens]
+        cold.run("\0")
+        text = b"".join(cold.vocabulary.pieces[token] for token in prompt).decode()
+        expected = cold.run(text, generation.num_reply_tokens)
+        assert expected.num_cached_tokens == 0
+        for token, reference in zip(generation.unsent, expected.unsent, strict=True):
+            assert token.logprob == pytest.approx(reference.logprob, abs=5e-3)
+            if token.id != reference.id:
+                break  # the two were as likely as each other, and rounding chose
+
+    return check
+
+
+def words(length):
+    return "".join(random.Random(next(_seeds)).choices(string.ascii_lowercase + " ", k=length))
+
+
+def message(role, text):
+    return f"<|im_start|>{role}\n{text}<|im_end|>\n"
+
+
+def reply_of(generation):
+    return bytes(generation.tokens[generation.num_prompt_tokens :]).decode()
+
+
+def test_a_turn_that_drops_the_reasoning_goes_on_from_the_last_prompt(warm, assert_as_if_cold):
+    history = message("system", words(90)) + message("user", words(120))
+    for _ in range(3):
+        before = warm.run(history + OPENING, 100)  # far longer than the window
+        history += message("assistant", reply_of(before)[-9:]) + message("user", words(40))
+
+        after = warm.run(history + OPENING)
+
+        assert after.num_cached_tokens >= before.num_prompt_tokens - 3  # all but "\n<think>\n"
+        assert_as_if_cold(after)
+
+
+def test_an_edited_message_goes_back_to_the_message_before(warm, assert_as_if_cold):
+    system = message("system", words(200))
+    warm.run(system + message("user", words(150)) + OPENING)
+
+    edited = warm.run(system + message("user", words(150)) + OPENING)
+
+    assert edited.num_cached_tokens >= 200
+    assert_as_if_cold(edited)
+
+
+def test_a_prefix_inside_a_message_is_kept_once_it_has_been_shared(warm, assert_as_if_cold):
+    document = words(200)
+    *_, third = (warm.run(message("user", document + words(150)) + OPENING) for _ in range(3))
+
+    assert third.num_cached_tokens >= 200
+    assert_as_if_cold(third)
+
+
+def test_conversations_that_take_turns_in_one_slot_all_stay_cached(path, assert_as_if_cold):
+    rig, histories = Rig(path), [message("user", words(150)) for _ in range(3)]
+    firsts = [rig.run(history + OPENING, 80) for history in histories]
+
+    for first, history in zip(firsts, histories, strict=True):
+        second = rig.run(history + message("assistant", "yes") + message("user", "and") + OPENING)
+
+        assert second.num_cached_tokens >= first.num_prompt_tokens - 3
+        assert_as_if_cold(second)
+    assert rig.context.num_slots == 1
+
+
+def test_requests_behind_one_new_prompt_read_it_once(warm, assert_as_if_cold):
+    document = words(400)
+    requests = [
+        warm.add(message("user", f"{document}{n}{words(30)}") + OPENING, 90) for n in range(5)
+    ]
+    warm.finish()
+
+    assert [request.num_cached_tokens >= 400 for request in requests] == [False] + [True] * 4
+    assert warm.context.num_slots >= 5
+    for request in requests:
+        assert_as_if_cold(request)
+
+
+@pytest.mark.parametrize("num_states", [0.5, 3.5])
+def test_saved_states_stay_within_their_budget(warm, num_states):
+    warm.run(message("user", words(100)) + OPENING)
+    state_bytes = max(
+        warm.context.state_bytes(n, partial=True) for n in range(warm.context.num_slots)
+    )
+    budget = int(num_states * state_bytes)
+    rig, history = Rig(warm.path, batching={"checkpoint_bytes": budget}), ""
+    for _ in range(6):
+        rig.run(message("user", words(100)) + OPENING)
+    for _ in range(3):
+        history += message("user", words(100))
+        last = rig.run(history + OPENING, 900)
+
+    assert bool(last.num_cached_tokens) == (num_states > 1)
+    assert rig.engine.status().memory.checkpoint_bytes <= budget
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_any_mix_of_branches_cancels_and_evictions_answers_as_if_cold(
+    path, assert_as_if_cold, seed
+):
+    rng = random.Random(seed)
+    batching = {"cache_tokens": 700, "parallel": 3, "batch_tokens": 96}
+    rig = Rig(
+        path, context_size=600, batching=batching | {"checkpoint_bytes": 2**20 * (2 + seed * 9)}
+    )
+    conversations, requests = [[]], []
+    while len(requests) < 30:
+        if rng.random() < 0.15:
+            stem = rng.choice(conversations)[: rng.choice([1, 3, 5])]
+            conversations.append([*stem, message("user", words(rng.randrange(5, 70)))])
+            requests.append(rig.add("".join(conversations[-1]) + OPENING, rng.randrange(1, 90)))
+        if requests and rng.random() < 0.02:
+            rng.choice(requests).cancelled = True
+        rig.step()
+    rig.finish()
+
+    finished = [request for request in requests if request.outcome == pb.FINISH_REASON_MAX_TOKENS]
+    assert sum(bool(request.num_cached_tokens) for request in finished) > 8
+    for request in finished:
+        assert_as_if_cold(request)
+
+
+@pytest.mark.slow
+def test_a_cache_that_grows_in_mid_reply_keeps_what_it_holds(path, assert_as_if_cold):
+    rig = Rig(path)
+    history = message("user", words(4000))
+    first = rig.add(history + OPENING, 150)
+    rig.step()
+    assert rig.context.shape.num_cells == 4096
+
+    rig.finish()
+    second = rig.run(history + message("assistant", "yes") + message("user", "and") + OPENING)
+
+    assert rig.context.shape.num_cells == 8192
+    assert second.num_cached_tokens >= first.num_prompt_tokens - 3
+    assert_as_if_cold(first)
+    assert_as_if_cold(second)
+
+
+@pytest.mark.parametrize(
+    ("kept", "dropped"),
+    [
+        ("<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant", "\n<think>\n"),
+        ("<|im_start|>user Hi", "<|im_start|>assistant"),
+        ("User: A question that is long enough. Assistant", ": (hmm) "),
+    ],
+    ids=["a role", "no end token", "no marker"],
+)
+def test_the_last_checkpoint_lies_before_what_the_next_turn_may_drop(tmp_path, kept, dropped):
+    native.start()
+    model = write_miniature(tmp_path / "model.gguf", "mamba2")
+    with vocabulary_only(model) as loaded:
+        vocabulary = LlamaVocabulary(loaded, read_header(model))
+        *_, last = Boundaries(vocabulary)(vocabulary.encode(kept + dropped), 0)
+
+        assert last == len(vocabulary.encode(kept))

@@ -1,0 +1,1 @@
+"""Models for tests: puppets, miniatures and small real ones."""

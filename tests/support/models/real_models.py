@@ -1,0 +1,25 @@
+"""A real model for tests, downloaded once and then kept."""
+
+import functools
+from pathlib import Path
+
+from gallery.install.publish import install
+from gallery.sources.index import find_entry
+
+TEST_MODELS = Path(__file__).parents[3] / ".cache" / "test-models"
+
+
+@functools.cache
+def smollm2_135m() -> Path:
+    """The Q8_0 GGUF. Installs lock each other out, so parallel test processes may all ask."""
+    return install(find_entry("smollm2-135m"), TEST_MODELS, lambda _: None).with_suffix(".gguf")
+
+
+@functools.cache
+def smollm2_135m_checkpoint() -> Path:
+    """The publisher's safetensors folder, in the ordinary hub cache."""
+    from huggingface_hub import snapshot_download
+
+    repository = find_entry("smollm2-135m").podium_import.repository
+    patterns = ["*.json", "model.safetensors"]
+    return Path(snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["*/*"]))
