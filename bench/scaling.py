@@ -12,10 +12,11 @@ from functools import partial
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
 from orchestrator.events import CallText
 from orchestrator.formats.format import ChatFormat
-from orchestrator.prompt.chat import ChatTemplate, JinjaTemplate, build_chat_prompt
-from orchestrator.prompt.format_probe import detect_format
 from orchestrator.prompt.go.localai import GoTemplates
+from orchestrator.prompt.jinja.template import JinjaTemplate
+from orchestrator.prompt.template import ChatTemplate
 from orchestrator.reply.processor import OutputProcessor, OutputRules
+from orchestrator.tools.generic import calling_for
 
 RUNS = 7
 TOKEN_BYTES = 3
@@ -52,21 +53,24 @@ def prompt_job(template: ChatTemplate, num_messages: int) -> Callable[[], object
             Message("assistant", tool_calls=(call,)),
             Message("tool", f"Saved note {turn}.", tool_call_id=call.id),
         ]
-    return partial(build_chat_prompt, template, Conversation(tuple(messages), (TOOL,)), MARKERS)
+    return partial(template.build_prompt, Conversation(tuple(messages), (TOOL,)), MARKERS)
 
 
 def reply_job(template: JinjaTemplate, kilobytes: int) -> Callable[[], object]:
     text = ('if a < b: print("</p>")\n' * 42 * kilobytes)[: 1000 * kilobytes].strip()
     call = Message("assistant", tool_calls=(ToolCall("1", TOOL.name, json.dumps({"text": text})),))
     conversation = Conversation((Message("user", "Go."), call), (TOOL,))
-    written = build_chat_prompt(template, conversation, MARKERS)[0].text
+    written = template.build_prompt(conversation, MARKERS)[0].text
     reply = written[written.index("<tool_call>") : written.rindex("<|im_end|>")].encode()
-    return partial(_read, detect_format(template), reply, {"text": text})
+    return partial(_read, template.detect_format(), reply, {"text": text})
 
 
 def _read(format: ChatFormat, raw: bytes, expected: object) -> None:
     reply = OutputProcessor(
-        0, OutputRules(format=format, tools=(TOOL,), model_stops=tuple(MARKERS))
+        0,
+        OutputRules(
+            format=format, tool_calling=calling_for(format, (TOOL,)), model_stops=tuple(MARKERS)
+        ),
     )
     pieces = (raw[start : start + TOKEN_BYTES] for start in range(0, len(raw), TOKEN_BYTES))
     events = [event for piece in pieces for event in reply.feed(0, piece)] + reply.finish()

@@ -176,6 +176,7 @@ CONFIGURED = replace(HERMES, name="function")  # the YAML's `function` block has
 
 THINK = ThinkTags("<think>", "</think>")
 _COHERE = ThinkTags("<|START_THINKING|>", "<|END_THINKING|>")
+# A Go template does not say how its model thinks, so the usual tags are all understood.
 GO_THINK_TAGS = tuple(
     (tag, f"{tag[0]}/{tag[1:]}") for tag in ("<think>", "<thinking>", "<seed:think>", "[THINK]")
 )

@@ -1,9 +1,9 @@
 """The llguidance grammar of a whole reply: free reasoning, then what the request demands."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
 
-from orchestrator.conversation import OutputConstraints, Tool
+from orchestrator.conversation import OutputConstraints
 from orchestrator.errors import InvalidRequest
 from orchestrator.formats.format import ChatFormat
 from orchestrator.formats.harmony import CHANNEL, CONSTRAIN, END, MESSAGE, RECIPIENT, START
@@ -25,39 +25,27 @@ from orchestrator.grammar.builder import (
     without,
 )
 from orchestrator.grammar.calls import ToolCallGrammar
-from orchestrator.tools.function_block.grammar import CallLayout, FunctionBlockGrammar
 
 
-def build_grammar(
+def reply_grammar(
+    rules: GrammarBuilder,
     format: ChatFormat,
     prompt: str,
-    tools: Sequence[Tool],
-    demands: OutputConstraints,
-    control_tokens: Mapping[str, int],
-    shape: CallLayout | None = None,
+    constraints: OutputConstraints,
+    calls: ToolCallGrammar | None,
+    *,
+    calls_are_content: bool,
 ) -> str:
-    """It is "" where nothing needs constraining. `shape` stands in for the format's calls."""
-    guards_calls = demands.must_call or format.generic or shape or not demands.parallel_calls
-    if not demands.has_document and not any(guards_calls or tool.strict for tool in tools):
-        return ""
-    rules = GrammarBuilder(
-        control_tokens, format.markers | (shape.syntax.markers if shape else set())
-    )
-    gbnf = gbnf_as_lark(demands.gbnf) if demands.gbnf else ""
+    gbnf = gbnf_as_lark(constraints.gbnf) if constraints.gbnf else ""
     document = "@gbnf" if gbnf else ""
-    if demands.json_schema is not None:
-        document = _json_document(rules, demands.json_schema)
-    calls: ToolCallGrammar | None = None
-    if shape:
-        calls = FunctionBlockGrammar(rules, shape, tools, parallel=demands.parallel_calls)
-    elif tools:
-        calls = ToolCallGrammar(rules, format.calls, tools, parallel=demands.parallel_calls)
-    must_call = demands.must_call and calls is not None
+    if constraints.json_schema is not None:
+        document = _json_document(rules, constraints.json_schema)
+    must_call = constraints.must_call and calls is not None
     opening = format.opening(prompt)
     answer = partial(_answer, rules, calls, document, must_call)
     if isinstance(format.reasoning, ThinkTags):
         start = _after_thought(rules, format.reasoning, opening, calls, answer)
-    elif calls and (format.generic or shape):
+    elif calls and calls_are_content:
         start = _harmony(rules, opening, None, answer(NO_WRAPPER), must_call=False)
     else:
         start = _harmony(rules, opening, calls, document, must_call=must_call)

@@ -1,14 +1,13 @@
-"""Recognises a model's format by having its template write a call, and reading that back."""
+"""Detects a model's chat format by having its template write a call, and reading that back."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
-from orchestrator.errors import PodiumError
 from orchestrator.formats.call_reader import CallArguments, CallOpened, CallReader
 from orchestrator.formats.families import (
     CALL_SYNTAXES,
-    CONFIGURED,
     GENERIC,
     THINK,
     THINK_TAGS,
@@ -19,10 +18,10 @@ from orchestrator.formats.harmony import CHANNEL, MESSAGE, Harmony
 from orchestrator.formats.scanner import Scanner
 from orchestrator.formats.syntax import CallSyntax
 from orchestrator.formats.thinking import ReasoningSinks, ThinkTags
-from orchestrator.prompt.chat import ChatTemplate, JinjaTemplate, render_conversation
-from orchestrator.prompt.go.localai import GoRendering, GoTemplates, render_chat
-from orchestrator.prompt.jinja.environment import BrokenTemplate
 from orchestrator.prompt.jinja.message_format import parse_arguments
+
+# Takes messages, tools and add_generation_prompt. It gives "" if the template refuses them.
+Render = Callable[[tuple[Message, ...], tuple[Tool, ...], bool], str]
 
 _QUESTION = Message("user", "PodiumProbeQuestion")
 _ARGUMENTS = {"count": 2, "text": 'a "b"\nc'}
@@ -41,19 +40,17 @@ _TOOL = Tool(
 _CALL = Message(
     "assistant", tool_calls=(ToolCall("probe0001", _TOOL.name, json.dumps(_ARGUMENTS)),)
 )
+TOOL_PROBE = Conversation((_QUESTION,), (_TOOL,))
 
 
-def detect_format(template: ChatTemplate, markers: frozenset[str] = frozenset()) -> ChatFormat:
+def probe_format(render: Render, source: str, markers: frozenset[str]) -> ChatFormat:
     """`markers` are the vocabulary's, which tell of reasoning where the template does not."""
-    if not isinstance(template, JinjaTemplate):
-        calls = CONFIGURED if _TOOL.name in try_tools(template).text else GENERIC
-        return ChatFormat(_reasoning_of_vocabulary(markers), calls)
-    reasoning = _reasoning_of_template(template.source) or _reasoning_of_vocabulary(markers)
-    format = ChatFormat(reasoning, GENERIC, _turn_header(template, reasoning))
-    prompt = _render(template, (_QUESTION,), (_TOOL,), prompting=True)
+    reasoning = _reasoning_of_template(source) or reasoning_of_vocabulary(markers)
+    format = ChatFormat(reasoning, GENERIC, _turn_header(render, reasoning))
+    prompt = render((_QUESTION,), (_TOOL,), True)
     if _TOOL.name not in prompt:
         return format
-    answer = _answer(format, _render(template, (_QUESTION, _CALL), (_TOOL,), prompting=False))
+    answer = _answer(format, render((_QUESTION, _CALL), (_TOOL,), False))
     for syntax in CALL_SYNTAXES:
         if _reads_back(syntax, answer):
             return replace(format, calls=syntax)
@@ -63,17 +60,13 @@ def detect_format(template: ChatTemplate, markers: frozenset[str] = frozenset())
     return format
 
 
-def try_tools(template: GoTemplates) -> GoRendering:
-    return render_chat(template, (_QUESTION,), (_TOOL,))
-
-
 def _reasoning_of_template(source: str) -> ThinkTags | Harmony | None:
     if CHANNEL in source and MESSAGE in source:
         return Harmony()
     return next((tags for sign, tags in THINK_TAGS if sign in source), None)
 
 
-def _reasoning_of_vocabulary(markers: frozenset[str]) -> ThinkTags | Harmony:
+def reasoning_of_vocabulary(markers: frozenset[str]) -> ThinkTags | Harmony:
     if markers >= {CHANNEL, MESSAGE}:
         return Harmony()
     if THINK.closer not in markers:
@@ -83,9 +76,9 @@ def _reasoning_of_vocabulary(markers: frozenset[str]) -> ThinkTags | Harmony:
     return PLAIN.reasoning
 
 
-def _turn_header(template: JinjaTemplate, reasoning: ThinkTags | Harmony) -> str:
+def _turn_header(render: Render, reasoning: ThinkTags | Harmony) -> str:
     without, header = (
-        _render(template, (_QUESTION,), (), prompting=prompting).partition(_QUESTION.content)[2]
+        render((_QUESTION,), (), prompting).partition(_QUESTION.content)[2]
         for prompting in (False, True)
     )
     header = header.removeprefix(without) or header
@@ -94,27 +87,13 @@ def _turn_header(template: JinjaTemplate, reasoning: ThinkTags | Harmony) -> str
     return header.strip()
 
 
-def _render(
-    template: JinjaTemplate,
-    messages: tuple[Message, ...],
-    tools: tuple[Tool, ...],
-    *,
-    prompting: bool,
-) -> str:
-    try:
-        conversation = Conversation(messages, tools)
-        return render_conversation(template, conversation, add_generation_prompt=prompting)
-    except (PodiumError, BrokenTemplate):
-        return ""  # a request that uses the template is told what is wrong with it
-
-
 def _answer(format: ChatFormat, rendered: str) -> str:
     turn = rendered.rpartition(_QUESTION.content)[2]
     if format.turn_header:
         turn = turn.split(format.turn_header, 1)[-1]
     parts: list[str] = []
-    strands = ReasoningSinks(thought=len, answer=parts.append)
-    next(format.reasoning.read(Scanner.over(turn), format.opening(""), strands), None)
+    sinks = ReasoningSinks(thought=len, answer=parts.append)
+    next(format.reasoning.read(Scanner.over(turn), format.opening(""), sinks), None)
     return "".join(parts)
 
 

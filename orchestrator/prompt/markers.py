@@ -9,9 +9,12 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.errors import InvalidRequest
+
+if TYPE_CHECKING:  # the sandbox starts faster without protobuf
+    from backends.protocol import worker_pb2 as pb
 
 T = TypeVar("T")
 
@@ -24,6 +27,7 @@ _FLAGS_OR_ESCAPES = re.compile(r"[\ua000-\ua48c]|\\u(a[0-4][0-9a-f]{2})", re.IGN
 class PromptText:
     text: str
     plain: tuple[tuple[int, int], ...] = ()  # ranges in which no marker is meant
+    chat: "pb.Chat | None" = None  # in place of the text, for a backend that renders it itself
 
 
 def looks_like_marker(text: str) -> bool:

@@ -1,14 +1,10 @@
 """Learns how a model ends its turn from what its template writes after an assistant message."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from orchestrator.conversation import Conversation, Message
-from orchestrator.errors import TemplateRefused
-from orchestrator.prompt.chat import ChatTemplate, JinjaTemplate, render_conversation
-from orchestrator.prompt.go.localai import render_chat
-from orchestrator.prompt.jinja.capabilities import probe_capabilities
-from orchestrator.prompt.jinja.environment import BrokenTemplate
+from orchestrator.conversation import Message
 from orchestrator.prompt.markers import marker_pattern
 
 ANSWER, FOLLOW_UP = "PodiumProbeAnswer", "PodiumProbeFollowUp"
@@ -31,40 +27,26 @@ class TurnEnd:
     labels: tuple[str, ...] = ()  # where plain text opens the next turn, such as "\nUser:"
 
 
-def probe_turn_end(template: ChatTemplate, markers: frozenset[str]) -> TurnEnd:
-    # Some families close the last turn and earlier ones differently; the model writes the first.
-    following = _after_answer(template, PROBE[:2]) if isinstance(template, JinjaTemplate) else ""
-    between = _after_answer(template, PROBE)
+def find_turn_end(
+    renderings: Sequence[str], markers: frozenset[str], text_before_call: Callable[[], str]
+) -> TurnEnd:
+    """The first rendering of `PROBE` in which a marker follows the answer decides."""
+    after_answer = [text.partition(ANSWER)[2].partition(FOLLOW_UP)[0] for text in renderings]
     any_marker = re.compile(f"{marker_pattern(markers).pattern}|{_BRACKETED}")
-    for text in (following, between):
+    for text in after_answer:
         if any_marker.match(text.lstrip()):
             closers = any_marker.findall(text)
-            return TurnEnd(marker=_final_closer(closers, template, markers))
-    return TurnEnd(labels=_labels(any_marker.split(between)[0]))
+            return TurnEnd(marker=_final_closer(closers, text_before_call(), markers))
+    return TurnEnd(labels=_labels(any_marker.split(after_answer[-1])[0]))
 
 
-def _final_closer(closers: list[str], template: ChatTemplate, markers: frozenset[str]) -> str:
+def _final_closer(closers: list[str], within_turn: str, markers: frozenset[str]) -> str:
     """The first that does not also close a part of a turn, such as the text before a call."""
-    if isinstance(template, JinjaTemplate):
-        within_turn = probe_capabilities(template).before_call
-        closers = [closer for closer in closers if closer not in within_turn] or closers
+    closers = [closer for closer in closers if closer not in within_turn] or closers
     for last, signs in _ENDS_OF_LAST_MESSAGE.items():
         if closers[0] == "<|end|>" and markers >= signs:
             return last
     return closers[0]
-
-
-def _after_answer(template: ChatTemplate, messages: tuple[Message, ...]) -> str:
-    try:
-        if isinstance(template, JinjaTemplate):
-            text = render_conversation(
-                template, Conversation(messages), add_generation_prompt=False
-            )
-        else:
-            text = render_chat(template, messages).text
-    except (TemplateRefused, BrokenTemplate):
-        return ""  # a request that uses the template is told what is wrong with it
-    return text.partition(ANSWER)[2].partition(FOLLOW_UP)[0]
 
 
 def _labels(between: str) -> tuple[str, ...]:

@@ -1,10 +1,9 @@
-"""One choice's way out: tokens go in, and the events that a client may see come out."""
+"""The output processor of one choice: tokens go in, and events for the client come out."""
 
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from orchestrator.conversation import Tool
 from orchestrator.events import (
     CallStarted,
     CallText,
@@ -15,6 +14,7 @@ from orchestrator.events import (
     SampledToken,
     Text,
 )
+from orchestrator.formats.call_reader import CallArguments, CallOpened, Part
 from orchestrator.formats.format import ChatFormat
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.reply.detokenizer import Detokenizer
@@ -22,8 +22,9 @@ from orchestrator.reply.edits import Edits
 from orchestrator.reply.logprobs import LogprobBuffer
 from orchestrator.reply.reasoning import ReasoningText, start_reasoning
 from orchestrator.reply.stops import StopFilter
-from orchestrator.tools.function_block.parser import FunctionBlockParser, FunctionBlockRules
-from orchestrator.tools.parser import CallArguments, CallOpened, ToolCallParser
+from orchestrator.tools.calling import ToolCalling
+from orchestrator.tools.native import NO_TOOLS
+from orchestrator.tools.parser import CallParser
 
 
 @dataclass(frozen=True)
@@ -38,20 +39,19 @@ class OutputRules:
     edits: Edits = field(default_factory=Edits)
     format: ChatFormat | None = None  # a completion has none: all of it is text
     prompt: str = ""  # its end says whether the model is already reasoning
-    tools: tuple[Tool, ...] = ()
-    call_reading: FunctionBlockRules | None = None  # takes the place of the format's call syntax
+    tool_calling: ToolCalling = NO_TOOLS
     splits_reasoning: bool = True
     shows_reasoning: bool = True
 
     @property
     def buffers(self) -> bool:
         """Whether `OutputProcessor.finish` may run regexes over the whole text, and so be slow."""
-        return self.edits.buffers or self.call_reading is not None
+        return self.edits.buffers or self.tool_calling.reads_whole_answer
 
     @property
     def call_header(self) -> str:
         """What goes between the answer and a call, if that is a message of its own."""
-        calls = self.format.calls if self.format and self.tools else None
+        calls = self.format.calls if self.format and self.tool_calling.tools else None
         return calls.start if calls and calls.own_message else ""
 
 
@@ -68,21 +68,18 @@ class OutputProcessor:
         self.notices: list[Notice] = []
         self._choice = choice
         self._rules = rules
-        self._model_text = Detokenizer(rules.model_stops, rules.skip_prefix, rules.call_header)
+        self._detokenizer = Detokenizer(rules.model_stops, rules.skip_prefix, rules.call_header)
         self._splitter = (
-            start_reasoning(rules.format, rules.prompt, takes_calls=bool(rules.tools))
+            start_reasoning(rules.format, rules.prompt, takes_calls=bool(rules.tool_calling.tools))
             if rules.format and rules.splits_reasoning
             else None
         )
         self._request_stops = StopFilter(rules.request_stops)
         self._editor = rules.edits.start()
-        reading = rules.call_reading
-        self._configured = FunctionBlockParser(reading, rules.tools) if reading else None
-        uses_format = rules.tools and not reading
-        self._calls = (
-            ToolCallParser(rules.format, rules.tools) if rules.format and uses_format else None
-        )
-        self._call_is_cut = False
+        self._calls = rules.tool_calling.start_parser(self._edit_whole)
+        stages = self._calls, CallParser()
+        self._early_calls, self._late_calls = stages if self._calls.precedes_stops else stages[::-1]
+        self._streams_calls = bool(rules.tool_calling.tools) and not self._calls.precedes_stops
         self._logprobs = LogprobBuffer(choice)
         self._healed = rules.skip_prefix if rules.heals else None
         self._lead = rules.lead
@@ -95,7 +92,7 @@ class OutputProcessor:
         """The end token or stop string, once there is one. Feed nothing after it."""
         if self._request_stops.matched is not None:
             return self._request_stops.matched
-        return self._model_text.stopped_by or self._end_token
+        return self._detokenizer.stopped_by or self._end_token
 
     def feed(self, token: int, piece: bytes, chance: SampledToken | None = None) -> list[Event]:
         restores_prompt, self._healed = self._healed == piece, None
@@ -105,28 +102,26 @@ class OutputProcessor:
             return []
         hidden = token in self._rules.hidden_tokens
         if chance and not (hidden or restores_prompt):
-            self._logprobs.add(self._model_text.num_fed, chance, self._model_text.skip_prefix)
-        events = self._after_model_text(self._model_text.feed(piece, hidden=hidden))
+            self._logprobs.add(self._detokenizer.num_fed, chance, self._detokenizer.skip_prefix)
+        events = self._after_detokenizer(self._detokenizer.feed(piece, hidden=hidden))
         return events + self._released_logprobs()
 
     def finish(self) -> list[Event]:
-        events = self._after_model_text(self._model_text.finish())
+        events = self._after_detokenizer(self._detokenizer.finish())
         if self._splitter:
             events += self._after_reasoning(self._splitter.finish())
             self.notices += self._splitter.notices
-        calls: list[CallOpened | CallArguments] = []
-        if self._configured:
-            content, calls = self._finish_configured(self._configured)
-            events += self._after_stops(self._before_stop(content))
+        parts = self._early_calls.finish()
+        calls = [part for part in parts if not isinstance(part, str)]
+        if calls:
+            self._lead, self._answered = "", True
+        events += self._after_early_calls(parts)
         held = self._request_stops.finish()
         self._num_withheld -= len(held)
         events += self._after_stops(held) + self._after_edits(self._editor.finish())
-        self.notices += [*self._model_text.notices, *self._editor.notices]
-        events += self._after_calls(calls)
-        if self._calls:
-            events += self._after_calls(self._calls.finish())
-            self.notices += self._calls.notices
-            self._call_is_cut = self._calls.unfinished
+        events += self._after_calls([*calls, *self._late_calls.finish()])
+        for stage in (self._early_calls, self._detokenizer, self._editor, self._late_calls):
+            self.notices += stage.notices
         if not (self._answered and self._shown):
             self.notices.append(
                 Notice(NoticeCode.EMPTY_REPLY, f"The reply is empty: {self._why_empty()}")
@@ -134,44 +129,37 @@ class OutputProcessor:
         ended = ChoiceEnded(self._choice, self._reason(), self.stopped_by)
         return [*events, *self._released_logprobs(), ended]
 
-    def _finish_configured(
-        self, reader: FunctionBlockParser
-    ) -> tuple[str, list[CallOpened | CallArguments]]:
+    def _edit_whole(self, answer: str) -> str:
         editor = self._rules.edits.start()
-        content, calls = reader.finish(
-            lambda text: editor.feed(self._lead + text) + editor.finish()
-        )
-        self.notices += [*editor.notices, *reader.notices]
-        self._call_is_cut = reader.unfinished
-        parts: list[CallOpened | CallArguments] = []
-        for call in calls:
-            parts += [CallOpened(call.name), CallArguments(call.arguments)]
-            self._lead, self._answered = "", True
-        return content, parts
+        edited = editor.feed(self._lead + answer) + editor.finish()
+        self.notices += editor.notices
+        return edited
 
-    def _after_model_text(self, text: str) -> list[Event]:
+    def _after_detokenizer(self, text: str) -> list[Event]:
         return self._after_reasoning(self._splitter.feed(text) if self._splitter else [text])
 
     def _after_reasoning(self, parts: Iterable[ReasoningText | str]) -> list[Event]:
         events: list[Event] = []
         for part in parts:
-            if isinstance(part, str) and self._configured:
-                if text := self._configured.feed(part):
-                    events += self._after_stops(self._before_stop(text))
-            elif isinstance(part, str):
-                # Any character may begin or end a call, and so change whether stops apply.
-                for text in part if self._calls and self._rules.request_stops else [part]:
-                    events += self._after_stops(self._before_stop(text))
+            if isinstance(part, str):
+                events += self._after_early_calls(self._early_calls.feed(part))
             elif part.text and self._request_stops.matched is None:
                 self._reasoned = True
                 if self._rules.shows_reasoning:
                     events.append(Reasoning(self._choice, part.text))
         return events
 
+    def _after_early_calls(self, parts: Iterable[Part]) -> list[Event]:
+        texts = [part for part in parts if isinstance(part, str)]
+        if self._rules.request_stops and self._streams_calls:
+            # Any character may begin or end a call, and so change whether stops apply.
+            texts = list("".join(texts))
+        return [event for text in texts for event in self._after_stops(self._before_stop(text))]
+
     def _before_stop(self, text: str) -> str:
         """The lines and words of a call are no text of the answer, so no stop cuts it."""
         stops = self._request_stops
-        if self._calls and self._calls.in_call and stops.matched is None:
+        if self._late_calls.in_call and stops.matched is None:
             passed = stops.finish() + text
         else:
             passed = stops.feed(text)
@@ -184,9 +172,9 @@ class OutputProcessor:
         return self._after_edits(self._editor.feed(lead + text))
 
     def _after_edits(self, text: str) -> list[Event]:
-        return self._after_calls(self._calls.feed(text) if self._calls else [text])
+        return self._after_calls(self._late_calls.feed(text))
 
-    def _after_calls(self, parts: Iterable[str | CallOpened | CallArguments]) -> list[Event]:
+    def _after_calls(self, parts: Iterable[Part]) -> list[Event]:
         events: list[Event] = []
         for part in parts:
             if isinstance(part, CallOpened):
@@ -202,14 +190,14 @@ class OutputProcessor:
         return events
 
     def _released_logprobs(self) -> list[Event]:
-        stages = filter(None, [self._splitter, self._configured])
-        held = self._num_withheld + sum(stage.num_held for stage in stages)
-        return [*self._logprobs.release(self._model_text.num_released - held)]
+        held = self._num_withheld + self._early_calls.num_held
+        held += self._splitter.num_held if self._splitter else 0
+        return [*self._logprobs.release(self._detokenizer.num_released - held)]
 
     def _reason(self) -> FinishReason:
         if self.stopped_by is None:
             return FinishReason.LENGTH
-        has_calls = self._num_calls and not self._call_is_cut
+        has_calls = self._num_calls and not self._calls.unfinished
         return FinishReason.TOOL_CALLS if has_calls else FinishReason.STOP
 
     def _why_empty(self) -> str:

@@ -18,22 +18,22 @@ class ReasoningSplitter:
         calls = format.calls
         self._parts: list[ReasoningText | str] = []
         self._scanner = Scanner()
-        self._strands = ReasoningSinks(
+        self._sinks = ReasoningSinks(
             lambda text: self._parts.append(ReasoningText(text)),
             self._parts.append,
             takes_calls=takes_calls,
             call_trigger=calls.trigger if takes_calls and calls.ends_reasoning else "",
         )
-        self._reading = format.reasoning.read(self._scanner, format.opening(prompt), self._strands)
+        self._reading = format.reasoning.read(self._scanner, format.opening(prompt), self._sinks)
 
     @property
     def unclosed(self) -> bool:
         """Whether the reply ended inside its reasoning."""
-        return self._strands.unclosed
+        return self._sinks.unclosed
 
     @property
     def notices(self) -> list[Notice]:
-        recipient = self._strands.stray_recipient
+        recipient = self._sinks.stray_recipient
         message = (
             f"The model called {recipient[:80]!r}, which the request does not offer, so the "
             "arguments are left as text. Offer the tool, or take it out of the messages."
@@ -43,8 +43,8 @@ class ReasoningSplitter:
     @property
     def num_held(self) -> int:
         """The characters that were fed, and may yet come out."""
-        strands = self._strands
-        return self._scanner.num_unread + strands.thought.num_held + strands.answer.num_held
+        sinks = self._sinks
+        return self._scanner.num_unread + sinks.thought.num_held + sinks.answer.num_held
 
     def feed(self, text: str) -> list[ReasoningText | str]:
         self._scanner.feed(text)

@@ -7,10 +7,9 @@ import signal
 import sys
 
 # Loaded now, so that the first request does not wait for them.
-from orchestrator.grammar import reply  # noqa: F401
-from orchestrator.prompt import (
-    turn_end,  # noqa: F401
-)
+from orchestrator.prompt.go import localai  # noqa: F401
+from orchestrator.prompt.jinja import template  # noqa: F401
+from orchestrator.tools import generic  # noqa: F401
 
 TIME_LIMIT_SECONDS = 5
 MEMORY_LIMIT_BYTES = 1024**3

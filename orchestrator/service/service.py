@@ -31,7 +31,6 @@ from orchestrator.service.text.plan import GenerationPlan
 from orchestrator.service.text.profile import ModelProfile, build_profile
 from orchestrator.service.text.prompting import prepare_prompt
 from orchestrator.service.text.rendering import Renderer
-from orchestrator.service.text.untokenized import plan_without_tokens
 
 log = logging.getLogger("podium.service")
 
@@ -224,8 +223,6 @@ class Service:
         profile = await self._profile(model, worker)
         renderer = Renderer(profile, self._sandbox)
         settings = resolve_settings(model, request.settings, worker.facts.sampling_defaults)
-        if not worker.can(pb.CAPABILITY_TOKENIZE):
-            return await plan_without_tokens(request, renderer, settings)
         prompts = [
             await prepare_prompt(prompt, request, renderer, worker) for prompt in request.prompts
         ]

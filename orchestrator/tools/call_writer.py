@@ -1,8 +1,9 @@
 """Writes calls as a model would, for a template that cannot show them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from orchestrator.conversation import ToolCall
+from orchestrator.conversation import Message, ToolCall
 from orchestrator.formats.syntax import CallSyntax, NamedCall, PythonArguments
 from orchestrator.prompt.jinja.message_format import parse_arguments, to_json
 
@@ -49,3 +50,12 @@ def _python(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_python, value))}]"
     return _PYTHON_WORDS[value] if value is None or isinstance(value, bool) else to_json(value)
+
+
+def with_calls_as_text(
+    message: Message, syntax: CallSyntax, markers: frozenset[str] = frozenset()
+) -> Message:
+    if not message.tool_calls:
+        return message
+    texts = filter(None, [message.content, write_calls(message.tool_calls, syntax, markers)])
+    return replace(message, content="\n".join(texts), tool_calls=())

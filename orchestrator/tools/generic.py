@@ -1,7 +1,7 @@
 """Tools for a template that has no place for them: everything becomes ordinary messages."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 
@@ -9,19 +9,36 @@ from orchestrator.conversation import Conversation, Message, OutputConstraints, 
 from orchestrator.formats.families import GENERIC
 from orchestrator.formats.format import ChatFormat
 from orchestrator.formats.schemas import property_types
-from orchestrator.formats.syntax import CallSyntax
-from orchestrator.prompt.jinja import rewrites
-from orchestrator.tools.call_writer import write_calls
+from orchestrator.tools.call_writer import with_calls_as_text, write_calls
+from orchestrator.tools.native import NativeCalling
 
 # The wording in this file was chosen by trial: SmolLM2-360M is sensitive to all of it.
 _PLACEHOLDERS = {"string": "...", "integer": 1, "boolean": True, "array": [], "object": {}}
 _AFTER_RESULTS = "Tell me the answer in plain words, or go on if more is needed."
 
 
-def with_generic_tools(conversation: Conversation, demands: OutputConstraints) -> Conversation:
-    messages = [_with_calls_as_text(m, GENERIC) for m in _results_as_text(conversation.messages)]
+class GenericCalling(NativeCalling):
+    """The calls have Hermes's syntax, which the model was not trained on, so it is enforced."""
+
+    calls_are_content = True
+
+    def prepare(self, conversation: Conversation, constraints: OutputConstraints) -> Conversation:
+        return with_generic_tools(conversation, constraints)
+
+    def enforces_calls(self, constraints: OutputConstraints) -> bool:
+        return True
+
+
+def calling_for(format: ChatFormat, tools: Iterable[Tool]) -> NativeCalling:
+    """The family's own syntax if the template has one, or else the generic prompt."""
+    offered = tuple(tools)
+    return (GenericCalling if offered and format.generic else NativeCalling)(format, offered)
+
+
+def with_generic_tools(conversation: Conversation, constraints: OutputConstraints) -> Conversation:
+    messages = [with_calls_as_text(m, GENERIC) for m in _results_as_text(conversation.messages)]
     if tools := conversation.tools:
-        system = Message("system", _instructions(tools, demands))
+        system = Message("system", _instructions(tools, constraints))
         if messages and messages[0].role in ("system", "developer"):
             given = messages.pop(0)
             system = replace(given, content=f"{given.content}\n\n{system.content}")
@@ -29,23 +46,13 @@ def with_generic_tools(conversation: Conversation, demands: OutputConstraints) -
     return replace(conversation, messages=tuple(messages), tools=())
 
 
-def with_written_calls(conversation: Conversation, format: ChatFormat) -> Conversation:
-    """For a template that shows tools but not earlier calls, these become the model's own text."""
-    if format.template_writes_calls:
-        return conversation
-    messages = rewrites.order_results(tuple(rewrites.plain_arguments(conversation.messages)))
-    # In an assistant's text these markers are meant, which they are not in an argument.
-    written = (_with_calls_as_text(m, format.calls, format.markers) for m in messages)
-    return replace(conversation, messages=tuple(written))
-
-
-def _instructions(tools: tuple[Tool, ...], demands: OutputConstraints) -> str:
+def _instructions(tools: tuple[Tool, ...], constraints: OutputConstraints) -> str:
     described = (
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         for tool in tools
     )
     rule = "When a tool fits the request, call it. Otherwise answer in words."
-    if demands.must_call:
+    if constraints.must_call:
         rule = "Reply with a tool call."
     return "\n".join(["You have these tools:", *map(_dump, described), rule])
 
@@ -79,15 +86,6 @@ def _results_as_text(messages: tuple[Message, ...]) -> Iterator[Message]:
         for message in run:
             names.update((call.id, call.name) for call in message.tool_calls if call.id)
             yield message
-
-
-def _with_calls_as_text(
-    message: Message, syntax: CallSyntax, markers: frozenset[str] = frozenset()
-) -> Message:
-    if not message.tool_calls:
-        return message
-    texts = filter(None, [message.content, write_calls(message.tool_calls, syntax, markers)])
-    return replace(message, content="\n".join(texts), tool_calls=())
 
 
 def _dump(value: object) -> str:

@@ -1,43 +1,50 @@
 """Parts an answer into content and tool calls, as it streams."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import ClassVar
 
 from orchestrator.conversation import Tool
-from orchestrator.formats.call_reader import CallArguments, CallOpened, CallReader, Part
+from orchestrator.formats.call_reader import CallArguments, CallReader, Part
 from orchestrator.formats.format import ChatFormat
 from orchestrator.formats.scanner import Scanner
 from orchestrator.notice import Notice
 
-__all__ = ["CallArguments", "CallOpened", "ToolCallParser"]
+
+class CallParser:
+    """The stage of a reply that takes the calls out of the answer. This one finds none."""
+
+    # Whether it reads the answer before the request's stops and the YAML's edits, or after them.
+    precedes_stops: ClassVar[bool] = False
+    in_call = False
+    unfinished = False  # the text ended inside a call
+    num_held = 0  # characters, if it precedes the stops
+    notices: Sequence[Notice] = ()
+
+    def feed(self, text: str) -> list[Part]:
+        return [text]
+
+    def finish(self) -> list[Part]:
+        return []
 
 
-class ToolCallParser:
+class ToolCallParser(CallParser):
+    """Streams the calls of one `CallSyntax`."""
+
     def __init__(self, format: ChatFormat, tools: Iterable[Tool]) -> None:
         self._scanner = Scanner()
         self._reader = CallReader(format.calls, tools, self._scanner)
         self._reading = self._reader.read()
+        self.notices = self._reader.notices
 
     @property
     def num_calls(self) -> int:
         return self._reader.num_calls
 
-    @property
-    def in_call(self) -> bool:
-        return self._reader.in_call
-
-    @property
-    def unfinished(self) -> bool:
-        """Whether the text ended inside a call."""
-        return self._reader.unfinished
-
-    @property
-    def notices(self) -> list[Notice]:
-        return self._reader.notices
-
     def feed(self, text: str) -> list[Part]:
         self._scanner.feed(text)
         next(self._reading, None)
+        self.in_call, self.unfinished = self._reader.in_call, self._reader.unfinished
         parts = _joined(self._reader.parts)
         self._reader.parts.clear()
         return parts

@@ -3,26 +3,29 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from orchestrator.conversation import Message, Tool, ToolCall
+from orchestrator.conversation import Conversation, Message, Tool, ToolCall
+from orchestrator.formats.families import CONFIGURED, GENERIC, GO_THINK_TAGS
+from orchestrator.formats.format import ChatFormat
 from orchestrator.notice import Notice, NoticeCode
+from orchestrator.prompt.continuation import cut_at_mark, mark_final
+from orchestrator.prompt.format_probe import TOOL_PROBE, reasoning_of_vocabulary
 from orchestrator.prompt.go.interpreter import (
     GoTemplateError,
-    NilSlice,
     RenderBudget,
-    StringMap,
     Struct,
-    as_decoded_json,
     parse,
     to_json,
 )
+from orchestrator.prompt.go.localai_data import calls_data, message_data, prompt_data, tool_data
+from orchestrator.prompt.template import Notices, TextTemplate
+from orchestrator.prompt.turn_end import PROBE, TurnEnd, find_turn_end
 
 _IMPLICIT_KEY = "<model file>.tmpl"
-_CALLING_ROLE = "assistant_function_call"
 _MAX_MESSAGES_NAMED = 5
 
 
 @dataclass(frozen=True)
-class GoTemplates:
+class GoTemplates(TextTemplate):
     """The text of a model's templates, and the settings that go with them. "" means unset."""
 
     chat: str = ""
@@ -34,6 +37,40 @@ class GoTemplates:
     system_prompt: str = ""
     separator: str = "\n"
     edit: str = ""
+
+    continues_final_message = False  # LocalAI opens a new turn
+    assumed_reasoning_tags = GO_THINK_TAGS
+
+    @property
+    def text(self) -> str:
+        return " ".join([self.chat or self.implicit, self.chat_message, *self.roles.values()])
+
+    def render(
+        self, conversation: Conversation, *, add_generation_prompt: bool = True
+    ) -> tuple[str, Notices]:
+        """The assistant's header is a fixed part of these templates, so it is always written."""
+        continues = conversation.continue_final
+        rendered = render_chat(
+            self,
+            (mark_final(conversation) if continues else conversation).messages,
+            conversation.tools,
+            grammar_in_force=conversation.under_grammar,
+            reasoning_effort=conversation.reasoning_effort,
+        )
+        return cut_at_mark(rendered.text) if continues else rendered.text, rendered.notices
+
+    def detect_format(self, markers: frozenset[str] = frozenset()) -> ChatFormat:
+        """If the template shows tools, the YAML's `function` block says how they are called."""
+        shows_tools = TOOL_PROBE.tools[0].name in self.render_unguarded(TOOL_PROBE)
+        return ChatFormat(reasoning_of_vocabulary(markers), CONFIGURED if shows_tools else GENERIC)
+
+    def probe_turn_end(self, markers: frozenset[str]) -> TurnEnd:
+        rendering = self.render_unguarded(Conversation(PROBE))
+        return find_turn_end([rendering], markers, self.text_before_call)
+
+    def unused_tool_faults(self) -> Notices:
+        notices = self.render(TOOL_PROBE)[1] if self.function else ()
+        return tuple(notice for notice in notices if notice.code == NoticeCode.TEMPLATE_FAILED)
 
 
 @dataclass(frozen=True)
@@ -69,7 +106,9 @@ def render_chat(
         key, source = "template.chat", templates.chat
     else:
         key, source = _IMPLICIT_KEY, templates.implicit
-    data = _prompt_data(templates, joined, turns.has_plain_system, reasoning_effort, metadata)
+    data = prompt_data(
+        templates.system_prompt, joined, turns.has_plain_system, reasoning_effort, metadata
+    )
     wrapped = _wrap(key, source, data, tools, subject=f"conversation ({_name_all(messages)})")
     return GoRendering(wrapped.text, (*turns.notices(), *wrapped.notices))
 
@@ -77,13 +116,15 @@ def render_chat(
 def render_completion(templates: GoTemplates, prompt: str) -> GoRendering:
     key = "template.completion" if templates.completion else _IMPLICIT_KEY
     source = templates.completion or templates.implicit
-    return _wrap(key, source, _prompt_data(templates, prompt), (), subject="request's prompt")
+    return _wrap(
+        key, source, prompt_data(templates.system_prompt, prompt), (), subject="request's prompt"
+    )
 
 
 def render_edit(templates: GoTemplates, text: str, instruction: str) -> GoRendering:
     key = "template.edit" if templates.edit else _IMPLICIT_KEY
     source = templates.edit or templates.implicit
-    data = _prompt_data(templates, text)
+    data = prompt_data(templates.system_prompt, text)
 
     def render(instruction: str) -> GoRendering:
         instructed = replace(data, fields={**data.fields, "Instruction": instruction})
@@ -149,7 +190,9 @@ class _MessageRenderer:
         except GoTemplateError as error:
             renderer, self._error, self._failed = None, error, list(range(len(messages)))
         for index, message in enumerate(messages):
-            data = _message_data(templates, messages, index, grammar_in_force)
+            data = message_data(
+                templates.system_prompt, templates.roles, messages, index, grammar_in_force
+            )
             text = self._render(renderer, data, index) if renderer else None
             if text is None:
                 self.texts.append(_plain_text(message, data.fields["Role"]))
@@ -168,7 +211,7 @@ class _MessageRenderer:
             self._lost["Content"].append(index)
         if calls := self._messages[index].tool_calls:
             others = [ToolCall(call.id, call.name + "x", '{"x":0}') for call in calls]
-            if renderer.ignores(data, "FunctionCall", _calls_data(others), text):
+            if renderer.ignores(data, "FunctionCall", calls_data(others), text):
                 self._lost["FunctionCall"].append(index)
         return text
 
@@ -194,7 +237,7 @@ def _wrap(key: str, source: str, data: Struct, tools: Sequence[Tool], subject: s
         return GoRendering(text)
     try:
         if tools:
-            data = replace(data, fields={**data.fields, "Functions": list(map(_tool_data, tools))})
+            data = replace(data, fields={**data.fields, "Functions": list(map(tool_data, tools))})
         renderer = _Renderer(source)
         output = renderer.render(data)
     except GoTemplateError as error:
@@ -209,7 +252,7 @@ def _wrap(key: str, source: str, data: Struct, tools: Sequence[Tool], subject: s
 def _plain_text(message: Message, label: str) -> str:
     lines = [label + message.content] if message.content else []
     if message.tool_calls:
-        calls = to_json(_calls_data(message.tool_calls))
+        calls = to_json(calls_data(message.tool_calls))
         lines.append(f"{label} {calls}" if label else calls)
     return "\n".join(lines)
 
@@ -222,76 +265,3 @@ def _name(messages: Sequence[Message], indexes: Sequence[int]) -> str:
 
 def _name_all(messages: Sequence[Message]) -> str:
     return _name(messages, range(len(messages)))
-
-
-# What templates see. The names, their order and the JSON keys are LocalAI's.
-
-
-def _prompt_data(
-    templates: GoTemplates,
-    text: str,
-    has_plain_system: bool = False,
-    reasoning_effort: str = "",
-    metadata: Mapping[str, str] | None = None,
-) -> Struct:
-    fields = {
-        "SystemPrompt": templates.system_prompt,
-        "SuppressSystemPrompt": has_plain_system,
-        "Input": text,
-        "Instruction": "",
-        "Functions": NilSlice(),
-        "MessageIndex": 0,
-        "ReasoningEffort": reasoning_effort,
-        "Metadata": StringMap(metadata or {}),
-    }
-    return Struct("PromptTemplateData", fields)
-
-
-def _message_data(
-    templates: GoTemplates, messages: Sequence[Message], index: int, grammar_in_force: bool
-) -> Struct:
-    message = messages[index]
-    role = message.role
-    if role == "assistant" and message.tool_calls and templates.roles.get(_CALLING_ROLE):
-        role = _CALLING_ROLE
-    is_last = index == len(messages) - 1
-    fields = {
-        "SystemPrompt": templates.system_prompt,
-        "Role": templates.roles.get(role, ""),
-        "RoleName": role,
-        "FunctionName": message.name,
-        "Content": message.content,
-        "MessageIndex": index,
-        "Function": grammar_in_force and is_last,
-        "FunctionCall": _calls_data(message.tool_calls) or None,
-        "LastMessage": is_last,
-    }
-    return Struct("ChatMessageTemplateData", fields)
-
-
-def _calls_data(calls: Sequence[ToolCall]) -> list[Struct]:
-    return [
-        _json_struct(
-            "ToolCall",
-            Index=0,
-            ID=call.id,
-            Type="function",
-            FunctionCall=_json_struct("FunctionCall", Name=call.name, Arguments=call.arguments),
-        )
-        for call in calls
-    ]
-
-
-def _tool_data(tool: Tool) -> Struct:
-    return _json_struct(
-        "Function",
-        Name=tool.name,
-        Description=tool.description,
-        Strict=tool.strict,
-        Parameters=as_decoded_json(tool.parameters),
-    )
-
-
-def _json_struct(type_name: str, **fields: object) -> Struct:
-    json_keys = {name: "function" if name == "FunctionCall" else name.lower() for name in fields}
-    return Struct(type_name, fields, json_keys)

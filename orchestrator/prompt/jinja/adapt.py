@@ -64,10 +64,10 @@ class _Attempt:
 
 
 def render_adapted(
-    conversation: Conversation, habits: TemplateCapabilities, render: Render
+    conversation: Conversation, capabilities: TemplateCapabilities, render: Render
 ) -> tuple[str, tuple[Notice, ...]]:
-    conversation, changes = _standardise(conversation, habits)
-    attempt = _search(conversation, _unseen_needs(conversation, habits), render)
+    conversation, changes = _standardise(conversation, capabilities)
+    attempt = _search(conversation, _unseen_needs(conversation, capabilities), render)
     if not isinstance(attempt.outcome, str):
         raise attempt.outcome
     text = attempt.trace.choose(render(attempt.conversation), attempt.outcome)
@@ -78,17 +78,17 @@ def render_adapted(
 
 
 def _standardise(
-    conversation: Conversation, habits: TemplateCapabilities
+    conversation: Conversation, capabilities: TemplateCapabilities
 ) -> tuple[Conversation, tuple[str, ...]]:
     messages, changes = conversation.messages, []
-    renamed = tuple(rewrites.standard_roles(messages, habits.knows_role))
+    renamed = tuple(rewrites.standard_roles(messages, capabilities.knows_role))
     # "developer" and "function" are only other names for "system" and "tool".
     if any(new.content != old.content for new, old in zip(renamed, messages, strict=True)):
         changes.append("messages of unknown roles became the user's")
     messages = tuple(rewrites.match_results(renamed))
-    if habits.pairs_results_by_order:
+    if capabilities.pairs_results_by_order:
         messages = tuple(rewrites.order_results(messages))
-    if not habits.spelling.arguments_as_text:
+    if not capabilities.message_format.arguments_as_text:
         wrapped = tuple(rewrites.object_arguments(messages))
         if wrapped != messages:
             changes.append("call arguments that are no JSON object were wrapped in one")
@@ -96,14 +96,16 @@ def _standardise(
     return replace(conversation, messages=messages), tuple(changes)
 
 
-def _unseen_needs(conversation: Conversation, habits: TemplateCapabilities) -> frozenset[_Rewrite]:
+def _unseen_needs(
+    conversation: Conversation, capabilities: TemplateCapabilities
+) -> frozenset[_Rewrite]:
     """Text that arrives under the wrong role passes the trace, so these are not searched for."""
     needs = set()
-    if "system" in habits.roles_taken_for_assistant:
+    if "system" in capabilities.roles_taken_for_assistant:
         needs |= {_FOLD_SYSTEM, _FOLD_LATER}
-    if "tool" in habits.roles_taken_for_assistant and not habits.knows_role("tool"):
+    if "tool" in capabilities.roles_taken_for_assistant and not capabilities.knows_role("tool"):
         needs.add(_FOLD_RESULTS)
-    if conversation.tools and habits.tools_need_opening_user:
+    if conversation.tools and capabilities.tools_need_opening_user:
         needs.add(_OPEN)
     return frozenset(needs)
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import product
-from typing import Any
+from typing import Any, Protocol
 
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
 from orchestrator.errors import TemplateRefused
-from orchestrator.prompt.jinja.environment import BrokenTemplate, JinjaTemplate, render_jinja
+from orchestrator.prompt.jinja.environment import BrokenTemplate, render_jinja
 from orchestrator.prompt.jinja.message_format import (
     THINKING_PART,
     CallIdStyle,
@@ -30,12 +30,20 @@ _CALLING = Message("assistant", tool_calls=(_CALL,))
 _RESULT = Message("tool", TEXT, tool_call_id=_CALL.id)
 
 
+class JinjaSource(Protocol):
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def variables(self) -> Mapping[str, Any]: ...
+
+
 class TemplateCapabilities:
     def __init__(self, source: str, variables: Mapping[str, Any]) -> None:
         self._source = source
         self._variables = {"documents": None, **variables, "add_generation_prompt": False}
         self._known_roles: dict[str, bool] = {}
-        self.spelling = MessageFormat()
+        self.message_format = MessageFormat()
         self._learn_basics()
         self._learn_parts("system", Message("system", TEXT), _USER)
         self._learn_parts("assistant", _USER, Message("assistant", TEXT), _USER)
@@ -44,6 +52,11 @@ class TemplateCapabilities:
         self._learn_result_names()
         self._learn_result_ids()
         self._learn_reasoning()
+
+    @property
+    def spelling(self) -> MessageFormat:
+        """The released name of `message_format`."""
+        return self.message_format
 
     def knows_role(self, role: str) -> bool:
         """Whether it treats the role specially. Many write out any role, unknown to the model."""
@@ -96,46 +109,49 @@ class TemplateCapabilities:
     def _learn_basics(self) -> None:
         conversation = Conversation((Message("user", TEXT),))
         for tool_list, roles in product(ToolListStyle, ((), ("user",))):
-            spelling = MessageFormat(tool_list, frozenset(roles))
+            message_format = MessageFormat(tool_list, frozenset(roles))
             try:  # a BrokenTemplate is let through: it fails on the simplest conversation
                 text = render_jinja(
-                    self._source, self._variables | to_template_variables(conversation, spelling)
+                    self._source,
+                    self._variables | to_template_variables(conversation, message_format),
                 )
             except TemplateRefused:
                 continue
             if _shows_text(text):
-                self.spelling = spelling
+                self.message_format = message_format
                 return
 
     def _learn_parts(self, role: str, *messages: Message) -> None:
-        in_parts = replace(self.spelling, roles_with_parts=self.spelling.roles_with_parts | {role})
+        in_parts = replace(
+            self.message_format, roles_with_parts=self.message_format.roles_with_parts | {role}
+        )
         if not _shows_text(self._render(*messages)) and _shows_text(
-            self._render(*messages, spelling=in_parts)
+            self._render(*messages, message_format=in_parts)
         ):
-            self.spelling = in_parts
+            self.message_format = in_parts
 
     def _learn_calls(self) -> None:
         usable = []
         for ids, null, as_text in product(CallIdStyle, (False, True), (False, True)):
-            spelling = replace(
-                self.spelling, call_ids=ids, null_beside_calls=null, arguments_as_text=as_text
+            message_format = replace(
+                self.message_format, call_ids=ids, null_beside_calls=null, arguments_as_text=as_text
             )
-            text = self._render(_USER, _CALLING, spelling=spelling, tools=_TOOLS)
+            text = self._render(_USER, _CALLING, message_format=message_format, tools=_TOOLS)
             if _CALL.name not in text or VALUE not in text:
                 continue
             quoted_twice, python_syntax = f'\\"{VALUE}' in text, "{'key'" in text
             if not quoted_twice and not python_syntax:
-                self.spelling = spelling
+                self.message_format = message_format
                 return
-            usable.append(spelling)
-        self.spelling = usable[0] if usable else self.spelling
+            usable.append(message_format)
+        self.message_format = usable[0] if usable else self.message_format
 
     def _learn_result_names(self) -> None:
         # Where a name only stands in for the role, the template does not ask for one.
-        bare = replace(self.spelling, names_results=False)
-        unnamed = self._render(_USER, _CALLING, _RESULT, spelling=bare)
+        bare = replace(self.message_format, names_results=False)
+        unnamed = self._render(_USER, _CALLING, _RESULT, message_format=bare)
         if unnamed and unnamed == self._render(_USER, _CALLING, replace(_RESULT, name="tool")):
-            self.spelling = bare
+            self.message_format = bare
 
     def _learn_result_ids(self) -> None:
         """Where it makes up a call's id but prints the one given to a result, they must agree."""
@@ -146,10 +162,12 @@ class TemplateCapabilities:
             (CallIdStyle.NAME_AND_NUMBER, 1),
             (CallIdStyle.NAME_AND_PLACE, 0),
         ):
-            spelling = replace(self.spelling, call_ids=kind)
-            last = self._render(*exchanges, spelling=spelling, tools=_TOOLS).partition(TEXT)[2]
+            message_format = replace(self.message_format, call_ids=kind)
+            last = self._render(*exchanges, message_format=message_format, tools=_TOOLS).partition(
+                TEXT
+            )[2]
             if last.count(f"functions.{_CALL.name}:{last_number}") == 2:
-                self.spelling = spelling
+                self.message_format = message_format
                 return
 
     def _learn_reasoning(self) -> None:
@@ -158,10 +176,10 @@ class TemplateCapabilities:
             replace(_CALLING, reasoning=THOUGHT),
         )
         for key, turn in product((*_REASONING_KEYS, THINKING_PART), turns):
-            spelling = replace(self.spelling, reasoning_key=key)
-            text = self._render(_USER, turn, spelling=spelling, tools=_TOOLS)
+            message_format = replace(self.message_format, reasoning_key=key)
+            text = self._render(_USER, turn, message_format=message_format, tools=_TOOLS)
             if _shows_text(text, THOUGHT):
-                self.spelling = spelling
+                self.message_format = message_format
                 return
 
     def _render_role(self, role: str) -> tuple[str, str]:
@@ -171,18 +189,20 @@ class TemplateCapabilities:
     def _render(
         self,
         *messages: Message,
-        spelling: MessageFormat | None = None,
+        message_format: MessageFormat | None = None,
         tools: tuple[Tool, ...] = (),
     ) -> str:
         """Empty if the template fails."""
-        variables = to_template_variables(Conversation(messages, tools), spelling or self.spelling)
+        variables = to_template_variables(
+            Conversation(messages, tools), message_format or self.message_format
+        )
         try:
             return render_jinja(self._source, self._variables | variables)
         except (TemplateRefused, BrokenTemplate):
             return ""
 
 
-def probe_capabilities(template: JinjaTemplate) -> TemplateCapabilities:
+def probe_capabilities(template: JinjaSource) -> TemplateCapabilities:
     return _learn_habits(template.source, json.dumps(dict(template.variables), default=str))
 
 

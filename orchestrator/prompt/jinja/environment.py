@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -17,12 +16,6 @@ from jinja2.sandbox import SandboxedEnvironment
 from orchestrator.errors import TemplateRefused
 
 MAX_PROMPT_LENGTH = 64 * 1024**2
-
-
-@dataclass(frozen=True)
-class JinjaTemplate:
-    source: str
-    variables: Mapping[str, Any] = field(default_factory=dict)  # bos_token and the YAML's
 
 
 class BrokenTemplate(Exception):

@@ -43,9 +43,13 @@ class MessageFormat:
     reasoning_key: str = "reasoning_content"
 
 
-def to_template_variables(conversation: Conversation, spelling: MessageFormat) -> dict[str, Any]:
-    messages = [_message(each, spelling) for each in _relabel(conversation.messages, spelling)]
-    return {"messages": messages, **_tool_list(conversation.tools, spelling.tool_list)}
+def to_template_variables(
+    conversation: Conversation, message_format: MessageFormat
+) -> dict[str, Any]:
+    messages = [
+        _message(each, message_format) for each in _relabel(conversation.messages, message_format)
+    ]
+    return {"messages": messages, **_tool_list(conversation.tools, message_format.tool_list)}
 
 
 def parse_arguments(text: str) -> dict[str, Any] | None:
@@ -69,22 +73,22 @@ def _is_shallow(value: object) -> bool:
     return not level
 
 
-def _relabel(messages: Iterable[Message], spelling: MessageFormat) -> Iterator[Message]:
+def _relabel(messages: Iterable[Message], message_format: MessageFormat) -> Iterator[Message]:
     """Gives calls ids of the template's kind, and each result its call's id and name."""
     calls: dict[str, ToolCall] = {}
     num_calls = 0
     for message in messages:
         if message.tool_calls:
-            first = 0 if spelling.call_ids is CallIdStyle.NAME_AND_PLACE else num_calls
+            first = 0 if message_format.call_ids is CallIdStyle.NAME_AND_PLACE else num_calls
             relabelled = [
-                replace(call, id=_call_id(call, number, spelling.call_ids))
+                replace(call, id=_call_id(call, number, message_format.call_ids))
                 for number, call in enumerate(message.tool_calls, first)
             ]
             num_calls += len(relabelled)
             calls.update(zip((call.id for call in message.tool_calls), relabelled, strict=True))
             yield replace(message, tool_calls=tuple(relabelled))
         elif message.role == "tool" and (call := calls.get(message.tool_call_id)):
-            name = message.name or (call.name if spelling.names_results else "")
+            name = message.name or (call.name if message_format.names_results else "")
             yield replace(message, tool_call_id=call.id, name=name)
         else:
             yield message
@@ -99,28 +103,30 @@ def _call_id(call: ToolCall, number: int, kind: CallIdStyle) -> str:
     return call.id
 
 
-def _message(message: Message, spelling: MessageFormat) -> dict[str, Any]:
+def _message(message: Message, message_format: MessageFormat) -> dict[str, Any]:
     optional = {
         "name": message.name,
-        "tool_calls": [_call(call, spelling) for call in message.tool_calls],
+        "tool_calls": [_call(call, message_format) for call in message.tool_calls],
         "tool_call_id": message.tool_call_id,
-        spelling.reasoning_key: message.reasoning,
+        message_format.reasoning_key: message.reasoning,
     }
     present = {key: value for key, value in optional.items() if value}
-    return {"role": message.role, **present, "content": _content(message, spelling)}
+    return {"role": message.role, **present, "content": _content(message, message_format)}
 
 
-def _content(message: Message, spelling: MessageFormat) -> str | list[dict[str, str]] | None:
-    if message.tool_calls and not message.content and spelling.null_beside_calls:
+def _content(message: Message, message_format: MessageFormat) -> str | list[dict[str, str]] | None:
+    if message.tool_calls and not message.content and message_format.null_beside_calls:
         return None
     text = {"type": "text", "text": message.content}
-    if message.reasoning and spelling.reasoning_key == THINKING_PART:
+    if message.reasoning and message_format.reasoning_key == THINKING_PART:
         return [{"type": "thinking", "thinking": message.reasoning}, text]
-    return [text] if message.role in spelling.roles_with_parts else message.content
+    return [text] if message.role in message_format.roles_with_parts else message.content
 
 
-def _call(call: ToolCall, spelling: MessageFormat) -> dict[str, Any]:
-    arguments = call.arguments if spelling.arguments_as_text else parse_arguments(call.arguments)
+def _call(call: ToolCall, message_format: MessageFormat) -> dict[str, Any]:
+    arguments = (
+        call.arguments if message_format.arguments_as_text else parse_arguments(call.arguments)
+    )
     function = {"name": call.name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function}
 

@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
 from orchestrator.errors import TemplateRefused
+from orchestrator.prompt.continuation import END_OF_FINAL
 
 _NONCE = str(10**17 + secrets.randbelow(9 * 10**17))
 _TAG = re.compile(_NONCE + r"(\d{8})")
-_END_OF_FINAL = _NONCE[::-1]
 _FIRST_KEY = re.compile(r'\s*\{\s*"(?:[^"\\]|\\.)*+')
 _WORD = re.compile(r"\w+")
 _MAX_QUOTED = 40
@@ -79,7 +79,7 @@ class ContentTrace:
         return ToolCall(call.id, call.name + self._tag(subject, may_repeat=True), arguments)
 
     def _tag_message(self, message: Message) -> Message:
-        content, mark, _ = message.content.partition(_END_OF_FINAL)
+        content, mark, _ = message.content.partition(END_OF_FINAL)
         if text := content.strip():
             subject = f"the {message.role} text {text[:_MAX_QUOTED]!r}"
             before, _, after = content.partition(text)
@@ -88,17 +88,3 @@ class ContentTrace:
             content = before + head + text + self._tag(subject) + after
         calls = tuple(map(self._tag_call, message.tool_calls))
         return replace(message, content=content + mark, tool_calls=calls)
-
-
-def mark_final(conversation: Conversation) -> Conversation:
-    """Marks where a message to be continued ends. The mark also saves a last space from a trim."""
-    *earlier, final = conversation.messages
-    marked = replace(final, content=final.content + _END_OF_FINAL)
-    return replace(conversation, messages=(*earlier, marked))
-
-
-def cut_at_mark(rendered: str) -> str:
-    text, found, _ = rendered.rpartition(_END_OF_FINAL)
-    if not found or _END_OF_FINAL in text:
-        raise TemplateRefused("it does not write the message to be continued exactly once.")
-    return text

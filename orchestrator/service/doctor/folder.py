@@ -20,7 +20,7 @@ from orchestrator.service.doctor.findings import (
     place_of,
     split_place,
 )
-from orchestrator.tools.function_block.calling import call_patterns
+from orchestrator.tools.function_block.planning import call_patterns
 
 _WEIGHTS_ON_HUB = (
     *("model.safetensors", "model.safetensors.index.json"),

@@ -1,33 +1,33 @@
-"""Fits what was learned from a template to the YAML's `reasoning` and `function` blocks."""
+"""Applies the YAML's `reasoning` and `function` blocks to a probed template."""
 
 from dataclasses import replace
 
 from orchestrator.config.catalog import Model
 from orchestrator.config.schema.reasoning import ReasoningConfig
-from orchestrator.formats.families import BUILT_IN_SYNTAXES, CONFIGURED, GO_THINK_TAGS, MISTRAL_NEMO
+from orchestrator.formats.families import BUILT_IN_SYNTAXES, CONFIGURED, MISTRAL_NEMO
 from orchestrator.formats.format import ChatFormat
 from orchestrator.formats.harmony import Harmony
 from orchestrator.formats.thinking import ThinkTags
 from orchestrator.notice import Notice, NoticeCode
-from orchestrator.prompt.go.localai import GoTemplates
+from orchestrator.prompt.template import ChatTemplate
 from orchestrator.service.text.probing import ProbedTemplate
-from orchestrator.tools.function_block.calling import call_syntax_text
+from orchestrator.tools.function_block.planning import call_syntax_text
 
 _TAG_KEYS = ("tag_pairs", "thinking_start_tokens", "disable_reasoning_tag_prefill")
 
 
 def apply_overrides(
-    dialect: ProbedTemplate, model: Model, markers: frozenset[str]
+    probed: ProbedTemplate, model: Model, markers: frozenset[str]
 ) -> ProbedTemplate:
-    format, settings = dialect.format, model.config.reasoning
-    notices, tool_notices = list(dialect.notices), list(dialect.tool_notices)
+    format, settings = probed.format, model.config.reasoning
+    notices, tool_notices = list(probed.notices), list(probed.tool_notices)
     if isinstance(format.reasoning, Harmony):
         cause = "the model's messages say themselves which are reasoning"
         set_keys = [key for key in _TAG_KEYS if getattr(settings, key)]
         notices += [_unused(model, "reasoning", key, cause) for key in set_keys]
     else:
-        is_go = isinstance(dialect.template, GoTemplates)
-        format = replace(format, reasoning=_with_tags(format.reasoning, settings, is_go=is_go))
+        tags = _with_tags(format.reasoning, settings, probed.template)
+        format = replace(format, reasoning=tags)
     if format.calls == CONFIGURED:
         format = _with_regex_markers(format, model, markers)
     else:
@@ -38,16 +38,15 @@ def apply_overrides(
         )
         set_keys = [key for key, value in values.items() if value]
         tool_notices += [_unused(model, "function", key, cause) for key in set_keys]
-    return replace(dialect, format=format, notices=tuple(notices), tool_notices=tuple(tool_notices))
+    return replace(probed, format=format, notices=tuple(notices), tool_notices=tuple(tool_notices))
 
 
-def _with_tags(tags: ThinkTags, settings: ReasoningConfig, *, is_go: bool) -> ThinkTags:
+def _with_tags(tags: ThinkTags, settings: ReasoningConfig, template: ChatTemplate) -> ThinkTags:
     named = {pair.start: pair.end for pair in settings.tag_pairs}
     for start in settings.thinking_start_tokens:
         closer = f"{start[0]}/{start[1:]}" if start[0] in "<[" else tags.closer
         named.setdefault(start, dict(tags.pairs).get(start, closer))
-    # A Go template does not say how its model thinks, so the usual tags are all understood.
-    usual = [pair for pair in GO_THINK_TAGS if is_go and pair not in tags.pairs]
+    usual = [pair for pair in template.assumed_reasoning_tags if pair not in tags.pairs]
     return replace(
         tags,
         alternatives=(*named.items(), *usual),
@@ -58,9 +57,9 @@ def _with_tags(tags: ThinkTags, settings: ReasoningConfig, *, is_go: bool) -> Th
 
 def _with_regex_markers(format: ChatFormat, model: Model, markers: frozenset[str]) -> ChatFormat:
     """A control token is hidden from the reply, unless something looks for it."""
-    wording = call_syntax_text(model.config.function)
+    syntax_text = call_syntax_text(model.config.function)
     built_in = (marker for syntax in BUILT_IN_SYNTAXES for marker in syntax.markers)
-    sought = " ".join([wording, *built_in, MISTRAL_NEMO.trigger])
+    sought = " ".join([syntax_text, *built_in, MISTRAL_NEMO.trigger])
     return replace(format, regex_markers=frozenset(each for each in markers if each in sought))
 
 

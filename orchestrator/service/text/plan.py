@@ -45,7 +45,7 @@ class GenerationPlan:
             if name in recommended.faults and not is_overridden:
                 message = f"{recommended.faults[name]} Set {name} in the YAML to replace it."
                 yield Notice(NoticeCode.OPTION_IGNORED, message)
-        has_tokens = pb.CAPABILITY_TOKENIZE in facts.capabilities
+        has_tokens = self.profile.can(pb.CAPABILITY_TOKENIZE)
         if self.settings["suppress_tokens"].value and not has_tokens:
             yield Notice(
                 NoticeCode.FIELD_IGNORED, "suppress_tokens was ignored, as this backend gets none."
@@ -63,22 +63,31 @@ class GenerationPlan:
         seed = secrets.randbits(63) if values["seed"] is None else values["seed"]
         values |= {"seed": (seed + attempt) % 2**64, "top_k": max(0, values["top_k"])}
         sampling = {field.name: values[field.name] for field in pb.Sampling.DESCRIPTOR.fields}
-        return pb.GenerateRequest(
-            token_ids=pb.TokenIds(ids=prompt.tokens[:-1] if prompt.heal_prefix else prompt.tokens),
+        request = pb.GenerateRequest(
             sampling=pb.Sampling(**sampling),
             max_tokens=values["max_tokens"],
-            end_tokens=sorted(self.profile.end_tokens(self._dialect(prompt))),
+            end_tokens=sorted(self.profile.end_tokens(self._probed(prompt))),
             heal_prefix=prompt.heal_prefix,
             constraint=prompt.grammar,
             top_logprobs=self.request.top_logprobs,
         )
+        if self.profile.can(pb.CAPABILITY_TOKENIZE):
+            ids = prompt.tokens[:-1] if prompt.heal_prefix else prompt.tokens
+            request.token_ids.CopyFrom(pb.TokenIds(ids=ids))
+            return request
+        request.stop.extend(self.reply_rules(prompt).model_stops)
+        if chat := prompt.rendered.prompt.chat:
+            request.chat.CopyFrom(chat)
+        else:
+            request.text = prompt.rendered.text
+        return request
 
     def reply_rules(self, prompt: PreparedPrompt) -> OutputRules:
         profile, rendered = self.profile, prompt.rendered
         # A prompt with tools in it shows how to call them, which must not pass for a call.
         echoed = rendered.text if self.settings["echo"].value and not rendered.tools else ""
         rules = OutputRules(
-            end_tokens=profile.end_tokens(self._dialect(prompt)),
+            end_tokens=profile.end_tokens(self._probed(prompt)),
             hidden_tokens=self._hidden_tokens(prompt),
             model_stops=self._model_stops(prompt),
             request_stops=self.request.stop,
@@ -88,14 +97,13 @@ class GenerationPlan:
             edits=profile.edits,
             format=rendered.dialect.format if rendered.dialect else None,
             prompt=rendered.text,
-            tools=rendered.tools,
-            call_reading=rendered.calling.reading if rendered.calling else None,
+            tool_calling=rendered.tool_calling,
             splits_reasoning=self._splits_reasoning(prompt),
             shows_reasoning=not profile.model.config.reasoning.strip_reasoning_only,
         )
         if self._form_is_promised:
             return replace(rules, model_stops=(), request_stops=(), lead=echoed, edits=Edits())
-        if rules.call_reading and rules.call_reading.only_calls:
+        if rules.tool_calling.only_calls:
             # A stop word would cut the call short, so it waits for the text of an answer.
             stopwords = profile.model.config.stopwords
             return replace(rules, model_stops=(), request_stops=(*rules.request_stops, *stopwords))
@@ -105,19 +113,19 @@ class GenerationPlan:
         """Harmony's headers, and thoughts before JSON or a call, would spoil the content."""
         if not self.profile.model.config.reasoning.disable or prompt.grammar:
             return True
-        format = self._dialect(prompt).format
+        format = self._probed(prompt).format
         # The request may have turned thinking back on.
         is_thinking = format.opening(prompt.rendered.text).stage is ReasoningStage.THINKING
         return is_thinking or isinstance(format.reasoning, Harmony)
 
-    def _dialect(self, prompt: PreparedPrompt) -> ProbedTemplate:
+    def _probed(self, prompt: PreparedPrompt) -> ProbedTemplate:
         """A completion's prompt may be a chat written out by hand, so it ends as a chat does."""
         return prompt.rendered.dialect or self.profile.chat
 
     def _hidden_tokens(self, prompt: PreparedPrompt) -> frozenset[int]:
         read = ""
-        if dialect := prompt.rendered.dialect:
-            format = dialect.format
+        if probed := prompt.rendered.dialect:
+            format = probed.format
             read = " ".join(format.markers if prompt.rendered.tools else format.reasoning.markers)
         controls = self.profile.control_tokens
         # GigaChat's tokens hold the line breaks that follow its markers.
@@ -125,9 +133,9 @@ class GenerationPlan:
         return frozenset(controls.keys() - shown)
 
     def _model_stops(self, prompt: PreparedPrompt) -> tuple[str, ...]:
-        profile, dialect = self.profile, self._dialect(prompt)
-        labels = dialect.turn_end.labels if prompt.rendered.dialect else ()
-        learned = () if self.settings["ignore_eos"].value else profile.end_markers(dialect) + labels
+        profile, probed = self.profile, self._probed(prompt)
+        labels = probed.turn_end.labels if prompt.rendered.dialect else ()
+        learned = () if self.settings["ignore_eos"].value else profile.end_markers(probed) + labels
         # Control tokens are gone by the time the request's stops apply, so these go earlier.
         controls = profile.control_tokens.values()
         early = [stop for stop in self.request.stop if any(text in stop for text in controls)]
@@ -135,5 +143,7 @@ class GenerationPlan:
 
     def _tokenizer_space(self, prompt: PreparedPrompt) -> bytes:
         """SentencePiece opens a new text with a space. A continued text keeps that of its word."""
+        if not (prompt.tokens and self.profile.facts.vocabulary.adds_leading_space):
+            return b""
         new_text = prompt.rendered.opens_turn or prompt.tokens[-1] in self.profile.control_tokens
-        return b" " if new_text and self.profile.facts.vocabulary.adds_leading_space else b""
+        return b" " if new_text else b""

@@ -1,4 +1,4 @@
-"""A chat template, together with what can be learned from it about the model's replies."""
+"""Probes a chat template for the model's end of turn, reasoning tags and call syntax."""
 
 import re
 from dataclasses import dataclass
@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from orchestrator.config.settings import Setting
 from orchestrator.formats.format import PLAIN, ChatFormat
 from orchestrator.notice import Notice, NoticeCode
-from orchestrator.prompt.chat import ChatTemplate, JinjaTemplate
-from orchestrator.prompt.format_probe import detect_format, try_tools
-from orchestrator.prompt.turn_end import TurnEnd, probe_turn_end
+from orchestrator.prompt.template import ChatTemplate
+from orchestrator.prompt.turn_end import TurnEnd
 from orchestrator.service.sandbox import LimitExceeded, Sandbox
 from orchestrator.service.text.templates import OWN_TEMPLATE, ChosenTemplate
 
@@ -31,40 +30,32 @@ class ProbedTemplate:
 async def probe_template(
     model: str, chosen: ChosenTemplate, markers: frozenset[str], sandbox: Sandbox
 ) -> ProbedTemplate:
+    template, setting = chosen.template, chosen.setting
     try:
-        turn_end = await sandbox.call(model, probe_turn_end, chosen.template, markers)
-        format = await sandbox.call(model, detect_format, chosen.template, markers)
-        tool_notices = await _tool_failures(model, chosen.template, format, sandbox)
-    except LimitExceeded as error:
-        return ProbedTemplate(
-            chosen.template, chosen.setting, TurnEnd(), PLAIN, (), failure=str(error)
+        turn_end = await sandbox.call(model, template.probe_turn_end, markers)
+        format = await sandbox.call(model, template.detect_format, markers)
+        tool_faults = (
+            await sandbox.call(model, template.unused_tool_faults) if format.generic else ()
         )
+    except LimitExceeded as error:
+        return ProbedTemplate(template, setting, TurnEnd(), PLAIN, (), failure=str(error))
     notices = (*chosen.notices, *_foreign_markers(chosen, markers))
-    return ProbedTemplate(
-        chosen.template, chosen.setting, turn_end, format, notices, "", tool_notices
+    tool_notices = (*tool_faults, _generic_tools(model, setting)) if format.generic else ()
+    return ProbedTemplate(template, setting, turn_end, format, notices, "", tool_notices)
+
+
+def _generic_tools(model: str, template: Setting) -> Notice:
+    return Notice(
+        NoticeCode.GENERIC_TOOLS,
+        f"The template of {model!r} ({template.source}) has no place for tools, or writes calls in "
+        "an unknown form, so they were described in a generic prompt.",
     )
 
 
-async def _tool_failures(
-    model: str, template: ChatTemplate, format: ChatFormat, sandbox: Sandbox
-) -> tuple[Notice, ...]:
-    """The generic prompt leaves template.function unused, which would hide that it is broken."""
-    if isinstance(template, JinjaTemplate) or not (template.function and format.generic):
-        return ()
-    tried = await sandbox.call(model, try_tools, template)
-    return tuple(notice for notice in tried.notices if notice.code == NoticeCode.TEMPLATE_FAILED)
-
-
 def _foreign_markers(chosen: ChosenTemplate, markers: frozenset[str]) -> list[Notice]:
-    template = chosen.template
     if chosen.setting == OWN_TEMPLATE:
         return []
-    if isinstance(template, JinjaTemplate):
-        text = template.source
-    else:
-        outer = template.chat or template.implicit
-        text = " ".join([outer, template.chat_message, *template.roles.values()])
-    foreign = sorted(set(_UNMISTAKABLE_MARKER.findall(text)) - markers)
+    foreign = sorted(set(_UNMISTAKABLE_MARKER.findall(chosen.template.text)) - markers)
     message = (
         f"{chosen.setting.source}: The template writes {', '.join(foreign)}, which the model's "
         "vocabulary lacks, so it may be another family's. Correct the `template` setting, or "

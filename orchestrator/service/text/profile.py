@@ -1,4 +1,4 @@
-"""What follows from a model's YAML and its worker's facts, worked out once for all requests."""
+"""The per-model state that requests share: templates, chat format, stop tokens and edits."""
 
 import asyncio
 import logging
@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.config.unused import without_keys
+from orchestrator.conversation import Conversation
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.prompt.markers import looks_like_marker
 from orchestrator.reply.edits import Edits
 from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.text.overrides import apply_overrides
 from orchestrator.service.text.probing import ProbedTemplate, probe_template
-from orchestrator.service.text.templates import choose_chat_template
-from orchestrator.tools.function_block.calling import call_patterns
+from orchestrator.service.text.templates import choose_backend_template, choose_chat_template
 from orchestrator.tools.function_block.patterns import CallPatterns
+from orchestrator.tools.function_block.planning import call_patterns
 
 log = logging.getLogger("podium.service")
 
@@ -32,26 +33,33 @@ class ModelProfile:
     edits: Edits
     notices: tuple[Notice, ...]
     call_patterns: CallPatterns
+    backend_chat: ProbedTemplate | None = None  # if the backend renders conversations itself
 
-    def end_tokens(self, dialect: ProbedTemplate) -> frozenset[int]:
-        calls, special = dialect.format.calls, self.special_tokens
-        markers = {dialect.turn_end.marker, calls.handover if dialect.offers_tools else ""} - {""}
+    def can(self, capability: pb.Capability.ValueType) -> bool:
+        return capability in self.facts.capabilities
+
+    def template_for(self, conversation: Conversation) -> ProbedTemplate:
+        return self.backend_chat or (self.chat_with_tools if conversation.tools else self.chat)
+
+    def end_tokens(self, probed: ProbedTemplate) -> frozenset[int]:
+        calls, special = probed.format.calls, self.special_tokens
+        markers = {probed.turn_end.marker, calls.handover if probed.offers_tools else ""} - {""}
         closers = [token for token, text in special.items() if text in markers]
-        ends = frozenset([*self._own_end_tokens(dialect), *closers])
-        if dialect.offers_tools and calls.own_message:
+        ends = frozenset([*self._own_end_tokens(probed), *closers])
+        if probed.offers_tools and calls.own_message:
             # Only the text after this token shows whether it ends the turn.
             return frozenset(end for end in ends if special.get(end, "").strip() != calls.trigger)
         return ends
 
-    def end_markers(self, dialect: ProbedTemplate) -> tuple[str, ...]:
+    def end_markers(self, probed: ProbedTemplate) -> tuple[str, ...]:
         """As text, for a model that spells them out."""
-        spelled = [self.special_tokens.get(token, "") for token in self._own_end_tokens(dialect)]
+        spelled = [self.special_tokens.get(token, "") for token in self._own_end_tokens(probed)]
         # Spelled out, "</s>" may well be HTML. Only the template can say that it is not.
         unmistakable = [text for text in spelled if text.startswith(("<|", "<｜"))]
-        return tuple(dict.fromkeys(filter(None, [dialect.turn_end.marker, *unmistakable])))
+        return tuple(dict.fromkeys(filter(None, [probed.turn_end.marker, *unmistakable])))
 
-    def _own_end_tokens(self, dialect: ProbedTemplate) -> list[int]:
-        tokens, inner = self.facts.vocabulary.end_tokens, dialect.format.message_ends
+    def _own_end_tokens(self, probed: ProbedTemplate) -> list[int]:
+        tokens, inner = self.facts.vocabulary.end_tokens, probed.format.message_ends
         return [token for token in tokens if self.special_tokens.get(token) not in inner]
 
 
@@ -74,9 +82,13 @@ async def build_profile(model: Model, facts: pb.ModelFacts, sandbox: Sandbox) ->
     if with_tools != plain:
         chat_with_tools = await probe_template(model.name, with_tools, markers, sandbox)
     chat, chat_with_tools = (
-        apply_overrides(dialect, model, markers) for dialect in (chat, chat_with_tools)
+        apply_overrides(probed, model, markers) for probed in (chat, chat_with_tools)
     )
     chat_with_tools = replace(chat_with_tools, offers_tools=True)
+    backends = choose_backend_template(model, facts, plain)
+    backend_chat = (
+        await probe_template(model.name, backends, markers, sandbox) if backends else None
+    )
     patterns = call_patterns(config.function)
     edits = Edits(config.cutstrings, config.extract_regex, config.trimspace, config.trimsuffix)
     # Compiling a hostile regex takes seconds.
@@ -89,7 +101,17 @@ async def build_profile(model: Model, facts: pb.ModelFacts, sandbox: Sandbox) ->
     for notice in notices:
         log.warning("%s: %s", model.name, notice.message)
     return ModelProfile(
-        model, facts, chat, chat_with_tools, special, control, markers, edits, notices, patterns
+        model,
+        facts,
+        chat,
+        chat_with_tools,
+        special,
+        control,
+        markers,
+        edits,
+        notices,
+        patterns,
+        backend_chat,
     )
 
 

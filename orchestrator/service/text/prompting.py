@@ -1,11 +1,14 @@
-"""From one prompt of a request to the tokens that the model reads."""
+"""From one prompt of a request to the tokens that the model reads.
+
+A backend that offers no tokenizer gets text, and no grammar.
+"""
 
 import logging
 from dataclasses import dataclass, replace
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.conversation import Conversation
-from orchestrator.errors import ContextOverflow
+from orchestrator.errors import ContextOverflow, InvalidRequest
 from orchestrator.pool.worker.client import Worker
 from orchestrator.prompt.markers import PromptText
 from orchestrator.request import Prompt, Request
@@ -18,7 +21,7 @@ log = logging.getLogger("podium.service")
 @dataclass(frozen=True)
 class PreparedPrompt:
     rendered: RenderedPrompt
-    tokens: list[int]
+    tokens: list[int]  # none if the backend takes text
     # If not empty, the last token is held back and the reply's first token must start with this.
     heal_prefix: bytes = b""
     grammar: str = ""
@@ -29,15 +32,40 @@ async def prepare_prompt(
 ) -> PreparedPrompt:
     profile = renderer.profile
     log.debug("%s: prompt before templating: %r", profile.model.name, prompt)
+    has_tokenizer = profile.can(pb.CAPABILITY_TOKENIZE)
+    if not has_tokenizer and (refused := _needs_tokens(prompt, request, profile)):
+        raise InvalidRequest(
+            f"The backend of {profile.model.name!r} cannot {refused}. Leave that out, or use a "
+            "model on llama-cpp or transformers."
+        )
     if isinstance(prompt, tuple):
         _check_fits(len(prompt), profile, "prompt")
         text = b"".join(await worker.detokenize(prompt)).decode(errors="replace")
         prepared = PreparedPrompt(RenderedPrompt(PromptText(text)), list(prompt))
-    elif isinstance(prompt, Conversation):
-        prepared = await _tokenized(await renderer.chat(prompt, request), profile, worker)
     else:
-        prepared = await _tokenized(await renderer.completion(prompt), profile, worker)
+        rendered = await (
+            renderer.chat(prompt, request)
+            if isinstance(prompt, Conversation)
+            else renderer.completion(prompt)
+        )
+        if not has_tokenizer:
+            return PreparedPrompt(rendered, [])
+        prepared = await _tokenized(rendered, profile, worker)
     return replace(prepared, grammar=await renderer.grammar(prepared.rendered, request.demands))
+
+
+def _needs_tokens(prompt: Prompt, request: Request, profile: ModelProfile) -> str:
+    """What the request asks for that a backend without a tokenizer cannot do, if anything."""
+    if request.demands.must_call or request.demands.has_document:
+        return "hold a reply to a schema, a grammar or a tool_choice"
+    if isinstance(prompt, tuple):
+        return "read token ids"
+    if isinstance(prompt, Conversation):
+        if any(tool.strict for tool in prompt.tools):
+            return "hold a call to a strict tool's schema"
+        if request.continue_final and profile.backend_chat:
+            return "continue a message"
+    return ""
 
 
 async def _tokenized(

@@ -9,11 +9,9 @@ from orchestrator.config.settings import Setting
 from orchestrator.conversation import Conversation, Message, OutputConstraints, Tool
 from orchestrator.errors import BrokenConfig, InvalidRequest, TemplateRefused
 from orchestrator.formats.families import CONFIGURED
-from orchestrator.formats.format import PLAIN
+from orchestrator.formats.format import PLAIN, ChatFormat
 from orchestrator.grammar.builder import gbnf_as_lark
-from orchestrator.grammar.reply import build_grammar
-from orchestrator.notice import Notice, NoticeCode
-from orchestrator.prompt.chat import JinjaTemplate, build_chat_prompt
+from orchestrator.notice import Notice
 from orchestrator.prompt.go.localai import render_completion, render_edit
 from orchestrator.prompt.jinja.environment import BrokenTemplate
 from orchestrator.prompt.markers import PromptText
@@ -22,8 +20,9 @@ from orchestrator.service.sandbox import LimitExceeded, Sandbox
 from orchestrator.service.text.probing import ProbedTemplate
 from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.templates import NO_TEMPLATE, completion_template, go_templates
-from orchestrator.tools.function_block.calling import FunctionBlockPlan, plan_calling
-from orchestrator.tools.generic import with_generic_tools, with_written_calls
+from orchestrator.tools.calling import ToolCalling
+from orchestrator.tools.function_block.planning import plan_calling
+from orchestrator.tools.generic import calling_for
 
 
 @dataclass(frozen=True)
@@ -34,11 +33,19 @@ class RenderedPrompt:
     dialect: ProbedTemplate | None = None  # a completion has none
     tools: tuple[Tool, ...] = ()
     opens_turn: bool = False  # the reply is a new message, and continues no text
-    calling: FunctionBlockPlan | None = None  # if the YAML's `function` block applies
+    calling: ToolCalling | None = None  # None is the usual way for its format
 
     @property
     def text(self) -> str:
         return self.prompt.text
+
+    @property
+    def format(self) -> ChatFormat:
+        return self.dialect.format if self.dialect else PLAIN
+
+    @property
+    def tool_calling(self) -> ToolCalling:
+        return self.calling or calling_for(self.format, self.tools)
 
 
 class Renderer:
@@ -59,70 +66,60 @@ class Renderer:
         return RenderedPrompt(PromptText(rendered.text), template, rendered.notices)
 
     async def chat(self, conversation: Conversation, request: Request) -> RenderedPrompt:
-        tools = conversation.tools
-        dialect = self.profile.chat_with_tools if tools else self.profile.chat
-        continues = request.continue_final
+        profile, tools = self.profile, conversation.tools
+        probed = profile.template_for(conversation)
+        template, continues = probed.template, request.continue_final
         if continues is None:
-            # LocalAI opens a new turn, and a Go template renders as it does there.
-            is_jinja = isinstance(dialect.template, JinjaTemplate)
-            continues = is_jinja and _is_unfinished(conversation.messages[-1])
-        model, calling = self.profile.model, None
-        effort = conversation.reasoning_effort or model.config.reasoning_effort or ""
+            last = conversation.messages[-1]
+            continues = template.continues_final_message and _is_unfinished(last)
+        effort = conversation.reasoning_effort or profile.model.config.reasoning_effort or ""
+        calling = self._tool_calling(probed.format, tools, request.demands)
         conversation = replace(conversation, continue_final=continues, reasoning_effort=effort)
-        notices = dialect.notices + (dialect.tool_notices if tools else ())
-        if tools and dialect.format.calls == CONFIGURED:
-            enforced = pb.CAPABILITY_CONSTRAINTS in self.profile.facts.capabilities
-            patterns = self.profile.call_patterns
-            calling = plan_calling(model, patterns, tools, request.demands, enforced=enforced)
-            tools = calling.tools
-            conversation = replace(
-                conversation, tools=calling.shown_tools, under_grammar=calling.under_grammar
-            )
-        elif tools and dialect.format.generic:
-            conversation = with_generic_tools(conversation, request.demands)
-            notices += (self._generic_tools_notice(dialect),)
-        else:
-            conversation = with_written_calls(conversation, dialect.format)
-        with self._blaming(dialect.setting):
-            if dialect.failure:
-                raise LimitExceeded(dialect.failure)
+        conversation = calling.prepare(conversation, request.demands)
+        with self._blaming(probed.setting):
+            if probed.failure:
+                raise LimitExceeded(probed.failure)
+            markers = profile.markers, probed.format.markers
             prompt, adapted = await self._sandbox.call(
-                self._name,
-                build_chat_prompt,
-                dialect.template,
-                conversation,
-                self.profile.markers,
-                dialect.format.markers,
+                self._name, template.build_prompt, conversation, *markers
             )
+        notices = (*probed.notices, *(probed.tool_notices if tools else ()), *adapted)
         opens_turn = not (continues and conversation.messages[-1].content)
         return RenderedPrompt(
-            prompt, dialect.setting, notices + adapted, dialect, tools, opens_turn, calling
+            prompt, probed.setting, notices, probed, calling.tools, opens_turn, calling
         )
 
-    async def grammar(self, rendered: RenderedPrompt, demands: OutputConstraints) -> str:
-        shape = rendered.calling.shape if rendered.calling else None
-        if not (rendered.tools or demands.has_document):
-            demands = replace(demands, gbnf=await self._configured_grammar())
-        if not (shape if rendered.calling else rendered.tools or demands.has_document):
+    async def grammar(self, rendered: RenderedPrompt, constraints: OutputConstraints) -> str:
+        if not (rendered.tools or constraints.has_document):
+            constraints = replace(constraints, gbnf=await self._configured_grammar())
+        calling = rendered.tool_calling
+        if not calling.needs_grammar(constraints):
             return ""
-        format, prompt = (
-            (rendered.dialect.format, rendered.text) if rendered.dialect else (PLAIN, "")
-        )
+        prompt = rendered.text if rendered.dialect else ""
         controls = {text: token for token, text in self.profile.control_tokens.items()}
         try:
             grammar = await self._sandbox.call(
-                self._name, build_grammar, format, prompt, rendered.tools, demands, controls, shape
+                self._name, calling.build_grammar, rendered.format, prompt, constraints, controls
             )
         except LimitExceeded as error:
             raise InvalidRequest(
                 f"The schema or grammar is too large: {error}. Simplify it."
             ) from None
-        if grammar and pb.CAPABILITY_CONSTRAINTS not in self.profile.facts.capabilities:
+        if not self.profile.can(pb.CAPABILITY_CONSTRAINTS):
             raise InvalidRequest(
                 f"The backend of {self._name!r} cannot hold a reply to a schema, a grammar or a "
                 "tool. Leave those out, or use another backend."
             )
         return grammar
+
+    def _tool_calling(
+        self, format: ChatFormat, tools: tuple[Tool, ...], constraints: OutputConstraints
+    ) -> ToolCalling:
+        if not (tools and format.calls == CONFIGURED):
+            return calling_for(format, tools)
+        model, patterns = self.profile.model, self.profile.call_patterns
+        enforced = self.profile.can(pb.CAPABILITY_CONSTRAINTS)
+        return plan_calling(model, patterns, tools, constraints, enforced=enforced)
 
     async def _edit(self, edit: Edit) -> RenderedPrompt:
         template = completion_template(self.profile.model, "edit")
@@ -143,13 +140,6 @@ class Renderer:
             message = f"{model.where('grammar')}: grammar cannot be used. {error}"
             raise BrokenConfig(message) from None
         return model.config.grammar
-
-    def _generic_tools_notice(self, dialect: ProbedTemplate) -> Notice:
-        return Notice(
-            NoticeCode.GENERIC_TOOLS,
-            f"The template of {self._name!r} ({dialect.setting.source}) has no place for tools, or "
-            "writes calls in an unknown form, so they were described in a generic prompt.",
-        )
 
     @contextmanager
     def _blaming(self, template: Setting) -> Iterator[None]:

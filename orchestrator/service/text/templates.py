@@ -6,11 +6,14 @@ from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.config.settings import Setting
 from orchestrator.notice import Notice, NoticeCode
-from orchestrator.prompt.chat import ChatTemplate, JinjaTemplate
+from orchestrator.prompt.backend_template import BackendTemplate
 from orchestrator.prompt.go.localai import GoTemplates
+from orchestrator.prompt.jinja.template import JinjaTemplate
+from orchestrator.prompt.template import ChatTemplate
 
 NO_TEMPLATE = Setting("none", "default")
 OWN_TEMPLATE = Setting("jinja", "the model's own")
+BACKENDS_TEMPLATE = Setting("unknown", "the backend's own")
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,18 @@ def choose_chat_template(model: Model, facts: pb.ModelFacts, name: str) -> Chose
             go, Setting("go", go_source), (Notice(NoticeCode.NO_TEMPLATE, message),)
         )
     return ChosenTemplate(go, Setting("go", go_source))
+
+
+def choose_backend_template(
+    model: Model, facts: pb.ModelFacts, ours: ChosenTemplate
+) -> ChosenTemplate | None:
+    """A backend that takes messages gets them if the YAML asks for that, or has no template."""
+    config, offered = model.config, facts.capabilities
+    is_able = pb.CAPABILITY_CHAT in offered and pb.CAPABILITY_TOKENIZE not in offered
+    if not (is_able and (config.template.use_tokenizer_template or ours.setting == NO_TEMPLATE)):
+        return None
+    template = BackendTemplate(config.chat_template_kwargs, bool(config.reasoning.disable))
+    return ChosenTemplate(template, BACKENDS_TEMPLATE)
 
 
 def completion_template(model: Model, key: str = "completion") -> Setting:

@@ -1,137 +1,69 @@
-"""What a YAML's `function` block means for one request to a Go template that shows tools."""
+"""The `ToolCalling` of a Go template that shows tools. `planning.py` makes one for each request."""
 
 from dataclasses import dataclass, replace
 
-from orchestrator.config.catalog import Model
-from orchestrator.config.schema.function import FunctionConfig
-from orchestrator.conversation import OutputConstraints, Tool
-from orchestrator.formats.families import FUNCTION_TAG, HERMES, MISTRAL_NEMO
-from orchestrator.formats.syntax import CallSyntax, JsonCall
-from orchestrator.prompt.go.localai import answer_tool
-from orchestrator.tools.function_block.grammar import CallLayout
-from orchestrator.tools.function_block.parser import FunctionBlockRules
-from orchestrator.tools.function_block.patterns import CallPatterns
-
-_ARRAY = ("[\n", "\n,\n", "\n]")
-_ARRAY_ON_ONE_LINE = ("[", ", ", "]")
+from orchestrator.conversation import Conversation, OutputConstraints, Tool
+from orchestrator.formats.call_reader import CallArguments, CallOpened, Part
+from orchestrator.grammar.builder import GrammarBuilder
+from orchestrator.grammar.calls import ToolCallGrammar
+from orchestrator.tools.calling import Edit, ToolCalling
+from orchestrator.tools.function_block.grammar import CallLayout, FunctionBlockGrammar
+from orchestrator.tools.function_block.parser import FunctionBlockParser, FunctionBlockRules
+from orchestrator.tools.parser import CallParser
 
 
 @dataclass(frozen=True)
-class FunctionBlockPlan:
+class FunctionBlockCalling(ToolCalling):
     shown_tools: tuple[Tool, ...]  # with the pseudo-tool, if it is offered
     tools: tuple[Tool, ...]  # the same for a grammar, in which its message is required
     under_grammar: bool  # what LocalAI would tell the template
     shape: CallLayout | None  # None leaves the reply free
     reading: FunctionBlockRules
 
+    reads_whole_answer = True
 
-def call_patterns(function: FunctionConfig) -> CallPatterns:
-    return CallPatterns(
-        function.capture_llm_results,
-        tuple((item.key, item.value) for item in function.replace_llm_results),
-        tuple((item.key, item.value) for item in function.replace_function_results),
-        function.json_regex_match,
-        function.response_regex,
-        function.argument_regex,
-        (function.function_name_key, function.function_arguments_key),
-        (function.argument_regex_key_name, function.argument_regex_value_name),
-    )
+    @property
+    def extra_markers(self) -> frozenset[str]:
+        return self.shape.syntax.markers if self.shape else frozenset()
 
+    @property
+    def only_calls(self) -> bool:
+        return self.reading.only_calls
 
-def call_syntax_text(function: FunctionConfig) -> str:
-    """All that the block says of how calls are written, to be searched for markers."""
-    regexes = [source for some in call_patterns(function).sources.values() for source in some]
-    words = [function.grammar.prefix, *(trigger.word for trigger in function.grammar.triggers)]
-    return " ".join([*words, *(source.replace("\\", "") for source in regexes)])
+    def prepare(self, conversation: Conversation, constraints: OutputConstraints) -> Conversation:
+        return replace(conversation, tools=self.shown_tools, under_grammar=self.under_grammar)
 
+    def enforces_calls(self, constraints: OutputConstraints) -> bool:
+        return self.shape is not None
 
-def plan_calling(
-    model: Model,
-    patterns: CallPatterns,
-    tools: tuple[Tool, ...],
-    demands: OutputConstraints,
-    *,
-    enforced: bool = True,
-) -> FunctionBlockPlan:
-    function = model.config.function
-    strict = any(tool.strict for tool in tools)
-    under_grammar = strict or not function.grammar.disable
-    answer = answer_tool(function.no_action_function_name, function.no_action_description_name)
-    offers_answer = (
-        under_grammar
-        and not (strict or function.disable_no_action or demands.must_call or demands.has_document)
-        and all(tool.name != answer.name for tool in tools)
-    )
-    shape = _shape(model, demands, strict=strict, offers_answer=offers_answer) if enforced else None
-    reading = FunctionBlockRules(
-        patterns,
-        held_to=shape.syntax if shape else None,
-        only_calls=bool(shape and not shape.may_talk),
-        answer_name=answer.name if offers_answer else "",
-        parallel=demands.parallel_calls,
-    )
-    if not offers_answer:
-        return FunctionBlockPlan(tools, tools, under_grammar, shape, reading)
-    demanding = replace(answer, parameters={**answer.parameters, "required": ["message"]})
-    return FunctionBlockPlan((*tools, answer), (*tools, demanding), under_grammar, shape, reading)
+    def call_grammar(self, builder: GrammarBuilder, *, parallel: bool) -> ToolCallGrammar | None:
+        if not self.shape:
+            return None
+        return FunctionBlockGrammar(builder, self.shape, self.tools, parallel=parallel)
+
+    def start_parser(self, edit: Edit) -> CallParser:
+        return _WholeAnswerParser(FunctionBlockParser(self.reading, self.tools), edit)
 
 
-def _shape(
-    model: Model, demands: OutputConstraints, *, strict: bool, offers_answer: bool
-) -> CallLayout | None:
-    function = model.config.function
-    grammar, configured = function.grammar, _configured_shape(function)
-    if demands.has_document and not demands.must_call:
-        # Only a marker tells a call from a document in time.
-        marked = configured if configured.syntax.trigger else _marked_shape(model)
-        return replace(marked or CallLayout(HERMES), may_talk=True)
-    if not (grammar.disable or grammar.mixed_mode or grammar.triggers):
-        # With no pseudo-tool to answer through, a model could never stop calling.
-        may_talk = not (demands.must_call or offers_answer or function.disable_no_action)
-        return replace(configured, may_talk=may_talk, text_before=False)
-    if grammar.disable and not (demands.must_call or strict):
-        return None
-    shape = configured if configured.syntax.trigger else _marked_shape(model)
-    if demands.must_call:
-        return shape or configured
-    if shape:
-        return replace(
-            shape,
-            may_talk=True,
-            text_before=not (grammar.mixed_mode and grammar.no_mixed_free_string),
-            text_after=grammar.expect_strings_after_json,
+class _WholeAnswerParser(CallParser):
+    precedes_stops = True
+
+    def __init__(self, parser: FunctionBlockParser, edit: Edit) -> None:
+        self._parser, self._edit = parser, edit
+
+    def feed(self, text: str) -> list[Part]:
+        content = self._parser.feed(text)
+        self.num_held = self._parser.num_held
+        return [content] if content else []
+
+    def finish(self) -> list[Part]:
+        content, calls = self._parser.finish(self._edit)
+        self.num_held, self.unfinished, self.notices = (
+            0,
+            self._parser.unfinished,
+            self._parser.notices,
         )
-    # Nothing announces a call. Free text could then hold one that only a regex would find.
-    return replace(configured, may_talk=not function.response_regex) if strict else None
-
-
-def _configured_shape(function: FunctionConfig) -> CallLayout:
-    grammar = function.grammar
-    prefix = grammar.prefix.lstrip("\n")
-    if grammar.schema_type == "llama3.1":
-        return CallLayout(replace(FUNCTION_TAG, start=prefix, parallel=grammar.parallel_calls))
-    keys = function.function_name_key, function.function_arguments_key
-    order = [key.strip() for key in grammar.properties_order.split(",")] + sorted(keys)
-    # Where LocalAI has no grammar to follow, the model names the tool before it fills it in.
-    arguments_first = order.index(keys[1]) < order.index(keys[0]) and not grammar.disable
-    body = JsonCall(*keys, arguments_first=arguments_first)
-    array = _ARRAY_ON_ONE_LINE if grammar.disable_parallel_new_lines else _ARRAY
-    syntax = CallSyntax("json", body, opener=prefix, parallel=False)
-    return CallLayout(syntax, array if grammar.parallel_calls else None)
-
-
-def _marked_shape(model: Model) -> CallLayout | None:
-    """The syntax that the YAML's own words point to."""
-    function = model.config.function
-    wording = f"{call_syntax_text(function)} {model.templates.function or model.templates.chat}"
-    word = function.grammar.triggers[0].word.strip() if function.grammar.triggers else ""
-    for syntax in (HERMES, FUNCTION_TAG, MISTRAL_NEMO):
-        if syntax.trigger in (word or wording):
-            if isinstance(syntax.body, JsonCall):
-                body = JsonCall(function.function_name_key, function.function_arguments_key)
-                return CallLayout(replace(syntax, body=body))
-            return CallLayout(syntax)
-    if not word:
-        return None
-    configured = _configured_shape(function)
-    return replace(configured, syntax=replace(configured.syntax, opener=word + "\n"))
+        parts: list[Part] = [content]
+        for call in calls:
+            parts += [CallOpened(call.name), CallArguments(call.arguments)]
+        return parts

@@ -4,7 +4,7 @@ import pytest
 
 from gallery.yaml_reader import dump_yaml, load_yaml, read_yaml
 from orchestrator.config.catalog import Catalog
-from orchestrator.tools.function_block.calling import call_patterns
+from orchestrator.tools.function_block.planning import call_patterns
 from tests.support.shared_data import shared
 
 GALLERY = shared("localai/gallery")

@@ -9,10 +9,9 @@ import pytest
 from orchestrator.conversation import Conversation, OutputConstraints, Tool
 from orchestrator.errors import TemplateRefused
 from orchestrator.formats.format import PLAIN
-from orchestrator.grammar.reply import build_grammar
-from orchestrator.prompt.chat import JinjaTemplate, render_conversation
-from orchestrator.prompt.format_probe import detect_format
 from orchestrator.prompt.jinja.environment import BrokenTemplate
+from orchestrator.prompt.jinja.template import JinjaTemplate
+from orchestrator.tools.generic import calling_for
 from tests.support.models.formats import (
     QUESTION,
     SYNTAXES,
@@ -38,9 +37,7 @@ SIMPLE = {"b": True, "n": 7, "s": 'a "b"\n<c'}
 @cache
 def shows_tools(name):
     try:
-        return "find_all" in render_conversation(
-            load(name)[0], Conversation((QUESTION,), (*TOOLS,))
-        )
+        return "find_all" in load(name)[0].render_unguarded(Conversation((QUESTION,), (*TOOLS,)))
     except (TemplateRefused, BrokenTemplate):
         return False
 
@@ -98,7 +95,7 @@ def test_the_grammar_accepts_what_the_template_writes_and_nothing_wrong(name):
     wrong.append(written(("find", {"n": 1, "z": 1})))
     for vocabulary in vocabularies(format):
         forced, free, single = (
-            build_grammar(format, "", TOOLS, demands, vocabulary.control_tokens)
+            calling_for(format, TOOLS).build_grammar(format, "", demands, vocabulary.control_tokens)
             for demands in (
                 OutputConstraints(must_call=True),
                 OutputConstraints(),
@@ -128,7 +125,7 @@ def test_the_grammar_accepts_what_the_template_writes_and_nothing_wrong(name):
 def test_deepseek_is_recognised_once_its_template_shows_tools(name, syntax):
     template, format = load(name)
     assert format.generic
-    shown = detect_format(replace(template, source="{{ tools | tojson }}" + template.source))
+    shown = replace(template, source="{{ tools | tojson }}" + template.source).detect_format()
     assert shown.calls == SYNTAXES[syntax]
     calls = [("find", VARIED), ("find_all", {})]
     parsed = parse_at_every_cut(shown, written_turn(name, (), calls), TOOLS)
@@ -137,4 +134,4 @@ def test_deepseek_is_recognised_once_its_template_shows_tools(name, syntax):
 
 @pytest.mark.parametrize("source", ["{% if", "{{ raise_exception('no') }}", "{{ 1 / 0 }}", ""])
 def test_a_template_that_cannot_render_has_the_plain_format(source):
-    assert detect_format(JinjaTemplate(source)) == PLAIN
+    assert JinjaTemplate(source).detect_format() == PLAIN

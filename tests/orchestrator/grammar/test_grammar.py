@@ -10,7 +10,7 @@ from orchestrator.errors import InvalidRequest
 from orchestrator.formats.families import THINK
 from orchestrator.formats.format import PLAIN, ChatFormat
 from orchestrator.formats.harmony import HARMONY_CALLS, Harmony
-from orchestrator.grammar.reply import build_grammar
+from orchestrator.tools.generic import calling_for
 from tests.support.models.formats import SYNTAXES, parse, vocabularies
 
 THINKER = ChatFormat(THINK, SYNTAXES["hermes"])
@@ -36,14 +36,19 @@ UNIQUE = {"properties": {"a": {"type": "array", "uniqueItems": True}}}
 
 def check(format, demands, accepted, rejected, tools=(), prompt=""):
     for vocabulary in vocabularies(format):
-        grammar = build_grammar(format, prompt, tools, demands, vocabulary.control_tokens)
+        grammar = calling_for(format, tools).build_grammar(
+            format, prompt, demands, vocabulary.control_tokens
+        )
         assert [text for text in accepted if not vocabulary.accepts(grammar, text)] == []
         assert [text for text in rejected if vocabulary.accepts(grammar, text)] == []
 
 
 def test_there_is_no_grammar_where_nothing_is_demanded():
-    assert build_grammar(THINKER, "", [TOOL], OutputConstraints(), {}) == ""
-    assert build_grammar(PLAIN, "", [], OutputConstraints(parallel_calls=False), {}) == ""
+    assert calling_for(THINKER, [TOOL]).build_grammar(THINKER, "", OutputConstraints(), {}) == ""
+    assert (
+        calling_for(PLAIN, []).build_grammar(PLAIN, "", OutputConstraints(parallel_calls=False), {})
+        == ""
+    )
 
 
 def test_a_document_follows_free_reasoning():
@@ -135,7 +140,7 @@ def test_a_python_call_may_have_pythons_words_and_quotes():
     check(format, OutputConstraints(must_call=True), right, wrong, [tool])
     unsayable = replace(tool, parameters={"properties": {"a=b": {}}})
     with pytest.raises(InvalidRequest, match="cannot express the name 'a=b'"):
-        build_grammar(format, "", [unsayable], OutputConstraints(), {})
+        calling_for(format, [unsayable]).build_grammar(format, "", OutputConstraints(), {})
 
 
 @pytest.mark.parametrize(
@@ -152,14 +157,16 @@ def test_a_python_call_may_have_pythons_words_and_quotes():
 )
 def test_what_cannot_be_compiled_is_refused_with_its_cause(demands, cause):
     with pytest.raises(InvalidRequest, match=cause):
-        build_grammar(PLAIN, "", [], demands, {})
+        calling_for(PLAIN, []).build_grammar(PLAIN, "", demands, {})
 
 
 def test_only_a_strict_tool_is_refused_for_its_schema():
     tool = Tool("f", parameters=UNIQUE)
     check(PLAIN, OutputConstraints(must_call=True), [CALL], [CALL.replace(DOCUMENT, "1")], [tool])
     with pytest.raises(InvalidRequest, match=r"'f'.*uniqueItems"):
-        build_grammar(PLAIN, "", [replace(tool, strict=True)], OutputConstraints(), {})
+        calling_for(PLAIN, [replace(tool, strict=True)]).build_grammar(
+            PLAIN, "", OutputConstraints(), {}
+        )
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
@@ -169,7 +176,9 @@ def test_whatever_a_forced_call_can_be_is_read_as_a_valid_call(syntax):
     prompt = "<|start|>assistant"
     for vocabulary in vocabularies(format):
         demands = OutputConstraints(must_call=True)
-        grammar = build_grammar(format, prompt, tools, demands, vocabulary.control_tokens)
+        grammar = calling_for(format, tools).build_grammar(
+            format, prompt, demands, vocabulary.control_tokens
+        )
         for _ in range(3):
             matcher, text = vocabulary.matcher(grammar), b""
             while not matcher.is_accepting():

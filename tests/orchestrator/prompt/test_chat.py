@@ -5,10 +5,9 @@ import pytest
 
 from orchestrator.conversation import Conversation, Message, ToolCall
 from orchestrator.errors import InvalidRequest, TemplateRefused
-from orchestrator.prompt.chat import JinjaTemplate, build_chat_prompt
 from orchestrator.prompt.go.localai import GoTemplates
 from orchestrator.prompt.jinja.environment import BrokenTemplate
-from orchestrator.prompt.turn_end import probe_turn_end
+from orchestrator.prompt.jinja.template import JinjaTemplate
 
 HI = Message("user", "Hi")
 
@@ -31,7 +30,7 @@ WANTS_PARTS = each("({{ m.role }}:{% for part in m.content %}{{ part.text }}{% e
 
 def build(source, *messages, markers=frozenset(), own=frozenset(), **options):
     template = JinjaTemplate(source) if isinstance(source, str) else source
-    return build_chat_prompt(template, Conversation(messages, **options), markers, own)
+    return template.build_prompt(Conversation(messages, **options), markers, own)
 
 
 @pytest.mark.parametrize(
@@ -169,21 +168,21 @@ def test_a_template_may_change_a_list_but_not_for_the_next_rendering():
     source = "{{ words.pop() }} {{ words.append('c') or words | join }}"
     template = JinjaTemplate(source + each("{{ m.content }}"), {"words": ["a", "b"]})
     for _ in range(2):
-        prompt, _ = build_chat_prompt(template, Conversation((HI,)), frozenset())
+        prompt, _ = template.build_prompt(Conversation((HI,)), frozenset())
         assert prompt.text.startswith("b ac")
 
 
 def test_turn_end_is_not_what_also_closes_the_text_before_a_call():
     calls = "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}"
     template = JinjaTemplate(each("{{ m.content }}<|part|>" + calls + "<|turn|>"))
-    assert probe_turn_end(template, frozenset()).marker == "<|turn|>"
+    assert template.probe_turn_end(frozenset()).marker == "<|turn|>"
 
 
 def test_turn_end_of_a_go_template_for_harmony_is_not_the_end_of_reasoning():
     template = GoTemplates(chat_message="<|start|>{{.RoleName}}<|message|>{{.Content}}<|end|>")
     harmony = frozenset({"<|channel|>", "<|end|>", "<|return|>"})
-    assert probe_turn_end(template, harmony).marker == "<|return|>"
-    assert probe_turn_end(template, frozenset({"<|end|>"})).marker == "<|end|>"
+    assert template.probe_turn_end(harmony).marker == "<|return|>"
+    assert template.probe_turn_end(frozenset({"<|end|>"})).marker == "<|end|>"
 
 
 def test_work_grows_in_step_with_the_number_of_messages():

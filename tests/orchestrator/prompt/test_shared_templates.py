@@ -9,8 +9,7 @@ import pytest
 
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
 from orchestrator.errors import TemplateRefused
-from orchestrator.prompt.chat import build_chat_prompt, render_conversation
-from orchestrator.prompt.turn_end import TurnEnd, probe_turn_end
+from orchestrator.prompt.turn_end import TurnEnd
 from tests.support.models.chat_templates import (
     TEMPLATES,
     TOKENS,
@@ -63,7 +62,7 @@ def tools_for(name):
 
 
 def build(name, conversation):
-    return build_chat_prompt(TEMPLATES[name], conversation, markers_of(TEMPLATES[name]))
+    return TEMPLATES[name].build_prompt(conversation, markers_of(TEMPLATES[name]))
 
 
 def assert_each_text_once(name, conversation):
@@ -197,8 +196,8 @@ TURN_ENDS = {
 def test_turn_end_is_what_closes_the_final_answer(name):
     marker = next(marker for marker, names in TURN_ENDS.items() if re.search(names, name))
     expected = TurnEnd(marker) if marker else TurnEnd(labels=("\n\nUser:", "\nUser:"))
-    assert probe_turn_end(TEMPLATES[name], markers_of(TEMPLATES[name])) == expected
-    assert probe_turn_end(TEMPLATES[name], frozenset()) == expected
+    assert TEMPLATES[name].probe_turn_end(markers_of(TEMPLATES[name])) == expected
+    assert TEMPLATES[name].probe_turn_end(frozenset()) == expected
 
 
 @pytest.mark.parametrize(
@@ -300,7 +299,7 @@ def test_prompt_equals_transformers_where_nothing_is_adapted(name):
             except Exception:
                 continue
             if sorted(re.findall(r"Word\d+x", expected)) == sorted(texts_of(conversation)):
-                assert render_conversation(TEMPLATES[name], conversation) == expected
+                assert TEMPLATES[name].render_unguarded(conversation) == expected
                 num_compared += 1
     assert num_compared >= 3 or "firefunction" in name  # which needs variables of its own
 

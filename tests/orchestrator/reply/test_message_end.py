@@ -8,14 +8,14 @@ from orchestrator.conversation import Tool
 from orchestrator.events import CallText, Text
 from orchestrator.formats.format import PLAIN
 from orchestrator.reply.processor import OutputProcessor, OutputRules
+from orchestrator.tools.native import NO_TOOLS, NativeCalling
 from tests.support.models.formats import SYNTAXES
 
 END = "<|message_sep|>\n\n"
 CALL = END + 'function call<|role_sep|>\n{"name": "f", "arguments": {"a": 1}}'
+FORMAT = replace(PLAIN, calls=SYNTAXES["gigachat-3.0"])
 RULES = OutputRules(
-    model_stops=(END, "STOP"),
-    format=replace(PLAIN, calls=SYNTAXES["gigachat-3.0"]),
-    tools=(Tool("f"),),
+    model_stops=(END, "STOP"), format=FORMAT, tool_calling=NativeCalling(FORMAT, (Tool("f"),))
 )
 
 
@@ -48,4 +48,4 @@ def test_the_text_after_the_marker_decides_wherever_it_is_cut(text, arguments, r
 
 
 def test_without_tools_the_marker_always_ends_the_reply():
-    assert run(replace(RULES, tools=()), "Hi" + CALL) == ("Hi", "", "stop", [])
+    assert run(replace(RULES, tool_calling=NO_TOOLS), "Hi" + CALL) == ("Hi", "", "stop", [])

@@ -11,6 +11,7 @@ from orchestrator.formats.format import PLAIN, ChatFormat
 from orchestrator.formats.harmony import HARMONY_CALLS, Harmony
 from orchestrator.reply.edits import Edits
 from orchestrator.reply.processor import OutputProcessor, OutputRules
+from orchestrator.tools.generic import calling_for
 from tests.support.models.formats import SYNTAXES
 
 ORDINARY, CONTROL = 0, 1
@@ -101,7 +102,9 @@ def read_at_every_cut(rules, text):
 )
 def test_a_requests_stop_applies_before_and_after_a_call_but_not_inside(family, call, stop):
     format = ChatFormat(PLAIN.reasoning, SYNTAXES[family])
-    rules = OutputRules(request_stops=(stop,), format=format, tools=(Tool("f"),))
+    rules = OutputRules(
+        request_stops=(stop,), format=format, tool_calling=calling_for(format, (Tool("f"),))
+    )
 
     assert read_at_every_cut(rules, f"{call}{stop} more") == ("", '{"a": "END"}', "tool_calls")
     assert read_at_every_cut(rules, f"Hi{stop}{call}") == ("Hi", "", "stop")
@@ -109,8 +112,9 @@ def test_a_requests_stop_applies_before_and_after_a_call_but_not_inside(family, 
 
 @pytest.mark.parametrize(("recipient", "tools"), [("functions.f", ()), ("browser", (Tool("f"),))])
 def test_a_harmony_call_that_nobody_offered_is_reported_and_leaves_no_header(recipient, tools):
+    format = ChatFormat(Harmony(), HARMONY_CALLS)
     rules = OutputRules(
-        model_stops=("END",), format=ChatFormat(Harmony(), HARMONY_CALLS), tools=tools
+        model_stops=("END",), format=format, tool_calling=calling_for(format, tools)
     )
     text = f"<|channel|>commentary to={recipient} <|constrain|>json<|message|>{{}}END"
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 from orchestrator.conversation import Conversation, Message, OutputConstraints, Tool, ToolCall
 from orchestrator.formats.families import GRANITE, HERMES, LFM2
 from orchestrator.formats.format import PLAIN
-from orchestrator.tools.generic import with_generic_tools, with_written_calls
+from orchestrator.tools.generic import with_generic_tools
+from orchestrator.tools.native import with_written_calls
 from tests.support.models.formats import parse
 
 TOOLS = (Tool("add", "Adds.", {"properties": {"a": {"type": "number"}}}), Tool("now", "Tells."))

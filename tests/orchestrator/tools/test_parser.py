@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.conversation import Tool
+from orchestrator.formats.call_reader import CallArguments, CallOpened
 from orchestrator.formats.format import PLAIN
 from orchestrator.formats.scanner import Scanner
-from orchestrator.tools.parser import CallArguments, CallOpened, ToolCallParser
+from orchestrator.tools.parser import ToolCallParser
 from tests.support.models.formats import SYNTAXES, parse, parse_at_every_cut
 
 SCHEMA = {

@@ -5,7 +5,7 @@ import re
 from itertools import count
 
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
-from orchestrator.prompt.chat import JinjaTemplate
+from orchestrator.prompt.jinja.template import JinjaTemplate
 from tests.support.shared_data import shared
 
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}

@@ -8,12 +8,12 @@ from functools import cache
 import llguidance
 
 from orchestrator.conversation import Conversation, Message, ToolCall
+from orchestrator.formats.call_reader import CallArguments, CallOpened
 from orchestrator.formats.families import CALL_SYNTAXES
-from orchestrator.prompt.chat import JinjaTemplate, render_conversation
-from orchestrator.prompt.format_probe import detect_format
+from orchestrator.prompt.jinja.template import JinjaTemplate
 from orchestrator.reply.reasoning import ReasoningText, start_reasoning
-from orchestrator.tools.generic import with_written_calls
-from orchestrator.tools.parser import CallArguments, CallOpened, ToolCallParser
+from orchestrator.tools.native import with_written_calls
+from orchestrator.tools.parser import ToolCallParser
 from tests.support.shared_data import shared
 
 SYNTAXES = {syntax.name: syntax for syntax in CALL_SYNTAXES}
@@ -80,7 +80,7 @@ def load(name):
     """A shared template, and its format."""
     source = shared(f"chat-templates/{name}.jinja").read_text()
     template = JinjaTemplate(source, {"bos_token": "<s>", "eos_token": "</s>"})
-    return template, detect_format(template)
+    return template, template.detect_format()
 
 
 def written_turn(name, tools, calls=(), **message):
@@ -92,7 +92,7 @@ def written_turn(name, tools, calls=(), **message):
     )
     messages = (QUESTION, Message("assistant", tool_calls=tool_calls, **message))
     conversation = with_written_calls(Conversation(messages, tuple(tools)), format)
-    rendered = render_conversation(template, conversation, add_generation_prompt=False)
+    rendered = template.render_unguarded(conversation, add_generation_prompt=False)
     turn = rendered.partition(QUESTION.content)[2].partition(format.turn_header)[2]
     return _TURN_END.split(turn)[0]
 

@@ -8,8 +8,7 @@ from orchestrator.config.schema.function import FunctionConfig
 from orchestrator.config.templates import TemplateTexts
 from orchestrator.conversation import OutputConstraints, Tool
 from orchestrator.formats.format import PLAIN
-from orchestrator.grammar.reply import build_grammar
-from orchestrator.tools.function_block.calling import call_patterns, plan_calling
+from orchestrator.tools.function_block.planning import call_patterns, plan_calling
 from tests.support.models.formats import vocabularies
 
 SCHEMA = {"properties": {"n": {"type": "integer"}, "m": {"type": "integer"}}, "required": ["n"]}
@@ -86,7 +85,7 @@ def test_what_a_reply_may_be(function, request_, accepted, rejected):
 
     for vocabulary in vocabularies(PLAIN):
         tokens = vocabulary.control_tokens
-        grammar = build_grammar(PLAIN, "", calling.tools, demands, tokens, calling.shape)
+        grammar = calling.build_grammar(PLAIN, "", demands, tokens)
         assert [text for text in accepted if not vocabulary.accepts(grammar, text)] == []
         assert [text for text in rejected if vocabulary.accepts(grammar, text)] == []
 
