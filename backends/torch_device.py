@@ -1,4 +1,4 @@
-"""Where a torch model runs, with which kind of numbers, and how much memory it has there."""
+"""Chooses a torch model's device and dtype, and measures the memory there."""
 
 import logging
 from collections.abc import Callable, Iterator

@@ -34,6 +34,7 @@ ALIASES = {
     "backends.transformers.location": "backends.transformers.checkpoint.location",
     "backends.transformers.model_class": "backends.transformers.checkpoint.model_class",
     "backends.transformers.pieces": "backends.transformers.checkpoint.pieces",
+    "backends.transformers.pieces:Speller": "backends.transformers.checkpoint.pieces:PieceDecoder",
     "backends.transformers.progress": "backends.transformers.checkpoint.progress",
     "backends.transformers.sentence_files": "backends.transformers.checkpoint.sentence_files",
     "backends.transformers.vocabulary": "backends.transformers.checkpoint.vocabulary",

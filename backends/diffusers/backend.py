@@ -1,4 +1,4 @@
-"""The backend's front door. Importing torch takes seconds, so a plain refusal comes before it."""
+"""The diffusers backend. Importing torch takes seconds, so a wrong model is refused before it."""
 
 from collections.abc import Callable
 

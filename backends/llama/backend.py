@@ -1,4 +1,4 @@
-"""Puts the parts together behind the worker contract."""
+"""The llama.cpp backend: it plans a model's memory, loads it, and builds its engine."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor

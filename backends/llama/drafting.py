@@ -72,6 +72,6 @@ def _load_draft_model(
     sizes = choose_sizes(request, header, available_memory(), swa_full=True)
     context = Context(load_weights(path, sizes.placement, on_progress), request, sizes)
     if not context.can_share:
-        raise CannotLoad(f"{path} is recurrent, so it cannot take a wrong guess back.")
+        raise CannotLoad(f"{path} is recurrent, so it cannot undo a rejected draft token.")
     facts.memory.CopyFrom(combined(facts.memory, sizes.memory))
     return DraftModel(context, sizes, min(len(own), len(pieces)))

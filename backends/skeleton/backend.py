@@ -1,4 +1,4 @@
-"""What an engine implements. proto/worker.proto says what each message means."""
+"""The interface that an engine implements. proto/worker.proto says what each message means."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator

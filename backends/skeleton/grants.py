@@ -1,4 +1,4 @@
-"""How a compute thread gets leave to take more memory."""
+"""Lets a compute thread ask the controller for more memory."""
 
 import asyncio
 import queue

@@ -1,4 +1,4 @@
-"""What a worker on TCP has that one on a private socket does not: a token, and maybe TLS."""
+"""The token check and TLS of a worker that listens on TCP."""
 
 import hmac
 import os

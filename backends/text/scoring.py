@@ -1,4 +1,4 @@
-"""What embedding and reranking have in common on every engine."""
+"""Input limits and replies for embedding and reranking, on every engine."""
 
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Sequence, Sized

@@ -1,4 +1,4 @@
-"""The backend's front door. Importing torch takes seconds, so a plain refusal comes before it."""
+"""The transformers backend. Importing torch takes seconds, so a wrong model is refused first."""
 
 from collections.abc import Callable
 

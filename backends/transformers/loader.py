@@ -1,4 +1,4 @@
-"""Puts the parts together: a checkpoint's facts first, and then, if asked, the running model."""
+"""Loads a checkpoint: its facts first, and then, if asked, the running model."""
 
 from collections.abc import Callable
 from functools import partial

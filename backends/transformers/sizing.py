@@ -1,4 +1,4 @@
-"""How long a request may be, and how much memory the model takes."""
+"""A checkpoint's context length and memory estimate."""
 
 from transformers import PretrainedConfig
 

@@ -1,4 +1,4 @@
-"""The backend's front door. A wrong file is refused before the engine sees it."""
+"""The whisper.cpp backend. A wrong file is refused before the engine sees it."""
 
 from collections.abc import Callable
 

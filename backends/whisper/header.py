@@ -1,4 +1,4 @@
-"""What a whisper.cpp file holds, and whether it is whole. Reads no weights."""
+"""Reads a whisper.cpp file's header, and checks that the file is whole. Reads no weights."""
 
 import math
 import os

@@ -1,1 +1,1 @@
-"""How each family of models marks its reasoning and writes its tool calls."""
+"""Chat formats: each model family's reasoning tags and call syntax, with their parsers. No I/O."""

@@ -1,4 +1,4 @@
-"""How one model marks its reasoning and writes its calls."""
+"""One model's chat format: its reasoning tags and its call syntax."""
 
 from dataclasses import dataclass, replace
 

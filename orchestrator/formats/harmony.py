@@ -51,11 +51,11 @@ class Harmony:
             if not function and (recipient := _ANY_RECIPIENT.search(header)):
                 out.stray_recipient = recipient[1]
             thinking = not function and bool(_ANALYSIS.search(header))
-            strand = out.thought if thinking else out.answer
-            if strand.passed_text:
-                strand("\n\n")
+            sink = out.thought if thinking else out.answer
+            if sink.passed_text:
+                sink("\n\n")
             if function:
-                strand(HARMONY_CALLS.opener + function[1] + MESSAGE)
+                sink(HARMONY_CALLS.opener + function[1] + MESSAGE)
             yield from scanner.space()
             yield from _read_body(scanner, thinking, out)
 
@@ -71,10 +71,10 @@ def _read_header(scanner: Scanner) -> Reading[str | None]:
 
 
 def _read_body(scanner: Scanner, thinking: bool, out: ReasoningSinks) -> Reading[None]:
-    strand = out.thought if thinking else out.answer
-    marker = yield from scanner.stream_until((END, START, CHANNEL), strand)
+    sink = out.thought if thinking else out.answer
+    marker = yield from scanner.stream_until((END, START, CHANNEL), sink)
     out.unclosed = thinking and not marker
     if not marker and not thinking:
-        strand.flush()
-    strand.drop()
+        sink.flush()
+    sink.drop()
     yield from scanner.accept(END)

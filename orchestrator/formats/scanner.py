@@ -1,4 +1,4 @@
-"""Lets a parser of streamed text be written as straight-line code.
+"""A scanner of streamed text, with which a parser can be written as straight-line code.
 
 A parser is a generator that yields whenever it cannot go on without more text. Since it only ever
 waits, and never guesses, its result cannot depend on where the chunks were cut.

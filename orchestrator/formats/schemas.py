@@ -1,4 +1,4 @@
-"""What a JSON Schema says about a value, for syntaxes that do not write values as JSON."""
+"""The types that a JSON Schema gives a value, for syntaxes that do not write values as JSON."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The terms in which a family's calls are described, for the parser and the grammar alike.
+"""The description of a family's call syntax, which the parser and the grammar share.
 
 In every layout here, a line break stands for any white space, or none.
 """

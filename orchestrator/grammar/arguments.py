@@ -42,12 +42,12 @@ class UnsupportedSchema(Exception):
 def arguments_rule(rules: GrammarBuilder, style: Arguments, schema: Schema, *, strict: bool) -> str:
     if isinstance(style, JsonArguments):
         return rules.json(schema)
-    speller = _ArgumentGrammar(rules, schema, strict)
+    grammar = _ArgumentGrammar(rules, schema, strict)
     if isinstance(style, QuotedArguments):
-        return speller.quoted(schema, style.quote)
+        return grammar.quoted(schema, style.quote)
     if isinstance(style, PythonArguments):
-        return rules.either(map(speller.keywords, speller.branches(schema)))
-    return rules.either(speller.tagged(branch, style) for branch in speller.branches(schema))
+        return rules.either(map(grammar.keywords, grammar.branches(schema)))
+    return rules.either(grammar.tagged(branch, style) for branch in grammar.branches(schema))
 
 
 class _ArgumentGrammar:

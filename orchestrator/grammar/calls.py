@@ -123,7 +123,7 @@ class ToolCallGrammar:
         except UnsupportedSchema as error:
             return f"the {self._syntax.name} call syntax cannot express {error}"
         except RecursionError:
-            return "its references go round in a circle"
+            return "its $ref entries refer to each other in a circle"
         return compile_error(trial.lark(start))
 
 

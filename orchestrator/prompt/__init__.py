@@ -1,1 +1,1 @@
-"""From a conversation to the exact text that a model reads. No I/O."""
+"""Chat templates: they turn a conversation into the exact text that a model reads. No I/O."""

@@ -52,7 +52,10 @@ class MarkerGuard:
         }
         free = next((code for code in FLAG_CHOICES if code not in taken), None)
         if free is None:
-            raise InvalidRequest("The text uses every Yi syllable. Leave one out.")
+            raise InvalidRequest(
+                "The text holds every character from U+A000 to U+A48C. Podium needs an unused one "
+                "to tell the text from the template. Remove one of them."
+            )
         self._flag = chr(free)
 
     def protect(self, value: T) -> T:

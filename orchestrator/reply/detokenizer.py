@@ -1,4 +1,4 @@
-"""From tokens to what the model said: whole characters, up to its end marker or a stop word."""
+"""The incremental detokenizer: whole characters, up to an end marker or a stop word."""
 
 import codecs
 from collections import deque

@@ -1,1 +1,1 @@
-"""What the server does, in no dialect's terms. Routes call `Service` and nothing below it."""
+"""The server's functions, in no dialect's terms. Routes call these and nothing below them."""

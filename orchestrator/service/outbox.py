@@ -1,4 +1,4 @@
-"""Lets a reply be generated at the worker's pace, whatever the pace of its reader."""
+"""An output queue, so that a reply is generated at the worker's pace and not at its reader's."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable

@@ -1,4 +1,4 @@
-"""What a model can be asked for, in a client's terms."""
+"""The tasks that a model supports, such as chat or embeddings, by the names that clients see."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""How large a context and a KV cache a model gets."""
+"""Chooses the sizes of a model's context and KV cache."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field

@@ -1,4 +1,4 @@
-"""What a GGUF is loaded for, from its header and the YAML."""
+"""Chooses whether a GGUF generates, embeds or reranks, from its header and the YAML."""
 
 from dataclasses import dataclass
 

@@ -88,7 +88,9 @@ class _Reader:
         known = {token for token in tokens if 0 <= token < vocabulary.size}
         if vocabulary.end_tokens and known.issuperset(vocabulary.end_tokens):
             known.difference_update(vocabulary.end_tokens)
-            self._fault(field, f"{key} holds every end token. They are allowed, so replies end.")
+            self._fault(
+                field, f"{key} holds every end token. Those stay allowed, or no reply could end."
+            )
         elif unknown := tokens - known:
             self._fault(field, f"{key} holds ids that the model lacks, such as {min(unknown)}.")
         self._defaults.values.suppress_tokens.extend(sorted(known))

@@ -1,4 +1,4 @@
-"""Where in a prompt a checkpoint pays: at the places where a later prompt will branch off."""
+"""The places in a prompt that are worth a checkpoint, since a later prompt may branch there."""
 
 from collections.abc import Sequence
 

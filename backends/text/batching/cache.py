@@ -1,4 +1,4 @@
-"""The books of the KV cache: which tokens each slot holds, and how many cells that takes.
+"""The prefix cache: which tokens each slot of the KV cache holds, and how many cells that takes.
 
 A slot is one of llama.cpp's sequences. Slots with a common prefix share its cells, so cells are
 counted by reference. A slot that is not in use keeps its tokens until the room is needed.

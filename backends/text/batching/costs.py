@@ -1,4 +1,4 @@
-"""What a step costs by its number of tokens, and so which drafts are worth checking."""
+"""The cost of a step by its number of tokens, which decides how many draft tokens to check."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

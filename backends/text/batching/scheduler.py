@@ -52,7 +52,9 @@ class Scheduler:
         self._parallel = min(parallel, batch_tokens)
         self._batch_tokens = batch_tokens
         self._pause_tokens = pause_tokens or batch_tokens
-        self._is_in_doubt = False  # a request was cancelled or failed since the books were checked
+        self._is_in_doubt = (
+            False  # a request was cancelled or failed since the last integrity check
+        )
 
     def plan(self) -> list[Chunk]:
         self._retire()
@@ -75,7 +77,7 @@ class Scheduler:
         return min(free, self._batch_tokens) - sum(len(chunk.tokens) for chunk in chunks)
 
     def commit(self, chunk: Chunk, num_wrong: int = 0) -> None:
-        """Enter an evaluated chunk in the books, less the wrong guesses at its end."""
+        """Record an evaluated chunk in the cache, less the rejected draft tokens at its end."""
         self._cache.extend(chunk.slot, chunk.tokens)
         if num_wrong:
             self._cache.truncate(chunk.slot, len(chunk.slot.tokens) - num_wrong)

@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerBase
 
 from backends.skeleton.errors import CannotLoad
 
-Speller = Callable[[str], bytes]
+PieceDecoder = Callable[[str], bytes]
 
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
@@ -23,15 +23,15 @@ BYTE_OF_LETTER = {chr(byte): byte for byte in _VISIBLE} | {
 
 def read_pieces(tokenizer: PreTrainedTokenizerBase, width: int) -> list[bytes]:
     """One piece for each logit. Those that only pad the output layer are empty."""
-    spell = _speller(tokenizer)
-    pieces = {token: spell(text) for text, token in tokenizer.get_vocab().items()}
+    to_bytes = _piece_decoder(tokenizer)
+    pieces = {token: to_bytes(text) for text, token in tokenizer.get_vocab().items()}
     for token, added in tokenizer.added_tokens_decoder.items():
-        if added.special or spell is _spell_byte_level:
+        if added.special or to_bytes is _spell_byte_level:
             pieces[token] = added.content.encode()
     return [pieces.get(token, b"") for token in range(width)]
 
 
-def _speller(tokenizer: PreTrainedTokenizerBase) -> Speller:
+def _piece_decoder(tokenizer: PreTrainedTokenizerBase) -> PieceDecoder:
     if hasattr(tokenizer, "sp_model") or hasattr(tokenizer, "spm_target"):
         return _with_byte_fallback(lambda text: text.replace("▁", " ").encode())
     if not tokenizer.is_fast:
@@ -43,8 +43,8 @@ def _speller(tokenizer: PreTrainedTokenizerBase) -> Speller:
     steps = _step_types(json.loads(backend.to_str())["decoder"])
     if "ByteLevel" in steps:
         return _spell_byte_level
-    spell = _between_neighbours(backend.decoder.decode if steps else " ".join)
-    return _with_byte_fallback(spell) if "ByteFallback" in steps else spell
+    to_bytes = _between_neighbours(backend.decoder.decode if steps else " ".join)
+    return _with_byte_fallback(to_bytes) if "ByteFallback" in steps else to_bytes
 
 
 def _step_types(decoder: dict[str, Any] | None) -> set[str]:
@@ -60,16 +60,16 @@ def _spell_byte_level(text: str) -> bytes:
         return text.encode()
 
 
-def _between_neighbours(decode: Callable[[list[str]], str]) -> Speller:
+def _between_neighbours(decode: Callable[[list[str]], str]) -> PieceDecoder:
     """Decoders trim spaces at the ends of a text, so a token is read from the middle of one."""
     before = decode(["a"])
     after = decode(["a", "a"]).removeprefix(before)
     return lambda text: decode(["a", text, "a"]).removeprefix(before).removesuffix(after).encode()
 
 
-def _with_byte_fallback(spell: Speller) -> Speller:
+def _with_byte_fallback(to_bytes: PieceDecoder) -> PieceDecoder:
     def spell_or_byte(text: str) -> bytes:
         byte = BYTE_TOKEN.fullmatch(text)
-        return bytes.fromhex(byte[1]) if byte else spell(text)
+        return bytes.fromhex(byte[1]) if byte else to_bytes(text)
 
     return spell_or_byte

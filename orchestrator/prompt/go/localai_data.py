@@ -1,4 +1,4 @@
-"""What LocalAI's templates see. The names, their order and the JSON keys are LocalAI's."""
+"""The data that LocalAI's templates see. Its names, their order and its JSON keys are LocalAI's."""
 
 from collections.abc import Mapping, Sequence
 

@@ -41,7 +41,7 @@ _REWRITES = (
     _Rewrite(13, "tool schemas moved into their descriptions", tool=tool_schemas.flatten_schema),
     _Rewrite(4, "empty messages were left out", rewrites.drop_empty),
     _Rewrite(5, "reasoning beside a call's text was left out", rewrites.drop_reasoning_beside_text),
-    _Rewrite(10, "results of no call became user text", rewrites.fold_stray_results),
+    _Rewrite(10, "tool results that answer no call became user text", rewrites.fold_stray_results),
     _Rewrite(2, "parallel calls were put one after another", rewrites.split_parallel_calls),
     _FOLD_RESULTS,
     _Rewrite(14, "tool calls became plain text", rewrites.fold_calls),

@@ -1,4 +1,4 @@
-"""What a template reads and knows, learned once by rendering small conversations through it."""
+"""A template's capabilities, probed once by rendering small conversations through it."""
 
 import json
 from collections.abc import Mapping

@@ -36,7 +36,7 @@ class _GenerationTag(Extension):
 class _Environment(SandboxedEnvironment):
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
         # Jinja's default renders as nothing, which would spoil the prompt in silence.
-        raise SecurityError(f"it reaches for {attribute!r} of a {type(obj).__name__}")
+        raise SecurityError(f"it may not read {attribute!r} of a {type(obj).__name__}")
 
 
 def _tojson(

@@ -1,4 +1,4 @@
-"""Ways to say the same conversation with less, for a template that cannot take it as it is."""
+"""Rewrites of a conversation, for a template that cannot take it as it is."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What all requests but those for text share."""
+"""The warnings about a model's YAML and its load, for replies that are not generated text."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""What the server would do with a request, without generating anything."""
+"""The result of /v1/explain: a request's prompt, stops and settings, with nothing generated."""
 
 from dataclasses import dataclass
 

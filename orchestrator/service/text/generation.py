@@ -1,4 +1,4 @@
-"""Carries out a plan: one Generate call for each choice, on as many workers as it takes."""
+"""Runs a plan: one Generate call for each choice, on as many workers as it takes."""
 
 import asyncio
 import logging

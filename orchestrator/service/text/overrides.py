@@ -22,7 +22,7 @@ def apply_overrides(
     format, settings = probed.format, model.config.reasoning
     notices, tool_notices = list(probed.notices), list(probed.tool_notices)
     if isinstance(format.reasoning, Harmony):
-        cause = "the model's messages say themselves which are reasoning"
+        cause = "this model marks its reasoning with channels, not with tags"
         set_keys = [key for key in _TAG_KEYS if getattr(settings, key)]
         notices += [_unused(model, "reasoning", key, cause) for key in set_keys]
     else:

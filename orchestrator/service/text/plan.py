@@ -1,4 +1,4 @@
-"""Everything that is decided about a request before a token is generated."""
+"""The generation plan: a request's sampling, seed, end tokens and output rules."""
 
 import secrets
 from collections.abc import Iterator
@@ -48,7 +48,8 @@ class GenerationPlan:
         has_tokens = self.profile.can(pb.CAPABILITY_TOKENIZE)
         if self.settings["suppress_tokens"].value and not has_tokens:
             yield Notice(
-                NoticeCode.FIELD_IGNORED, "suppress_tokens was ignored, as this backend gets none."
+                NoticeCode.FIELD_IGNORED,
+                "suppress_tokens was ignored, as this backend takes no token ids.",
             )
 
     @property

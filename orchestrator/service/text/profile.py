@@ -119,7 +119,7 @@ def _load_notices(model: Model, facts: pb.ModelFacts) -> list[Notice]:
     notices = [Notice(NoticeCode.OPTION_IGNORED, warning) for warning in facts.warnings]
     config = model.config
     if config.grammar and pb.CAPABILITY_TOKENIZE not in facts.capabilities:
-        message = f"{model.where('grammar')}: grammar is ignored, as this backend gets none."
+        message = f"{model.where('grammar')}: grammar is ignored, as this backend takes no grammar."
         notices.append(Notice(NoticeCode.IGNORED_KEY, message))
     stretched = config.rope_scaling or config.parameters.rope_freq_scale
     if 0 < facts.trained_context_size < facts.context_size and not stretched:

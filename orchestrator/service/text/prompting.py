@@ -1,4 +1,4 @@
-"""From one prompt of a request to the tokens that the model reads.
+"""Renders and tokenizes one prompt of a request, and gives it its grammar.
 
 A backend that offers no tokenizer gets text, and no grammar.
 """

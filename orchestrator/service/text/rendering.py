@@ -1,4 +1,4 @@
-"""Has the sandbox build a model's prompts and grammars, and says whose fault a failure is."""
+"""Renders a model's prompts and grammars in the sandbox, and blames a failure on its cause."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Which template a model's conversations go through, and where that came from."""
+"""Chooses a model's chat template, and records where it came from."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What a YAML's `function` block means for one request to a Go template that shows tools."""
+"""Turns a YAML's `function` block into one request's tools, grammar and parsing rules."""
 
 from dataclasses import replace
 

@@ -46,9 +46,9 @@ def parse(format, chunks, tools=(), prompt=""):
         ToolCallParser(format, tools),
         Parsed(),
     )
-    strands = [part for chunk in chunks for part in splitter.feed(chunk)] + splitter.finish()
-    parsed.reasoning = "".join(part.text for part in strands if isinstance(part, ReasoningText))
-    parts = [part for text in strands if isinstance(text, str) for part in parser.feed(text)]
+    split = [part for chunk in chunks for part in splitter.feed(chunk)] + splitter.finish()
+    parsed.reasoning = "".join(part.text for part in split if isinstance(part, ReasoningText))
+    parts = [part for text in split if isinstance(text, str) for part in parser.feed(text)]
     for part in parts + parser.finish():
         match part:
             case CallOpened(name):
