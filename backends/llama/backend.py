@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from backends.llama import native
 from backends.llama.cache_growth import CacheGrowth
 from backends.llama.context import Context
-from backends.llama.drafting import make_speculator
+from backends.llama.drafting import make_speculator, plan_draft
 from backends.llama.engine import LlamaEngine
 from backends.llama.memory.fitting import is_offloaded
 from backends.llama.memory.sizing import (
@@ -27,6 +29,7 @@ from backends.llama.pooling import PoolingContext
 from backends.llama.scoring import LlamaScorer
 from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.memory import combined
 from backends.skeleton.backend import Backend, LoadedModel
 from backends.skeleton.errors import CannotLoad, FatalError, WorkerError
 from backends.skeleton.grants import Grants
@@ -47,6 +50,7 @@ class ContextLayout:
     purpose: Purpose
     generation: ContextSizes | None
     pooling: PoolingSizes | None
+    draft: ContextSizes | None = None
 
     @property
     def contexts(self) -> list[ContextSizes]:
@@ -71,7 +75,9 @@ class LlamaBackend(Backend):
                 capabilities=layout.purpose.capabilities,
                 context_size=layout.contexts[0].context_size,
                 context_reason=layout.contexts[0].context_reason,
-                memory=layout.memory,
+                memory=combined(layout.memory, layout.draft.memory)
+                if layout.draft
+                else layout.memory,
             )
         with vocabulary_only(Path(request.model)) as model:
             return _facts(request, layout, LlamaVocabulary(model, layout.header))
@@ -94,9 +100,8 @@ class LlamaBackend(Backend):
         facts = _facts(request, layout, vocabulary)
         uses: list[LoadedModel] = []
         if sizes and context:
-            blocks = layout.header.size("block_count")
             uses.append(
-                _text_model(request, facts, vocabulary, context, sizes, blocks, on_progress)
+                _text_model(request, facts, vocabulary, context, sizes, layout, on_progress)
             )
         if layout.pooling and layout.purpose.pooling:
             pooling = PoolingContext(model, request, layout.pooling, layout.purpose.pooling)
@@ -111,11 +116,14 @@ def _text_model(
     vocabulary: LlamaVocabulary,
     context: Context,
     sizes: ContextSizes,
-    num_blocks: int,
+    layout: ContextLayout,
     on_progress: Callable[[], None],
 ) -> TextModel:
+    num_blocks = layout.header.size("block_count")
     cost = GPU_COST if sizes.memory.gpus and is_offloaded(sizes.placement, num_blocks) else CPU_COST
-    speculator = make_speculator(request, facts, vocabulary.pieces, context, cost, on_progress)
+    speculator = make_speculator(
+        request, facts, vocabulary.pieces, context, cost, on_progress, layout.draft
+    )
     grants = Grants(has_budget=request.HasField("budget"))
     growth = CacheGrowth(context, sizes, grants, speculator.memory if speculator else None)
     engine = LlamaEngine(context, sizes, cost, speculator, growth, Boundaries(vocabulary))
@@ -155,14 +163,18 @@ def _measure(request: pb.LoadRequest) -> ContextLayout:
         raise CannotLoad(f"{request.model} holds a vocabulary but no weights. Download the model.")
     purpose = choose_purpose(request, header)
     free_ram = available_memory()
-    generation = pooling = None
+    generation = pooling = draft = None
     if purpose.pooling:
         pooling = choose_pooling_sizes(request, header, free_ram, pooling=purpose.pooling)
     if purpose.generates:
-        generation = choose_sizes(
-            request, header, free_ram, beside=pooling.shape if pooling else None
-        )
-    return ContextLayout(header, purpose, generation, pooling)
+        beside = pooling.shape if pooling else None
+        choose = partial(choose_sizes, request, header, free_ram, beside=beside)
+        generation = choose()
+        if request.drafting.model and not (request.drafting.off or generation.is_recurrent):
+            with suppress(WorkerError):  # the load makes a warning of it
+                draft = plan_draft(request, generation.context_size)
+                generation = choose(draft=draft.memory)
+    return ContextLayout(header, purpose, generation, pooling, draft)
 
 
 def _facts(

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from backends.llama.devices import CPU, Gpu
 from backends.llama.memory.breakdown import Breakdown
+from backends.protocol import worker_pb2 as pb
+from backends.protocol.memory import ram_bytes
 
 # Of the main memory that a load leaves. The rest is for checkpoints, and for other programs.
 CACHE_SHARE = 0.75
@@ -25,6 +27,11 @@ class DeviceBudget:
     ) -> "DeviceBudget":
         rooms = {gpu.name: gpu.room(reclaimable.get(gpu.name, 0)) for gpu in gpus}
         return cls(ram_bytes, rooms, frozenset(gpu.name for gpu in gpus if gpu.unified))
+
+    def less(self, memory: pb.MemoryEstimate) -> "DeviceBudget":
+        used = {gpu.name: gpu.used_bytes for gpu in memory.gpus}
+        rooms = {name: max(0, room - used.get(name, 0)) for name, room in self.gpu_bytes.items()}
+        return replace(self, ram_bytes=self.ram_bytes - ram_bytes(memory), gpu_bytes=rooms)
 
     def spare(self, usage: Breakdown) -> dict[str, int]:
         """What is left of each device, main memory included. Below 0 it does not fit."""

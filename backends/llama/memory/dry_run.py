@@ -2,12 +2,14 @@
 
 import weakref
 from collections import Counter
+from dataclasses import replace
 
 import llama_cpp as llama
 
 from backends.llama import native
 from backends.llama.devices import CPU, Gpu
 from backends.llama.memory.breakdown import Breakdown, read_breakdown
+from backends.llama.memory.fitting import layers_on_gpus
 from backends.llama.model.header import GgufHeader
 from backends.llama.model.weights import load_shapes
 from backends.llama.params import ContextShape, make_params, new_context, with_cells
@@ -16,6 +18,9 @@ from backends.protocol import worker_pb2 as pb
 # Even a dry run keeps books for each cell, so a larger cache is worked out from two smaller ones.
 MOST_CELLS = 2**18
 LOGIT_BYTES = 4
+# llama.cpp tries flash attention on one token for each slot. A batch of 32 moves a CPU layer's
+# work to the GPU, which it takes for a lack of support, and turns flash attention off.
+MOST_SLOTS_WHEN_SPLIT = 31
 
 
 class DryModel:
@@ -34,12 +39,17 @@ class DryModel:
             llama.llama_model_is_hybrid(model)
         )
         self.window: int = llama.llama_model_n_swa(model)
+        on_gpus = layers_on_gpus(placement, header.size("block_count"))
+        self._is_split = bool(native.model_device_count(model) and on_gpus and on_gpus.start)
         self._measured: dict[ContextShape, Breakdown] = {}
 
     def gpus(self) -> list[Gpu]:
         """In the order of tensor_split, with the memory that they have now."""
         indices = range(native.model_device_count(self._model))
         return [Gpu.measure(native.model_device(self._model, index)) for index in indices]
+
+    def limit_slots(self, num_slots: int) -> int:
+        return min(num_slots, MOST_SLOTS_WHEN_SPLIT) if self._is_split else num_slots
 
     def measure(self, first: ContextShape, *others: ContextShape) -> Breakdown:
         """The weights, with a context of each shape."""
@@ -49,6 +59,7 @@ class DryModel:
         return total
 
     def _measure(self, shape: ContextShape) -> Breakdown:
+        shape = replace(shape, num_slots=self.limit_slots(shape.num_slots))
         if shape not in self._measured:
             is_huge = shape.num_cells > MOST_CELLS
             self._measured[shape] = self._extrapolate(shape) if is_huge else self._run(shape)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from backends.llama.memory.breakdown import Breakdown
 from backends.llama.memory.budget import DeviceBudget
@@ -15,10 +14,16 @@ from backends.protocol import worker_pb2 as pb
 
 class Planner:
     def __init__(
-        self, request: pb.LoadRequest, header: GgufHeader, free_ram: int, free_gpu: int | None
+        self,
+        request: pb.LoadRequest,
+        header: GgufHeader,
+        free_ram: int,
+        free_gpu: int | None,
+        draft: pb.MemoryEstimate | None = None,
     ) -> None:
-        """`free_gpu` is a further limit on each GPU."""
+        """`free_gpu` is a further limit on each GPU. `draft` is memory that is spoken for."""
         self._request, self._header = request, header
+        self.has_experts = bool(header.size("expert_count") > 1)
         self._models: dict[bytes, DryModel] = {}
         self._num_blocks: int = header.size("block_count")
         asked = request.placement
@@ -28,7 +33,7 @@ class Planner:
         if free_gpu is not None:
             rooms = {name: min(room, free_gpu) for name, room in budget.gpu_bytes.items()}
             budget = replace(budget, gpu_bytes=rooms)
-        self.budget = budget
+        self.budget = budget.less(draft) if draft else budget
 
     def dry_model(self, placement: pb.Placement) -> DryModel:
         key = placement.SerializeToString()
@@ -46,7 +51,9 @@ class Planner:
             return self.dry_model(whole)
         return self.dry_model(last.fit())
 
-    def estimate(self, model: DryModel, usage: Breakdown, *, mapped: bool) -> pb.MemoryEstimate:
+    def estimate(
+        self, model: DryModel, usage: Breakdown, *, mapped: bool, at_load: bool = True
+    ) -> pb.MemoryEstimate:
         gpus, total = model.gpus(), usage.total
         names = [gpu.name for gpu in gpus]
         estimate = pb.MemoryEstimate(
@@ -56,27 +63,23 @@ class Planner:
             mapped_bytes=usage.mappable_bytes if mapped else 0,
             gpu_bytes=sum(usage.weights[name] + usage.cache[name] for name in names),
             free_gpu_bytes=sum(gpu.free_bytes for gpu in gpus),
-            placement=describe(model.placement, self._num_blocks, self._has_experts, names),
+            placement=describe(model.placement, self._num_blocks, self.has_experts, names),
         )
         for gpu in gpus:
             if used := total[gpu.name]:
-                # A placement from the YAML may use the margin up.
-                is_tight = used > self.budget.gpu_bytes.get(gpu.name, 0)
+                # A placement from the YAML may use the margin up, which growth never does.
+                is_tight = at_load and used > self.budget.gpu_bytes.get(gpu.name, 0)
                 free = gpu.free_bytes if is_tight else gpu.room()
                 estimate.gpus.add(
                     name=gpu.name, unified=gpu.unified, used_bytes=used, free_bytes=free
                 )
         return estimate
 
-    @cached_property
-    def _has_experts(self) -> bool:
-        return bool(self._header.size("expert_count") > 1)
-
     def _fitter(self, shapes: Sequence[ContextShape]) -> Fitter:
         return Fitter(
             self._request.placement,
             self._num_blocks,
-            self._has_experts,
+            self.has_experts,
             self.budget.gpu_bytes,
             lambda placement: self.dry_model(placement).measure(*shapes),
         )

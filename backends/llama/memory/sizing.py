@@ -1,7 +1,7 @@
 """Chooses the sizes of a model's context and KV cache."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 
 from backends.llama.devices import CPU
@@ -29,9 +29,11 @@ SPARE_SLOTS = 48
 # llama.cpp writes to the whole cache at load, so it starts at this size and grows on demand.
 FIRST_CACHE_TOKENS = 4096
 AMPLE_CACHE_TOKENS = 16384
-# A default context is cut as far as the first to keep a model wholly on its GPUs. A model that is
-# split with the CPU anyway leaves room for the second, which a coding agent can work in.
-WHOLE_CONTEXT, SPLIT_CONTEXT = 16384, 32768
+# A default context is cut this far to keep a model wholly on its GPUs. A dense model loses much
+# more speed than an expert model when part of it is on the CPU.
+WHOLE_CONTEXT, WHOLE_DENSE_CONTEXT = 16384, 8192
+# A model that is split with the CPU anyway leaves room for what a coding agent needs.
+SPLIT_CONTEXT = 32768
 SHORTEST_DEFAULT_CONTEXT = 2048
 # The longest default for a context that cannot grow.
 FIXED_CONTEXT = 8192
@@ -53,6 +55,7 @@ class ContextSizes:
     placement: pb.Placement = field(default_factory=pb.Placement)  # with nothing left open
     context_reason: str = ""
     window: int = 0  # as in ContextShape
+    is_recurrent: bool = False
     num_slots: int = 1  # at first
     checkpoint_bytes: int = 0  # at most
     measure: Callable[[ContextShape], pb.MemoryEstimate] | None = None  # for a cache that grows
@@ -88,13 +91,12 @@ def choose_sizes(
     *,
     beside: ContextShape | None = None,
     swa_full: bool = False,
+    draft: pb.MemoryEstimate | None = None,
 ) -> ContextSizes:
-    """For generating. `beside` is a further context on the same weights."""
-    planner, batching = Planner(request, header, free_ram, free_gpu), request.batching
+    """For generating. `beside` is a further context on the same weights, `draft` a second model."""
+    planner, batching = Planner(request, header, free_ram, free_gpu, draft), request.batching
     longest, reason, warnings = _longest_context(request, header, batching.cache_tokens)
     parallel = min(batching.parallel or DEFAULT_PARALLEL, MAX_PARALLEL)
-    if batching.parallel > MAX_PARALLEL:
-        warnings.append(f"parallel was lowered to its limit of {MAX_PARALLEL}.")
     if 0 < batching.cache_tokens < longest:
         warnings.append(
             f"cache_tokens was raised from {batching.cache_tokens} to the context size of "
@@ -119,8 +121,13 @@ def choose_sizes(
     def usage(num_cells: int) -> Breakdown:
         return model.measure(*shapes(num_cells))
 
-    floors = [min(longest, floor) if is_open else least for floor in (WHOLE_CONTEXT, SPLIT_CONTEXT)]
+    whole = WHOLE_CONTEXT if planner.has_experts else WHOLE_DENSE_CONTEXT
+    floors = [min(longest, floor) if is_open else least for floor in (whole, SPLIT_CONTEXT)]
     model = planner.place(*map(shapes, floors))
+    parallel = model.limit_slots(parallel)
+    shape = replace(shape, num_slots=model.limit_slots(shape.num_slots))
+    if batching.parallel > parallel:
+        warnings.append(f"parallel was lowered to its limit of {parallel}.")
     budget = planner.budget.for_cache(usage(least))
     cache_tokens = estimate_cells(budget, usage, least, most)
     context_size = verify_cells(budget, usage, least, min(longest, cache_tokens))
@@ -142,7 +149,7 @@ def choose_sizes(
         context_size,
         shape.batch_tokens,
         parallel,
-        measure(shape),
+        measure(shape, at_load=True),
         warnings,
         placement=placement,
         context_reason=reason,
@@ -150,6 +157,7 @@ def choose_sizes(
         num_slots=shape.num_slots,
         checkpoint_bytes=checkpoint_bytes,
         measure=measure,
+        is_recurrent=model.is_recurrent,
     )
     return sizes if request.memory_only else check_fits(sizes, free_ram)
 
@@ -180,12 +188,13 @@ def choose_pooling_sizes(
 
     shape = ContextShape(cache_tokens, num_slots, batch_tokens, batch_tokens, pooling=pooling)
     model = planner.place([shape])
+    parallel, num_slots = model.limit_slots(parallel), model.limit_slots(num_slots)
     placement = _with_mmap(request, planner, model, model.measure(shape), free_ram)
     sizes = PoolingSizes(
         context_size,
         batch_tokens,
         parallel,
-        _estimate(planner, model, placement, cache_tokens, [], shape),
+        _estimate(planner, model, placement, cache_tokens, [], shape, at_load=True),
         warnings,
         packed_tokens,
         placement=placement,
@@ -260,7 +269,10 @@ def _estimate(
     cache_tokens: int,
     others: list[ContextShape],
     shape: ContextShape,
+    *,
+    at_load: bool = False,
 ) -> pb.MemoryEstimate:
-    memory = planner.estimate(model, model.measure(shape, *others), mapped=placement.mmap)
+    usage = model.measure(shape, *others)
+    memory = planner.estimate(model, usage, mapped=placement.mmap, at_load=at_load)
     memory.cache_tokens, memory.allocated_tokens = cache_tokens, shape.num_cells
     return memory

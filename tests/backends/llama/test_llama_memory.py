@@ -152,3 +152,27 @@ def test_repacked_weights_are_not_counted_as_mapped(tmp_path, capfd):
     copied_bytes = memory.weights_bytes - memory.mapped_bytes
     assert copied_bytes / 2**20 == pytest.approx(float(repacked[0]), abs=0.01)
     assert memory.mapped_bytes > unasked.mapped_bytes == 0
+
+
+@pytest.mark.slow
+def test_flash_attention_stays_on_when_some_layers_are_on_the_cpu(tmp_path, plain, capfd):
+    with running_worker("backends.llama", **fake_gpus(tmp_path, 900 * MB)) as worker:
+        facts = worker.load(plain, placement={"gpu_layers": 3}, batching={"parallel": 40})
+
+    log = capfd.readouterr().err
+    assert "Flash Attention enabled" in log
+    assert "set to disabled" not in log
+    assert list(facts.warnings) == ["parallel was lowered to its limit of 31."]
+
+
+@pytest.mark.slow
+def test_a_dense_model_gives_up_context_before_it_gives_up_layers(tmp_path):
+    model = write_miniature(tmp_path / "model.gguf", "gemma3", width=256)
+    with running_worker("backends.llama", **fake_gpus(tmp_path / "large", 900 * MB)) as worker:
+        (needed,) = inspect(worker, model, context_size=10240).memory.gpus
+    gpus = fake_gpus(tmp_path / "small", int(needed.used_bytes / 0.89))
+    with running_worker("backends.llama", **gpus) as worker:
+        facts = inspect(worker, model)
+
+    assert facts.memory.placement == "all 7 layers on TEST0"
+    assert 8192 <= facts.context_size < 16384

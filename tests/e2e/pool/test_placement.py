@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -25,6 +26,7 @@ def files(tmp_path_factory):
     write_miniature(folder / "experts.gguf", "qwen3moe", width=256)
     write_miniature(folder / "dense.gguf", "gemma3", width=256)
     write_miniature(folder / "tiny.gguf", "qwen3moe")
+    write_miniature(folder / "hybrid.gguf", "qwen35")
     return folder
 
 
@@ -206,6 +208,28 @@ def test_a_cache_that_cannot_grow_fails_that_request_alone(serving):
         assert (response.status_code, response.json()["error"]["code"]) == (503, "no_room")
         assert re.search(r"cannot grow.*on TEST0.*pinned \(", response.json()["error"]["message"])
         assert ask(server, long) == answer
+
+
+def test_a_draft_model_leaves_the_whole_context_usable(serving):
+    with serving(60) as server:
+        model = server.add_model("tiny.gguf", draft_model="tiny.gguf", parameters={"batch": 64})
+        ask(server, model)
+        status = status_of(server, model)
+        assert "draft_model" not in server.log
+        assert status["gpu_bytes"] == pytest.approx(sum(server.held_bytes()), rel=0.02)
+
+        assert ask(server, model, "x" * (status["context_size"] - 100))
+
+
+def test_further_slots_never_take_the_margin_of_the_gpu(serving):
+    with serving(24) as server, ThreadPoolExecutor(16) as clients:
+        model = server.add_model("hybrid.gguf", gpu_layers=99)
+        ask(server, model)
+        ask(server, model, "x" * (status_of(server, model)["context_size"] - 300))
+        prompts = [f"{number} " * 80 for number in range(16)]
+
+        assert all(clients.map(lambda prompt: ask(server, model, prompt), prompts))
+        assert sum(server.held_bytes()) <= 0.9 * 24 * MB
 
 
 def test_doctor_passes_on_a_folder_of_all_the_miniatures(tmp_path):
