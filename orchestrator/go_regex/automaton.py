@@ -26,7 +26,7 @@ _MAX_THREADS = 256  # bounds the cost of a character
 
 
 class Transition(NamedTuple):
-    """What reading one character does. Threads are named by their place in the list."""
+    """The step for one character. Threads are named by their place in the list."""
 
     state: int
     #: The thread whose match ends just before the character.
@@ -63,7 +63,7 @@ class _TooLarge(Exception):
 
 
 class _Side(Enum):
-    """All that an anchor asks about what lies to one side of it."""
+    """The kind of character on one side of an anchor."""
 
     NOTHING = auto()
     NEWLINE = auto()

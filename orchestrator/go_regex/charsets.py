@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import regex
 
 _NUM_CODE_POINTS = sys.maxunicode + 1
 _END_OF_CASED_SCRIPTS = 0x20000
-_MAX_SPELT_RANGES = 16
+_MAX_LISTED_RANGES = 16
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,14 @@ def unicode_class(name: str) -> CharSet | None:
             runs = regex.compile(source + "+")
         except regex.error:
             continue
-        edges: list[tuple[int, int]] = []
-        for plane in range(0, _NUM_CODE_POINTS, 0x10000):
-            chars = "".join(map(chr, range(plane, plane + 0x10000)))
-            edges += [(plane + run.start(), plane + run.end()) for run in runs.finditer(chars)]
-        return _from_edges(_merge(edges), source)
+        return _from_edges(_merge(run.span() for run in runs.finditer(_all_characters())), source)
     return None
+
+
+@cache
+def _all_characters() -> str:
+    codes = array("I", range(_NUM_CODE_POINTS))
+    return codes.tobytes().decode(f"utf-32-{sys.byteorder[0]}e", "surrogatepass")
 
 
 def _merge(spans: Iterable[tuple[int, int]]) -> list[int]:
@@ -88,7 +91,7 @@ def _merge(spans: Iterable[tuple[int, int]]) -> list[int]:
 def _from_edges(edges: list[int], shorthand: str = "") -> CharSet:
     if not edges:
         source = "(?!)"
-    elif shorthand and len(edges) > 2 * _MAX_SPELT_RANGES:
+    elif shorthand and len(edges) > 2 * _MAX_LISTED_RANGES:
         source = shorthand
     elif edges == [edges[0], edges[0] + 1]:
         source = _escape(edges[0])

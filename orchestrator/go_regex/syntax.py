@@ -83,12 +83,13 @@ _HEX = re.compile(r"\\x(?:\{([0-9A-Fa-f]+)\}|([0-9A-Fa-f]{2}))")
 _CONTROLS = {"a": "\a", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 
 
-def parse(pattern: str) -> Node:
-    if len(pattern) > MAX_SIZE:
-        raise BadPattern(f"it has {len(pattern)} characters, and the limit is {MAX_SIZE}")
+def parse(pattern: str, max_size: int = MAX_SIZE) -> Node:
+    """`max_size` bounds the pattern's length, both as it is and with its repeats written out."""
+    if len(pattern) > max_size:
+        raise BadPattern(f"it has {len(pattern)} characters, and the limit is {max_size}")
     tree = _RegexParser(pattern).parse()
-    if (size := _size(tree)) > MAX_SIZE:
-        raise BadPattern(f"its repeats expand to {size} elements, and the limit is {MAX_SIZE}")
+    if (size := _size(tree)) > max_size:
+        raise BadPattern(f"its repeats expand to {size} elements, and the limit is {max_size}")
     return tree
 
 
@@ -101,7 +102,9 @@ def _size(node: Node, copies: int = 1, depth: int = 0) -> int:
             return _size(body, copies, depth)
         case Repeat(body):
             if copies * node.copies > MAX_REPEAT:
-                raise BadPattern(f"its nested repeat counts multiply to over {MAX_REPEAT}")
+                raise BadPattern(
+                    f"its nested repeat counts multiply to over {MAX_REPEAT}, the limit"
+                )
             if depth == MAX_DEPTH:
                 raise BadPattern(f"its repeats are nested over {MAX_DEPTH} deep")
             return _size(body, copies * node.copies, depth + 1)
@@ -114,7 +117,6 @@ class _RegexParser:
         self.pattern = pattern
         self.at = 0
         self.flags: frozenset[str] = frozenset()
-        self.names: set[str] = set()
         self.depth = 0
 
     def parse(self) -> Node:
@@ -184,10 +186,7 @@ class _RegexParser:
                 return None
             group = self._group_body(start)
         elif capture := self._take(_GROUP):
-            # Go lets groups share a name, which then means the first of them.
-            name = None if capture[1] in self.names else capture[1]
-            self.names.add(capture[1])
-            group = Capture(self._group_body(start), name)
+            group = Capture(self._group_body(start), capture[1])
         elif lookaround := self._take(_LOOKAROUND):
             raise self._error(f"RE2 has no lookaround, found `{lookaround[0]}`", start)
         else:

@@ -1,6 +1,5 @@
 """Runs compiled patterns over a whole text. They backtrack, so they run against a time limit."""
 
-import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,12 +8,11 @@ from typing import TypeVar
 
 import regex
 
+from orchestrator.go_regex.matching import delete_all, find_all, replaced
 from orchestrator.notice import Notice, NoticeCode
 
 TIME_LIMIT_S = 1.0
 MAX_REPLACED_CHARS = 4_000_000
-
-_REFERENCE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})", re.ASCII)
 
 _T = TypeVar("_T")
 
@@ -35,19 +33,11 @@ class TimedMatcher:
         self._spent_s = 0.0
 
     def cut(self, rule: NamedPattern, text: str) -> str:
-        kept = self._run(rule, partial(_atomic(rule).sub, "", text))
+        kept = self._run(rule, partial(delete_all, rule.pattern, text))
         return text if kept is None else kept
 
     def find_all(self, rule: NamedPattern, text: str) -> list[regex.Match[str]]:
-        found: list[regex.Match[str]] = []
-
-        def note(match: regex.Match[str]) -> str:
-            if not found or match.end() != found[-1].end():  # Go skips an empty one there
-                found.append(match)
-            return ""
-
-        # Unlike `finditer`, `sub` has one time limit for all matches.
-        return [] if self._run(rule, partial(_atomic(rule).sub, note, text)) is None else found
+        return self._run(rule, partial(find_all, rule.pattern, text)) or []
 
     def replace(self, rule: NamedPattern, text: str, replacement: str) -> str:
         """In `replacement`, `$1` and `${name}` are groups and `$$` is a dollar, as in Go."""
@@ -60,25 +50,22 @@ class TimedMatcher:
             )
             self._notices.append(Notice(NoticeCode.REGEX_TOO_LARGE, message))
             return text
-        parts, position = [], 0
-        for match in matches:
-            expanded = _REFERENCE.sub(partial(_group, match), replacement)
-            parts += [text[position : match.start()], expanded]
-            position = match.end()
-        return "".join(parts) + text[position:]
+        return "".join(replaced(text, matches, replacement))
 
     def extract(self, rules: Sequence[NamedPattern], text: str) -> str:
         """Each rule's first match, joined, or the text itself if that comes to nothing."""
-        matches = [self._run(rule, partial(rule.pattern.search, text)) for rule in rules]
-        return "".join(match[0] for match in matches if match) or text
+        searches = (
+            self._run(rule, partial(find_all, rule.pattern, text, limit=1)) for rule in rules
+        )
+        return "".join(found[0][0] for found in searches if found) or text
 
     def _run(self, rule: NamedPattern, operation: Callable[..., _T]) -> _T | None:
         # Each slow rule halves the next one's time: all end within twice the limit, and one
-        # runaway does not starve the sound rules after it.
+        # runaway does not starve the quick rules after it.
         allowed_s = max(TIME_LIMIT_S - self._spent_s / 2, 0.001)
         started = time.thread_time()
         try:
-            return operation(timeout=allowed_s, concurrent=True)
+            return operation(timeout=allowed_s)
         except TimeoutError:
             message = (
                 f"{rule.setting} was skipped: it ran for over {allowed_s:.2g} s on this reply. "
@@ -88,17 +75,3 @@ class TimedMatcher:
             return None
         finally:
             self._spent_s += time.thread_time() - started
-
-
-def _atomic(rule: NamedPattern) -> regex.Pattern[str]:
-    """After an empty match Go moves on, where `sub` would try for a longer one in that place."""
-    return regex.compile(f"(?>{rule.pattern.pattern})", rule.pattern.flags)
-
-
-def _group(match: regex.Match[str], reference: re.Match[str]) -> str:
-    if not (name := reference[1] or reference[2]):
-        return "$"
-    try:
-        return match[int(name) if name.isdigit() and len(name) < 9 else name] or ""
-    except IndexError:
-        return ""

@@ -1,4 +1,4 @@
-"""How much work a template may do: a fixed amount, and more in proportion to its data."""
+"""The limits on a template's work: a fixed amount, and more in proportion to its data."""
 
 from collections.abc import Iterator
 from datetime import datetime
