@@ -1,7 +1,7 @@
 """The one YAML reader. It keeps scalars as written and remembers the line of every key.
 
-YAML guesses types from spelling, which turns the stop word `no` into false and version `1.10`
-into 1.1. Here the field that receives a value decides what it is; `resolve` guesses only for
+YAML guesses a type from how a value looks, which turns the stop word `no` into false and version
+`1.10` into 1.1. Here the field that receives a value decides what it is; `resolve` guesses only for
 parts that have no declared type.
 """
 
@@ -151,6 +151,10 @@ def _guess_type(text: str) -> bool | int | float | str:
     return str(text)
 
 
+class _BadEscape(yaml.scanner.ScannerError):
+    pass
+
+
 class _GoEscapeLoader(yaml.SafeLoader):
     """Go's YAML library accepts "\\'", and LocalAI's gallery relies on it."""
 
@@ -163,7 +167,7 @@ class _GoEscapeLoader(yaml.SafeLoader):
             token.value.encode()
         except (OverflowError, ValueError):
             mark = self.get_mark()
-            raise yaml.scanner.ScannerError(None, None, "invalid Unicode escape", mark) from None
+            raise _BadEscape(None, None, "invalid Unicode escape", mark) from None
         return token
 
 
@@ -173,30 +177,51 @@ def _parse(text: str, origin: str) -> YamlDocument:
             return _Composer(yaml.parse(text, yaml.CSafeLoader), origin).document()
         except yaml.scanner.ScannerError as error:
             # Only the slow parser can be taught another escape.
-            if "unknown escape" not in str(error.problem) or "\\'" not in text:
+            if not _split_at(error.problem_mark, text)[1].startswith("\\'"):
                 raise
     return _Composer(yaml.parse(text, _GoEscapeLoader), origin).document()
 
 
+def _split_at(mark: yaml.Mark | None, text: str) -> tuple[str, str]:
+    """The text before a parser's mark, and from it on."""
+    lines = text.splitlines(keepends=True)
+    at = sum(map(len, lines[: mark.line])) + mark.column if mark else 0
+    return text[:at], text[at:]
+
+
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: str) -> YamlError:
+    """Goes by the error's type and place, since PyYAML's two parsers have different messages."""
     lines = text.splitlines() or [""]
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
-    context, problem = error.context or "", error.problem or ""
-    if error.context_mark and ("simple key" in context or "end of stream" in problem):
-        line = error.context_mark.line + 1  # the parser noticed only later
-    elif error.context_mark and error.context_mark.line + 1 != line:
-        context += f" that starts at line {error.context_mark.line + 1}"
-    cause = " ".join(filter(None, [problem, context]))
-    way_out = _way_out(problem, lines[max(line - 2, 0) : line])
+    start = error.context_mark.line + 1 if error.context_mark else line
+    context = error.context or ""
+    is_escape = _is_bad_escape(error, text)
+    is_tab = re.match(r" *\t", lines[line - 1])
+    if isinstance(error, yaml.scanner.ScannerError) and not (is_escape or is_tab):
+        line = min(start, line)  # of an open quote or a key with no colon, which is noticed later
+    elif start != line:
+        context += f" that starts at line {start}"
+    before = _split_at(error.problem_mark, text)[0]
+    if is_escape:
+        way_out = "Put text that holds backslashes in single quotes."
+    elif sum(map(before.count, "[{")) - sum(map(before.count, "]}")) > MAX_DEPTH:
+        way_out = f"Nest values at most {MAX_DEPTH} deep."
+    else:
+        way_out = _way_out(lines[max(line - 2, 0) : line])
+    cause = " ".join(filter(None, [error.problem, context]))
     return YamlError(origin, line, f"This is not valid YAML: {cause}. {way_out}")
 
 
-def _way_out(problem: str, lines: list[str]) -> str:
+def _is_bad_escape(error: yaml.MarkedYAMLError, text: str) -> bool:
+    """One parser marks the backslash, and the other what follows it."""
+    before, after = _split_at(error.problem_mark, text)
+    is_quoted = bool(error.context_mark) and _split_at(error.context_mark, text)[1][:1] == '"'
+    is_at_one = after.startswith("\\") or before.endswith(("\\", "\\x", "\\u", "\\U"))
+    return isinstance(error, _BadEscape) or (is_quoted and is_at_one)
+
+
+def _way_out(lines: list[str]) -> str:
     """`lines` ends with the one at fault."""
-    if "nesting depth" in problem:
-        return f"Nest values at most {MAX_DEPTH} deep."
-    if "escape" in problem or "hex" in problem:
-        return "Put text that holds backslashes in single quotes."
     if re.match(r" *\t", lines[-1]):
         return "Indent with spaces, not tabs."
     if lines[-1].startswith("```"):

@@ -70,6 +70,8 @@ def test_lines_are_those_of_keys_or_their_nearest_parent(load):
         ('a: 1\nb: "\\d+"', 2, "single quotes"),
         ('a: 1\nb: "\\UFFFFFFFF"', 2, "single quotes"),
         ('a: 1\nb: "\\ud800"', 2, "single quotes"),
+        ('a: "one\n  \\xZZ"', 2, "single quotes"),
+        ('é: "it\\\'s"\nb: "\\d"', 2, "single quotes"),
         ("```yaml\na: 1\n```", 1, "Markdown"),
         ("a:\xa01\nb: 2", 2, "no-break"),
         ("a: 1\nchat: {{.Input}}", 2, "template"),
@@ -108,7 +110,7 @@ def test_files_must_be_utf8_and_of_bounded_size(tmp_path, monkeypatch):
         read_yaml(path)
 
 
-def test_a_document_dumps_with_its_spelling_and_meaning(load):
+def test_a_document_dumps_with_its_text_and_meaning(load):
     data = load("[no, 'no', 1.10, '1.10', 1e-5, '1e-5', yEs, 2024-01-01, =, ~, '~', 09]").data
     again = load(dump_yaml(data)).data
     assert again == data
