@@ -24,7 +24,7 @@ from bench.report.results import ModelResults, Results
 from bench.report.table import markdown
 from bench.workloads.definitions import WORKLOADS
 from gallery.errors import GalleryError
-from gallery.install.publish import install, is_installed
+from gallery.install.installer import install, is_installed
 from gallery.sources.index import find_entry
 
 CACHE = servers.ROOT / ".cache"

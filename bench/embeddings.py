@@ -21,7 +21,7 @@ from bench.report.results import ModelResults, Results
 from bench.report.table import markdown
 from bench.workloads.definitions import Round, Workload
 from gallery.errors import GalleryError
-from gallery.install.publish import install
+from gallery.install.installer import install
 from gallery.sources.index import find_entry
 
 CACHE = servers.ROOT / ".cache"

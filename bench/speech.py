@@ -22,7 +22,7 @@ from bench.harness.client import LOOPBACK, REQUEST_TIMEOUT_SECONDS
 from bench.harness.contest import PODIUM, rotated
 from bench.report.figures import Comparison, compare
 from gallery.errors import GalleryError
-from gallery.install.publish import install
+from gallery.install.installer import install
 from gallery.sources.index import find_entry
 
 MODELS = servers.ROOT / ".cache" / "test-models"

@@ -22,7 +22,7 @@ class NotFound(GalleryError):
 
 
 class UntrustedSource(GalleryError):
-    """Whoever named this address or path may not reach it."""
+    """The trust policy does not allow this address or path."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""How long jobs tell their caller where they are."""
+"""The progress reports of downloads and imports."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

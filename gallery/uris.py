@@ -1,7 +1,8 @@
-"""LocalAI's ways to say where a file is."""
+"""The one reader of model URIs, for installs and for a model's own YAML."""
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin
@@ -12,16 +13,20 @@ HUB = "https://huggingface.co"
 
 _SCHEME = re.compile(r"(https?|hf|huggingface|file|oci|ocifile|ollama)://|github:|hf\.co/", re.I)
 _REPOSITORY = r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
+_HUB_SCHEME = r"(?i:hf://|huggingface://|hf\.co/)"
+_QUANTISATION = r"(?::(?P<quantisation>[\w.-]+))?"
+_REVISION = r"(?:@(?P<revision>[^/]+))?"
 _HUB_FORMS = (
+    re.compile(rf"{_HUB_SCHEME}{_REPOSITORY}{_QUANTISATION}{_REVISION}/?"),
     re.compile(
-        rf"(?:hf://|huggingface://|hf\.co/){_REPOSITORY}"
-        r"(?:@(?P<revision>[^/]+))?(?:/(?P<path>[^@]*))?(?:@(?P<last_revision>.+))?"
+        rf"{_HUB_SCHEME}{_REPOSITORY}{_REVISION}/(?P<path>[^@]*)(?:@(?P<last_revision>.+))?"
     ),
     re.compile(
         rf"https://(?:huggingface|hf)\.co/{_REPOSITORY}"
         r"(?:/(?:resolve|blob)/(?P<revision>[^/]+)/(?P<path>[^?#]+))?/?(?:[?#].*)?"
     ),
 )
+_BARE_REPOSITORY = re.compile(f"{_REPOSITORY}{_QUANTISATION}{_REVISION}")
 _GITHUB = re.compile(r"github:(?://)?([\w.-]+/[\w.-]+)/([^@]+)(?:@(.+))?")
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 MAX_SHARDS = 999
@@ -32,10 +37,17 @@ class HubPath:
     repository: str
     revision: str = "main"
     path: str = ""  # empty for the repository as a whole
+    quantisation: str = ""  # which of its GGUF files is meant, as in `owner/repo:Q4_K_M`
 
     @property
     def uri(self) -> str:
         return f"hf://{self.repository}@{quote(self.revision, safe='')}/{quote(self.path)}"
+
+    def reference(self, *, as_folder: bool = False) -> str:
+        """One text for all the ways of writing a repository. With a `/` it means its folder."""
+        tag = f":{self.quantisation.upper()}" if self.quantisation else ""
+        slash = "/" if as_folder and not tag else ""
+        return f"{self.repository}{tag}@{quote(self.revision, safe='')}{slash}"
 
 
 def hub_endpoint() -> str:
@@ -50,12 +62,25 @@ def hub_path(uri: str) -> HubPath | None:
     found = next(filter(None, (form.fullmatch(uri) for form in _HUB_FORMS)), None)
     if found is None:
         return None
-    revision = unquote(found["revision"] or found.groupdict().get("last_revision") or "main")
-    path = unquote(found["path"] or "")
+    parts = found.groupdict("")
+    revision = unquote(parts["revision"] or parts.get("last_revision") or "main")
+    path = unquote(parts.get("path", ""))
     # The token must not be lent to the hub's other routes.
     if ".." in (revision, *path.split("/")):
         raise GalleryError(f"{uri} leads out of its repository. Take the .. out of it.")
-    return HubPath(found["repository"], revision, path)
+    return HubPath(parts["repository"], revision, path, parts.get("quantisation", ""))
+
+
+def hub_repository(text: str) -> HubPath | None:
+    """The repository that a URI or a bare `owner/repo:QUANTISATION@revision` names as a whole."""
+    is_bare = not is_uri(text) and _BARE_REPOSITORY.fullmatch(text)
+    hub = hub_path(f"hf://{text}" if is_bare else text)
+    return hub if hub and not hub.path else None
+
+
+def is_config(reference: str) -> bool:
+    """Whether it names a model's YAML or a base document, and not weights."""
+    return filename_of(reference).lower().endswith((".yaml", ".yml"))
 
 
 def github_path(uri: str) -> str | None:
@@ -86,7 +111,7 @@ def url_of(uri: str) -> str:
 
 
 def filename_of(uri: str) -> str:
-    """What a download is called when nothing else names it."""
+    """The default file name of a download."""
     if hub := hub_path(uri):
         return hub.path.rpartition("/")[2]
     if path := local_path(uri):
@@ -94,8 +119,30 @@ def filename_of(uri: str) -> str:
     return unquote(github_path(uri) or re.split("[?#]", uri)[0]).rpartition("/")[2]
 
 
+def local_name(written: str) -> str:
+    """The path in the models folder for a YAML key that holds a path, or a URI to fetch."""
+    if not is_uri(written):
+        return written
+    repository = hub_repository(written)
+    return repository.reference() if repository else filename_of(written)
+
+
+def legacy_name(uri: str) -> str:
+    """The name that earlier releases gave a YAML's download, which an `@` or a `#` could cut."""
+    last_step = re.split(r"[?#]", uri)[0].rpartition("/")[2]
+    return unquote(last_step.partition("@")[0]).rpartition("/")[2]
+
+
+def possible_names(written: str) -> list[str]:
+    """Each path that a YAML's value can stand for, even if the value is not valid."""
+    with suppress(GalleryError):
+        if is_uri(written):
+            return [local_name(written), legacy_name(written)]
+    return [written]
+
+
 def relative_to(document: str, reference: str) -> str:
-    """What a reference means in the document at that URI."""
+    """Resolves a relative reference against the URI of the document that holds it."""
     if is_uri(reference) or "://" in reference:
         return reference
     if path := local_path(document):

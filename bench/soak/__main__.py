@@ -18,7 +18,7 @@ from bench.soak.endurance import endurance
 from bench.soak.findings import SoakFinding, markdown
 from bench.soak.kills import kills
 from gallery.errors import GalleryError
-from gallery.install.publish import install
+from gallery.install.installer import install
 from gallery.sources.index import find_entry
 
 MODEL = "smollm2-135m"

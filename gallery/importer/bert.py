@@ -13,7 +13,7 @@ from gallery.documents import read_json
 from gallery.errors import GalleryError
 from gallery.importer.checkpoint import StoredTensor
 from gallery.importer.config import unsupported
-from gallery.importer.tensors import Tensor, TensorSpec, fill_slots, linear
+from gallery.importer.tensors import Tensor, TensorSpec, linear, pair_with_specs
 from gallery.importer.tokenizer.word_piece import WordPiece, read_word_piece
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class Bert:
     def match_tensors(self, checkpoint: dict[str, StoredTensor]) -> list[Tensor]:
         renamed = {_modern_name(name): stored for name, stored in checkpoint.items()}
         used = {n: stored for n, stored in renamed.items() if not n.startswith(UNUSED_TENSORS)}
-        return fill_slots(_slots(self.config), used)
+        return pair_with_specs(_tensor_specs(self.config), used)
 
 
 def read_bert(folder: Path) -> Bert:
@@ -127,7 +127,7 @@ def _modern_name(name: str) -> str:
     return name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
 
 
-def _slots(config: BertConfig) -> Iterator[TensorSpec]:
+def _tensor_specs(config: BertConfig) -> Iterator[TensorSpec]:
     hidden, inner = config.hidden_size, config.intermediate_size
     yield TensorSpec(
         "embeddings.word_embeddings.weight", "token_embd.weight", (config.vocab_size, hidden)

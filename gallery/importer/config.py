@@ -1,4 +1,4 @@
-"""What a checkpoint's config.json says, and whether llama.cpp can compute that model."""
+"""A checkpoint's config.json, and the check that llama.cpp supports its model."""
 
 import logging
 from pathlib import Path
@@ -80,7 +80,7 @@ class Config(BaseModel):
 
     @property
     def window(self) -> int | None:
-        """How far back the layers that slide can see; None if no layer does."""
+        """The size of the sliding attention window, or None if no layer has one."""
         if self.architecture == "llama":
             slides = self.architectures[0] == "MistralForCausalLM"
         elif self.layer_types is not None:

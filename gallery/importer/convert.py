@@ -17,7 +17,7 @@ from gallery.importer.sampling import Sampling, read_sampling
 from gallery.importer.tensors import Tensor, match_tensors
 from gallery.importer.tokenizer.reader import Tokenizer, read_tokenizer
 from gallery.progress import OnProgress, Progress
-from gallery.store.disk import publish, refuse_existing, require_room
+from gallery.store.disk import publish, refuse_existing, require_free_space
 
 # q8_0, the largest quantised type, spends 34 bytes on 32 values.
 MAX_QUANTISED_BYTES_PER_VALUE = 34 / 32
@@ -74,7 +74,7 @@ def convert(source: Path, destination: Path, output_type: str, on_progress: OnPr
     refuse_existing(destination)
     model = read_model(source)
     tensors = model.match_tensors(list_tensors(source))
-    require_room(destination.parent, _peak_bytes(tensors, output_type))
+    require_free_space(destination.parent, _peak_bytes(tensors, output_type))
 
     with tempfile.TemporaryDirectory(prefix=".import-", dir=destination.parent) as scratch:
         finished = unquantised = Path(scratch, "floats.partial")

@@ -1,4 +1,4 @@
-"""Rotary position settings, in either spelling that transformers has used."""
+"""RoPE settings, under either of the keys that transformers has used."""
 
 import math
 from typing import Any

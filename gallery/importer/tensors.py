@@ -1,4 +1,4 @@
-"""Which tensors a model must have, and what llama.cpp calls each and wants it to hold."""
+"""The tensors that a model must have, with llama.cpp's name and layout for each."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ class Tensor:
     def _check_range(self, slab: NDArray[Any], dtype: str) -> None:
         name, largest = self.slot.source_name, float(np.abs(slab).max())
         if not np.isfinite(largest):
-            raise GalleryError(f"The tensor {name} holds NaN or infinity. Fetch a sound copy.")
+            raise GalleryError(f"The tensor {name} holds NaN or infinity. Fetch the model again.")
         if dtype == "F16" and largest > float(np.finfo(np.float16).max):
             raise GalleryError(f"The tensor {name} holds {largest:g}, beyond f16. Import as f32.")
 
@@ -68,45 +68,47 @@ def match_tensors(config: Config, checkpoint: dict[str, StoredTensor]) -> list[T
     unclaimed = {n: t for n, t in checkpoint.items() if not n.endswith(".rotary_emb.inv_freq")}
     if config.tie_word_embeddings and OUTPUT in unclaimed:
         unclaimed.setdefault(EMBEDDING, unclaimed.pop(OUTPUT))
-    return fill_slots(_slots(config), unclaimed)
+    return pair_with_specs(_tensor_specs(config), unclaimed)
 
 
-def fill_slots(slots: Iterable[TensorSpec], checkpoint: dict[str, StoredTensor]) -> list[Tensor]:
-    """Pair every slot with its tensor, and refuse a checkpoint with more, fewer or others."""
+def pair_with_specs(
+    specs: Iterable[TensorSpec], checkpoint: dict[str, StoredTensor]
+) -> list[Tensor]:
+    """Pair every spec with its tensor, and refuse a checkpoint with more, fewer or others."""
     unclaimed = dict(checkpoint)
     tensors = []
-    for slot in slots:
-        stored = unclaimed.pop(slot.source_name, None)
-        if stored is None or stored.shape != slot.shape:
+    for spec in specs:
+        stored = unclaimed.pop(spec.source_name, None)
+        if stored is None or stored.shape != spec.shape:
             found = "lacks it" if stored is None else f"has the shape {stored.shape}"
             raise GalleryError(
-                f"config.json calls for the tensor {slot.source_name} of shape {slot.shape}, "
+                f"config.json calls for the tensor {spec.source_name} of shape {spec.shape}, "
                 f"but the checkpoint {found}. Fetch both from the same model."
             )
-        tensors.append(Tensor(slot, stored))
+        tensors.append(Tensor(spec, stored))
     if unclaimed:
         others = f" and {len(unclaimed) - 1} more" if len(unclaimed) > 1 else ""
         raise unsupported(f"the unknown tensor {min(unclaimed)}{others}")
     return tensors
 
 
-def _slots(config: Config) -> Iterator[TensorSpec]:
+def _tensor_specs(config: Config) -> Iterator[TensorSpec]:
     table = (config.vocab_size, config.hidden_size)
     yield TensorSpec(EMBEDDING, "token_embd.weight", table)
     for layer in range(config.num_hidden_layers):
-        for slot in _layer_slots(config):
+        for spec in _layer_specs(config):
             yield TensorSpec(
-                f"model.layers.{layer}.{slot.source_name}",
-                f"blk.{layer}.{slot.gguf_name}",
-                slot.shape,
-                slot.interleaved_heads,
+                f"model.layers.{layer}.{spec.source_name}",
+                f"blk.{layer}.{spec.gguf_name}",
+                spec.shape,
+                spec.interleaved_heads,
             )
     yield TensorSpec("model.norm.weight", "output_norm.weight", (config.hidden_size,))
     if not config.tie_word_embeddings:
         yield TensorSpec(OUTPUT, "output.weight", table)
 
 
-def _layer_slots(config: Config) -> Iterator[TensorSpec]:
+def _layer_specs(config: Config) -> Iterator[TensorSpec]:
     hidden, inner = config.hidden_size, config.intermediate_size
     queries = config.num_attention_heads * config.head_size
     keys = config.kv_heads * config.head_size

@@ -17,7 +17,7 @@ from gallery.errors import GalleryError
 from gallery.importer.checkpoint import DTYPES, list_tensors
 from gallery.importer.tensors import Tensor, TensorSpec
 from gallery.progress import OnProgress, Progress
-from gallery.store.disk import publish, refuse_existing, require_room
+from gallery.store.disk import publish, refuse_existing, require_free_space
 
 MAGIC = 0x67676D6C
 F16 = 1
@@ -72,8 +72,8 @@ def read_whisper(checkpoint: Path) -> Whisper:
     ids = parse_json(RootModel[dict[str, int]], path.read_bytes(), path).root
     if sorted(ids.values()) != list(range(len(ids))) or {*"".join(ids)} - BYTE_OF.keys():
         raise GalleryError(f"{path} is not a whole byte-level vocabulary. Fetch it again.")
-    spellings = sorted(ids, key=ids.__getitem__)
-    return Whisper(config, [bytes(map(BYTE_OF.__getitem__, text)) for text in spellings])
+    tokens = sorted(ids, key=ids.__getitem__)
+    return Whisper(config, [bytes(map(BYTE_OF.__getitem__, text)) for text in tokens])
 
 
 def convert_whisper(checkpoint: Path, output: Path, on_progress: OnProgress) -> None:
@@ -81,7 +81,7 @@ def convert_whisper(checkpoint: Path, output: Path, on_progress: OnProgress) -> 
     model = read_whisper(checkpoint)
     tensors = _match_tensors(model.config, checkpoint)
     sizes = (math.prod(one.slot.shape) * DTYPES[_dtype(one.slot)].itemsize for one in tensors)
-    require_room(output.parent, sum(sizes))
+    require_free_space(output.parent, sum(sizes))
 
     with tempfile.TemporaryDirectory(prefix=".import-", dir=output.parent) as scratch:
         finished = Path(scratch, "whisper.partial")
@@ -110,18 +110,18 @@ def mel_filters(num_bands: int) -> NDArray[np.float32]:
 def _match_tensors(config: WhisperConfig, checkpoint: Path) -> list[Tensor]:
     stored = list_tensors(checkpoint)
     tensors = []
-    for slot in _slots(config):
-        found = stored.get(slot.source_name)
-        if found is None or found.shape != slot.shape:
+    for spec in _tensor_specs(config):
+        found = stored.get(spec.source_name)
+        if found is None or found.shape != spec.shape:
             raise GalleryError(
-                f"config.json calls for the tensor {slot.source_name} of shape {slot.shape}, which "
+                f"config.json calls for the tensor {spec.source_name} of shape {spec.shape}, which "
                 "the checkpoint lacks. Fetch both from the same model."
             )
-        tensors.append(Tensor(slot, found))
+        tensors.append(Tensor(spec, found))
     return tensors
 
 
-def _slots(config: WhisperConfig) -> Iterator[TensorSpec]:
+def _tensor_specs(config: WhisperConfig) -> Iterator[TensorSpec]:
     """whisper.cpp knows tensors by the names in OpenAI's own code."""
     width = config.d_model
     for name, inputs in (("conv1", config.num_mel_bins), ("conv2", width)):
@@ -161,9 +161,9 @@ def _module(source: str, name: str, shape: tuple[int, ...]) -> Iterator[TensorSp
         yield TensorSpec(f"model.{source}.bias", f"{name}.bias", shape[:1])
 
 
-def _dtype(slot: TensorSpec) -> str:
+def _dtype(spec: TensorSpec) -> str:
     """whisper.cpp adds these to its activations, which are 32 bits wide."""
-    return "F32" if len(slot.shape) == 1 or "positional" in slot.gguf_name else "F16"
+    return "F32" if len(spec.shape) == 1 or "positional" in spec.gguf_name else "F16"
 
 
 def _write_tensor(file: BinaryIO, tensor: Tensor) -> None:

@@ -1,9 +1,7 @@
-"""Bringing files into a workspace, from where they are published together."""
+"""Step 3, fetch: ask the hosts about a plan's files, and download them into a workspace."""
 
 import hashlib
 import logging
-import os
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,12 +10,10 @@ from pathlib import Path
 
 from gallery.errors import GalleryError, NotFound, UntrustedSource
 from gallery.install.plan import InstallPlan, PlannedDownload
-from gallery.install.unpack import is_archive, unpack
 from gallery.progress import OnProgress, Progress
 from gallery.sources.entry import Artifact
 from gallery.sources.hub import Hub
-from gallery.store.disk import require_room, sha256_of
-from gallery.store.layout import destination, is_reserved
+from gallery.store.disk import require_free_space, sha256_of
 from gallery.transfer.download import RemoteFile, bytes_on_disk, download, probe
 from gallery.transfer.network import HttpClient
 from gallery.transfer.trust import TrustPolicy
@@ -28,6 +24,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PendingFile:
+    """A file to download, with what its host says of its size and checksum."""
+
     filename: str
     uri: str
     remote: RemoteFile
@@ -101,7 +99,7 @@ def locate_artifact(artifact: Artifact, trust: TrustPolicy) -> list[PendingFile]
 
 
 def download_bytes(plan: InstallPlan) -> int:
-    """What the plan's hosts say that its files take."""
+    """The total size of the plan's files, according to their hosts."""
     wanted = [locate(item) for item in plan.downloads]
     wanted += [file for artifact in plan.artifacts for file in locate_artifact(*artifact)]
     return sum(file.remote.size or 0 for file in wanted)
@@ -113,7 +111,7 @@ def fetch(
     paths = [_download_path(file, workspace) for file in wanted]
     sizes = [file.remote.size or 0 for file in wanted]
     missing = (max(0, size - bytes_on_disk(path)) for size, path in zip(sizes, paths, strict=True))
-    require_room(workspace, sum(missing))
+    require_free_space(workspace, sum(missing))
     total = 0 if any(file.remote.size is None for file in wanted) else sum(sizes)
     ready, before = [], 0
 
@@ -134,29 +132,6 @@ def fetch(
             )
         )
     return ready
-
-
-def unpack_archives(
-    files: Sequence[FetchedFile], folder: Path, workspace: Path, on_progress: OnProgress
-) -> list[FetchedFile]:
-    """The members of those files that are archives, named as if they lay beside them."""
-    root = workspace / "unpacked"
-    shutil.rmtree(root, ignore_errors=True)  # what a killed run left
-    members = []
-    for number, file in enumerate(file for file in files if is_archive(file.filename)):
-        into = root / str(number)
-        for member in unpack(file.path, file.filename, into, on_progress):
-            filename = (Path(file.filename).parent / member).as_posix()
-            if is_reserved(filename):
-                log.warning(f"Left out {filename} of {file.filename}: that name is reserved.")
-                continue
-            sha256, place = sha256_of(into / member), destination(folder, filename)
-            # Voices, for one, each bring a MODEL_CARD.
-            if os.path.lexists(place) and not (place.is_file() and sha256_of(place) == sha256):
-                log.warning(f"Kept {place}, though {file.filename} has another file of that name.")
-            else:
-                members.append(FetchedFile(filename, into / member, sha256))
-    return members
 
 
 def _download_path(file: PendingFile, workspace: Path) -> Path:

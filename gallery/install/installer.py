@@ -1,4 +1,4 @@
-"""Installing by whatever name a person or a request gives. Everything here blocks."""
+"""Runs the steps of an install for a name, a URI or an entry. Everything here blocks."""
 
 import logging
 from dataclasses import dataclass
@@ -6,12 +6,15 @@ from pathlib import Path
 
 from gallery.errors import GalleryError, UnknownEntry, explaining_file_errors
 from gallery.install.plan import HasBackend, InstallOptions, InstallPlan, plan_install
-from gallery.install.publish import install, is_installed
 from gallery.progress import OnProgress
 from gallery.sources.entry import Entry
 from gallery.sources.galleries import Galleries
-from gallery.store.layout import ModelPaths
-from gallery.store.record import read_record, read_records
+from gallery.store.disk import publish_text
+from gallery.store.folder_configs import model_file, read_configs
+from gallery.store.layout import ModelPaths, is_valid_name
+from gallery.store.record import InstallRecord, read_record, read_records
+from gallery.store.workspace import locked_workspace
+from gallery.transfer.read import parse_yaml
 from gallery.transfer.trust import OPERATOR, TrustPolicy
 from gallery.uris import is_uri, without_password
 
@@ -22,6 +25,8 @@ WEIGHTS_SHARE_OF_MEMORY = 0.75  # the rest is for the context and for other prog
 
 @dataclass(frozen=True)
 class Installer:
+    """Finds the entry that a reference means, chooses its variant, and installs it."""
+
     folder: Path
     galleries: Galleries
     has_backend: HasBackend
@@ -103,3 +108,109 @@ class Installer:
         if fitting:
             return max(fitting, key=lambda candidate: candidate[:2])[2]
         return runnable[0].entry if runnable else builds[0]
+
+
+def is_installed(name: str, folder: Path) -> bool:
+    """Whether a gallery installed `name`, and its YAML and files are all still there."""
+    if not is_valid_name(name):
+        return False
+    layout = ModelPaths(folder, name)
+    with explaining_file_errors(folder):
+        record = read_record(layout.record)
+        return record is not None and layout.config.exists() and record.is_whole(folder)
+
+
+def install(
+    entry: Entry,
+    folder: Path,
+    on_progress: OnProgress,
+    choices: InstallOptions | None = None,
+    has_backend: HasBackend = lambda _: True,
+) -> Path:
+    """Make whatever is missing of the entry's files, and return its YAML.
+
+    The stages are downloading, unpacking, converting and quantising. One more, waiting, means
+    that another process is installing the same name. A total of 0 is unknown. Whatever
+    `on_progress` raises stops the install, which can then be resumed.
+    """
+    choices = choices or InstallOptions()
+    layout = ModelPaths(folder, choices.name_for(entry))
+
+    def is_done() -> bool:
+        _refuse_other_source(entry, layout)
+        return not choices.change_the_model and is_installed(layout.name, folder)
+
+    with explaining_file_errors(folder):
+        if is_done() and not layout.workspace.exists():
+            return layout.config  # without writing, since the folder may be read-only
+        plan = plan_install(entry, choices)
+        plan.require_backend(has_backend)
+        if entry.model_extra:
+            log.warning(f"Ignored these keys of {entry.name}: {', '.join(entry.model_extra)}.")
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked_workspace(layout.workspace, on_progress) as workspace:
+            if not is_done():
+                _install(plan, layout, workspace, choices.change_the_model, on_progress)
+    return layout.config
+
+
+def _install(
+    plan: InstallPlan, layout: ModelPaths, workspace: Path, is_change: bool, on_progress: OnProgress
+) -> None:
+    earlier = read_record(layout.record)
+    _refuse_clashes(plan, layout, earlier)
+    if earlier and earlier.config_file and earlier.is_whole(layout.folder) and not is_change:
+        publish_text(earlier.config_file, layout.config, workspace)
+        return
+
+    is_change = is_change or (earlier is not None and _is_superseded(earlier, plan, layout.folder))
+
+    # httpx is slow to import, and most starts install nothing.
+    from gallery.install.publish import publish_install
+    from gallery.install.stage import Stager
+
+    own = earlier.files_by_name if earlier else {}
+    records = read_records(layout.folder).values()
+    known = {name: file for record in records for name, file in record.files_by_name.items()}
+    stager = Stager(layout.folder, workspace, own, known, on_progress)
+    publish_install(plan, layout, stager, stager.prepare(plan), earlier, is_change=is_change)
+
+
+def _is_superseded(earlier: InstallRecord, plan: InstallPlan, folder: Path) -> bool:
+    """The model's file is lost, and the entry has since moved on to another."""
+    lost = model_file(parse_yaml(earlier.config_file or "{}", plan.name).data)
+    planned = {plan.model_file, *(item.file.filename for item in plan.downloads)}
+    if not lost or lost not in earlier.checksums or lost in planned or (folder / lost).exists():
+        return False
+    log.warning(f"{lost} is missing, and {plan.name} now uses {plan.model_file} in its place.")
+    return True
+
+
+def _refuse_other_source(entry: Entry, layout: ModelPaths) -> None:
+    record = read_record(layout.record)
+    source = record and record.podium and record.podium.source
+    if source and entry.source and source.lower() != entry.source.lower():
+        raise GalleryError(
+            f"{layout.name} was installed from {source}, not {entry.source}. Choose another "
+            f"name, or run `podium models remove {layout.name}` first."
+        )
+
+
+def _refuse_clashes(plan: InstallPlan, layout: ModelPaths, record: InstallRecord | None) -> None:
+    if record and record.podium is None:
+        raise GalleryError(
+            f"LocalAI installed {layout.name} here, and Podium will not change its files. "
+            f"Run `podium models remove {layout.name}` first."
+        )
+    for config in read_configs(layout.folder):
+        model = config.model(layout.name)
+        if config.path != layout.config:
+            clashes = model is not None
+        else:
+            # A YAML of the user's own that only lacks the weights is kept, and gets them.
+            clashes = record is None and model_file(model) != plan.model_file
+        if clashes:
+            raise GalleryError(
+                f"{config.path} is yours, and takes the name {layout.name}. "
+                "Rename that model and its file, or install under another name."
+            )

@@ -1,4 +1,4 @@
-"""What an entry comes to: its model YAML and its files. Nothing is written or downloaded here."""
+"""Step 2, plan: work out an entry's model YAML and its list of files. Nothing is written here."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ from gallery.transfer.trust import OPERATOR, TrustPolicy
 from gallery.uris import (
     filename_of,
     github_path,
-    hub_path,
+    hub_repository,
     is_uri,
     local_path,
     relative_to,
@@ -37,7 +37,7 @@ _DISPLAY_KEYS = {"name", "description", "license", "urls", "icon"}
 
 @dataclass(frozen=True)
 class InstallOptions:
-    """What the one who installs adds to an entry, and how far their URLs are trusted."""
+    """The user's changes to an entry, and the trust policy for the URLs in them."""
 
     name: str = ""
     overrides: dict[str, Any] = field(default_factory=dict)
@@ -61,6 +61,8 @@ class PlannedDownload:
 
 @dataclass(frozen=True)
 class InstallPlan:
+    """The YAML that an install will write, and the files that it needs."""
+
     entry: Entry
     name: str
     config: dict[str, Any]
@@ -89,7 +91,7 @@ class InstallPlan:
             )
 
 
-class _Fetched(GalleryDocument, frozen=True):
+class _DownloadKeys(GalleryDocument, frozen=True):
     """The keys of a model's YAML that an install has to understand."""
 
     parameters: dict[str, Any] = {}
@@ -114,15 +116,15 @@ def plan_install(entry: Entry, choices: InstallOptions | None = None) -> Install
     groups: dict[object, list[PlannedDownload]] = {}  # by the key that needs them, or by layer
     artifacts = []
     for number, (layer, files, trust) in enumerate(layers):
-        fetched = validate(_Fetched, layer, f"The config of {entry.name}")
+        download_keys = validate(_DownloadKeys, layer, f"The config of {entry.name}")
         if "worker" in layer and layer is not choices.overrides:
             raise GalleryError(
                 f"The config of {entry.name} sets `worker`, which would send prompts and the "
                 "workers' token to that address. Only your own YAML or overrides may."
             )
         if "artifacts" in layer:
-            artifacts = [(artifact, trust) for artifact in fetched.artifacts]
-        layer, needs = _with_local_files(layer, fetched, trust)
+            artifacts = [(artifact, trust) for artifact in download_keys.artifacts]
+        layer, needs = _with_local_files(layer, download_keys, trust)
         config = merge(config, layer)
         groups = {key: group for key, group in groups.items() if key not in needs}
         for key, group in (*needs.items(), (number, files)):
@@ -205,26 +207,26 @@ def _located(file: GalleryFile, document: str) -> GalleryFile:
 
 
 def _with_local_files(
-    layer: dict[str, Any], fetched: _Fetched, trust: TrustPolicy
+    layer: dict[str, Any], download_keys: _DownloadKeys, trust: TrustPolicy
 ) -> tuple[dict[str, Any], dict[str, list[GalleryFile]]]:
     """Turns a config's URIs into downloads, by key.
 
     Left in the YAML, they would be fetched later with the operator's trust.
     """
-    needs = {"download_files": fetched.download_files} if "download_files" in layer else {}
+    needs = {"download_files": download_keys.download_files} if "download_files" in layer else {}
     layer = {
         key: value for key, value in layer.items() if key not in ("download_files", "artifacts")
     }
-    if fetched.parameters:
-        layer["parameters"] = dict(fetched.parameters)
+    if download_keys.parameters:
+        layer["parameters"] = dict(download_keys.parameters)
     parameters = layer.get("parameters") or {}
     for holder, key in ((parameters, "model"), (layer, "mmproj"), (layer, "draft_model")):
         if not isinstance(value := holder.get(key), str):
             continue
         needs[key] = []
-        if (hub := hub_path(value)) and not hub.path:
-            holder[key] = hub.repository
-        elif is_uri(value):
+        if is_uri(value) and hub_repository(value):
+            continue  # fetched at the model's first use; every trust policy allows the hub
+        if is_uri(value):
             needs[key] = with_shards(GalleryFile(filename=filename_of(value), uri=value))
             holder[key] = needs[key][0].filename
         elif value.startswith(("/", "~")) or ".." in Path(value).parts:

@@ -1,7 +1,6 @@
-"""Entries for models that are in no index: hub repositories, files by URL, and configs by URL."""
+"""Step 1, resolve: make an entry for a hub repository, or for a file or a config by its URL."""
 
 import logging
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -22,19 +21,17 @@ from gallery.uris import (
     HubPath,
     filename_of,
     hub_path,
+    hub_repository,
+    is_config,
     is_uri,
     stem_of,
     url_of,
     without_password,
 )
 
-__all__ = ["USUAL_QUANTISATION", "entry_for", "entry_for_config"]
+__all__ = ["USUAL_QUANTISATION", "entry_for", "entry_for_config", "entry_for_folder"]
 
 log = logging.getLogger(__name__)
-
-_REPOSITORY = re.compile(
-    r"(?:hf://|huggingface://|hf\.co/)?(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?(?:@([^/]+))?"
-)
 
 
 class _CheckpointConfig(BaseModel):
@@ -43,14 +40,11 @@ class _CheckpointConfig(BaseModel):
 
 
 def entry_for(reference: str, trust: TrustPolicy) -> Entry:
-    if filename_of(reference).lower().endswith((".yaml", ".yml")):
+    if is_config(reference):
         return entry_for_config(reference, trust)
-    hub = hub_path(reference)
-    if found := _REPOSITORY.fullmatch(reference):
-        entry = _repository_entry(HubPath(found[1], found[3] or "main"), found[2], trust)
-    elif hub and not hub.path:
-        entry = _repository_entry(hub, None, trust)
-    elif hub:
+    if repository := hub_repository(reference):
+        entry = _repository_entry(repository, trust)
+    elif hub := hub_path(reference):
         entry = _file_entry(GalleryFile(filename=f"{hub.repository}/{hub.path}", uri=hub.uri))
     elif is_uri(reference):
         if not reference.lower().startswith("file://"):
@@ -72,6 +66,21 @@ def entry_for_config(url: str, trust: TrustPolicy) -> Entry:
     return Entry.model_validate(dict(base) | found)
 
 
+def entry_for_folder(where: HubPath, trust: TrustPolicy) -> Entry:
+    """A repository that is kept as a folder, even if the importer could convert it."""
+    with HttpClient(trust) as network:
+        snapshot = Snapshot.of(*Hub(network).files(where.repository, where.revision))
+    overrides = {"artifacts": [_artifact(where.repository, snapshot)]}
+    return Entry(name=where.repository.partition("/")[2], overrides=overrides, trust=trust)
+
+
+def _artifact(repository: str, snapshot: Snapshot) -> dict[str, Any]:
+    """Of a checkpoint, only what transformers reads: many hold their weights in several formats."""
+    needed = [*snapshot.files, "*.model", "*_Dense/*.json", "*_Dense/*.safetensors"]
+    patterns = needed if snapshot.is_checkpoint else []
+    return {"source": {"repo": repository, "revision": snapshot.commit, "allow_patterns": patterns}}
+
+
 def _file_entry(file: GalleryFile) -> Entry:
     if not (name := stem_of(file.filename)):
         raise GalleryError(f"{without_password(file.uri)} names no file. Give a file's address.")
@@ -79,15 +88,15 @@ def _file_entry(file: GalleryFile) -> Entry:
     return Entry(name=name, files=files, overrides={"parameters": {"model": files[0].filename}})
 
 
-def _repository_entry(where: HubPath, quantisation: str | None, trust: TrustPolicy) -> Entry:
+def _repository_entry(where: HubPath, trust: TrustPolicy) -> Entry:
     with HttpClient(trust) as network:
         hub = Hub(network)
         commit, files = hub.files(where.repository, where.revision)
         snapshot = Snapshot.of(commit, files)
-        if snapshot.is_checkpoint and not quantisation:
+        if snapshot.is_checkpoint and not where.quantisation:
             entry = _checkpoint_entry(hub, where.repository, snapshot)
         else:
-            path = choose_gguf(where.repository, list(files), quantisation)
+            path = choose_gguf(where.repository, list(files), where.quantisation)
             uri = HubPath(where.repository, commit, path).uri
             entry = _file_entry(GalleryFile(filename=f"{where.repository}/{path}", uri=uri))
     return entry.model_copy(update={"urls": [f"{HUB}/{where.repository}"]})
@@ -110,9 +119,7 @@ def _checkpoint_entry(hub: Hub, repository: str, snapshot: Snapshot) -> Entry:
         except GalleryError as refusal:
             reason = str(refusal).replace(temporary, repository)
             log.warning(f"{repository} is kept as it is, for the transformers backend. {reason}")
-            patterns = [*snapshot.files, "*.model", "*_Dense/*.json", "*_Dense/*.safetensors"]
-            source = {"repo": repository, "revision": snapshot.commit, "allow_patterns": patterns}
-            overrides |= {"backend": "transformers", "artifacts": [{"source": source}]}
+            overrides |= {"backend": "transformers", "artifacts": [_artifact(repository, snapshot)]}
             return Entry(name=name, overrides=overrides)
 
     output = ""

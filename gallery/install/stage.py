@@ -1,4 +1,4 @@
-"""Getting everything that a plan needs ready, before any of it is published."""
+"""Step 5, stage: gather every file of a plan, by reusing, fetching, unpacking or importing it."""
 
 import hashlib
 import shutil
@@ -7,12 +7,13 @@ from pathlib import Path
 
 from gallery.errors import GalleryError
 from gallery.importer.process import check_checkpoint, import_checkpoint
-from gallery.install.fetch import FetchedFile, fetch, locate, locate_artifact, unpack_archives
+from gallery.install.fetch import FetchedFile, fetch, locate, locate_artifact
 from gallery.install.plan import InstallPlan
+from gallery.install.unpack import unpack_archives
 from gallery.progress import OnProgress
 from gallery.sources.entry import HubImport
 from gallery.sources.hub import Hub
-from gallery.store.disk import refuse_existing, require_room, sha256_of
+from gallery.store.disk import refuse_existing, require_free_space, sha256_of
 from gallery.store.layout import destination
 from gallery.store.record import InstalledFile
 from gallery.transfer.network import HttpClient
@@ -21,7 +22,10 @@ from gallery.uris import without_password
 
 
 class Stager:
-    """`own` is the files of this model's earlier install, and `known` those of every install."""
+    """Gathers one install's files in its workspace, and changes nothing in the models folder.
+
+    `own` is the files of this model's earlier install, and `known` those of every install.
+    """
 
     def __init__(
         self,
@@ -56,15 +60,15 @@ class Stager:
         located = [locate(item) for item in absent]
         located += [file for artifact in plan.artifacts for file in locate_artifact(*artifact)]
         wanted = []
-        for offer in located:
-            path = destination(self.folder, offer.filename)
-            if found := self._present(offer.filename, offer.uri, ""):
+        for pending in located:
+            path = destination(self.folder, pending.filename)
+            if found := self._present(pending.filename, pending.uri, ""):
                 ready.append(found)
-            elif offer.remote.digest and path.is_file() and offer.remote.matches(path):
-                ready.append(FetchedFile(offer.filename, path, sha256_of(path), offer.uri))
+            elif pending.remote.digest and path.is_file() and pending.remote.matches(path):
+                ready.append(FetchedFile(pending.filename, path, sha256_of(path), pending.uri))
             else:
                 refuse_existing(path)
-                wanted.append(offer)
+                wanted.append(pending)
 
         ready += fetch(wanted, self.workspace, self.on_progress)
         members = unpack_archives(ready, self.folder, self.workspace, self.on_progress)
@@ -107,7 +111,9 @@ class Stager:
             # At its peak an import holds the download, an unquantised copy and the result.
             unquantised_bytes = sum(remote.size or 0 for remote in snapshot.weights.values())
             missing_bytes = snapshot.missing_bytes(checkpoint)
-            require_room(self.workspace, missing_bytes + unquantised_bytes + source.size_bytes)
+            require_free_space(
+                self.workspace, missing_bytes + unquantised_bytes + source.size_bytes
+            )
 
             hub.fetch(snapshot, list(snapshot.settings), checkpoint, self.on_progress)
             try:

@@ -1,19 +1,24 @@
-"""Unpacking archives that strangers made."""
+"""Step 4, unpack: extract the fetched archives, which are not trusted, within the workspace."""
 
+import logging
 import lzma
+import os
 import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from gallery.errors import GalleryError
+from gallery.install.fetch import FetchedFile
 from gallery.progress import OnProgress, Progress
-from gallery.store.disk import require_room
-from gallery.store.layout import stays_inside
+from gallery.store.disk import require_free_space, sha256_of
+from gallery.store.layout import destination, is_reserved, stays_inside
+
+log = logging.getLogger(__name__)
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MAX_MEMBERS = 50_000
@@ -28,6 +33,29 @@ _Member = tuple[str, int, IO[bytes] | None]
 
 def is_archive(filename: str) -> bool:
     return filename.lower().endswith(SUFFIXES)
+
+
+def unpack_archives(
+    files: Sequence[FetchedFile], folder: Path, workspace: Path, on_progress: OnProgress
+) -> list[FetchedFile]:
+    """The members of those files that are archives, named as if they lay beside them."""
+    root = workspace / "unpacked"
+    shutil.rmtree(root, ignore_errors=True)  # what a killed run left
+    members = []
+    for number, file in enumerate(file for file in files if is_archive(file.filename)):
+        into = root / str(number)
+        for member in unpack(file.path, file.filename, into, on_progress):
+            filename = (Path(file.filename).parent / member).as_posix()
+            if is_reserved(filename):
+                log.warning(f"Left out {filename} of {file.filename}: that name is reserved.")
+                continue
+            sha256, place = sha256_of(into / member), destination(folder, filename)
+            # Voices, for one, each bring a MODEL_CARD.
+            if os.path.lexists(place) and not (place.is_file() and sha256_of(place) == sha256):
+                log.warning(f"Kept {place}, though {file.filename} has another file of that name.")
+            else:
+                members.append(FetchedFile(filename, into / member, sha256))
+    return members
 
 
 def unpack(archive: Path, name: str, folder: Path, on_progress: OnProgress) -> list[Path]:
@@ -49,7 +77,7 @@ def unpack(archive: Path, name: str, folder: Path, on_progress: OnProgress) -> l
                 raise _refusal(name, member, "leads outside the models folder")
             path = folder / member
             path.parent.mkdir(parents=True, exist_ok=True)
-            require_room(folder, size)
+            require_free_space(folder, size)
             with content, path.open("wb") as file:
                 shutil.copyfileobj(content, file)
             paths.append(Path(member))

@@ -1,1 +1,1 @@
-"""Where models are listed: gallery indexes and the Hugging Face hub."""
+"""The sources of models: gallery indexes and the Hugging Face hub."""

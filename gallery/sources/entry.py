@@ -112,7 +112,7 @@ class Entry(BaseConfig, frozen=True, extra="allow"):
 
     @property
     def summary(self) -> str:
-        """Not by textwrap, which would be a sixth of the time that listing a large index takes."""
+        """The description on one short line. textwrap would slow a large listing by a sixth."""
         text = " ".join(self.description[: SUMMARY_LENGTH * 4].split())
         if len(text) <= SUMMARY_LENGTH:
             return text

@@ -141,5 +141,5 @@ def _name_for(url: str) -> str:
     path = local_path(url)
     text = str(path.resolve()) if path else re.sub(r"[@?#].*", "", without_password(url))
     parts = [re.sub(r"\.(ya?ml|json)$|:\d+$", "", part) for part in text.split("/")]
-    telling = [part for part in parts if part not in ("", "index", "gallery")]
-    return telling[-1].replace("@", "-") if telling else "gallery"
+    distinctive = [part for part in parts if part not in ("", "index", "gallery")]
+    return distinctive[-1].replace("@", "-") if distinctive else "gallery"

@@ -1,4 +1,4 @@
-"""Which of a repository's GGUF files is the model that `owner/repo:QUANTISATION` means."""
+"""Chooses the GGUF file of a repository that `owner/repo:QUANTISATION` means."""
 
 import re
 from pathlib import PurePosixPath
@@ -14,14 +14,14 @@ _COMPANION = re.compile(
     re.IGNORECASE,
 )
 # Within a name these mark a draft, or else a whole model that has such a head built in.
-_DOUBTFUL_WORDS = ("mtp", "draft")
+_DRAFT_WORDS = ("mtp", "draft")
 
 
 def choose_gguf(repository: str, paths: list[str], quantisation: str | None) -> str:
     files = [p for p in paths if p.lower().endswith(".gguf") and p == shards_of(p)[0]]
     if not files:
         has = "no GGUF file" if quantisation else "neither GGUF files nor safetensors weights"
-        raise GalleryError(f"{repository} has {has}. Choose a repository that has.")
+        raise GalleryError(f"{repository} has {has}. Choose another repository.")
     if not (models := _models_among(files)):
         raise GalleryError(
             f"{repository} has only drafts, projectors or other files that go with a model: "
@@ -46,12 +46,12 @@ def choose_gguf(repository: str, paths: list[str], quantisation: str | None) -> 
 
 
 def _models_among(files: list[str]) -> list[str]:
-    """A draft is named after its model, with one doubtful word more."""
-    doubts = {path: _count_doubts(path) for path in files if not _COMPANION.search(path)}
-    fewest = min(doubts.values(), default=0)
-    return [path for path, count in doubts.items() if count == fewest]
+    """A draft is named after its model, with one of `_DRAFT_WORDS` more."""
+    counts = {path: _count_draft_words(path) for path in files if not _COMPANION.search(path)}
+    fewest = min(counts.values(), default=0)
+    return [path for path, count in counts.items() if count == fewest]
 
 
-def _count_doubts(path: str) -> int:
+def _count_draft_words(path: str) -> int:
     words = re.split(r"[-._ ]", PurePosixPath(path).name.lower())
-    return sum(word in _DOUBTFUL_WORDS for word in words)
+    return sum(word in _DRAFT_WORDS for word in words)

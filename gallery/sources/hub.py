@@ -107,7 +107,7 @@ class Hub:
         if not snapshot.is_checkpoint:
             raise GalleryError(
                 f"{repository} has no config.json with safetensors weights beside it. "
-                "Choose a repository that has."
+                "Choose another repository."
             )
         return snapshot
 

@@ -27,7 +27,7 @@ class _Stored(BaseModel):
 
 
 class IndexCache:
-    """One gallery's. Losing it costs only time."""
+    """The cached index of one gallery. Losing it costs only time."""
 
     def __init__(self, *identity: str) -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111

@@ -1,4 +1,4 @@
-"""Careful use of the disk: room before writing, whole files after."""
+"""Disk operations: the check for free space, atomic writes and checksums."""
 
 import hashlib
 import os
@@ -8,12 +8,12 @@ from pathlib import Path
 from gallery.errors import GalleryError
 
 
-def require_room(folder: Path, needed_bytes: int) -> None:
+def require_free_space(folder: Path, needed_bytes: int) -> None:
     free_bytes = shutil.disk_usage(folder).free
     if free_bytes < needed_bytes:
         raise GalleryError(
             f"This needs {needed_bytes / 1e6:,.0f} MB while it works, but the disk that holds "
-            f"{folder} has {free_bytes / 1e6:,.0f} MB free. Make room, or choose another folder."
+            f"{folder} has {free_bytes / 1e6:,.0f} MB free. Free some, or choose another folder."
         )
 
 
@@ -23,6 +23,12 @@ def publish(finished: Path, destination: Path) -> None:
         os.fsync(file.fileno())
     destination.parent.mkdir(parents=True, exist_ok=True)
     finished.replace(destination)
+
+
+def publish_text(text: str, destination: Path, workspace: Path) -> None:
+    draft = workspace / "text.partial"
+    draft.write_bytes(text.encode())
+    publish(draft, destination)
 
 
 def refuse_existing(path: Path) -> None:

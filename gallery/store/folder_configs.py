@@ -1,4 +1,4 @@
-"""What the YAML files of a models folder define, and which files they name."""
+"""The YAML files of a models folder: the models that they define and the files that they name."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gallery.errors import GalleryError
-from gallery.uris import filename_of, is_uri, shards_of
+from gallery.store.repositories import read_repository_record
+from gallery.uris import hub_repository, possible_names, shards_of
 from gallery.yaml_reader import YamlError, read_yaml
 
 
@@ -24,7 +25,7 @@ class FolderConfig:
 
     def uses(self, file: Path) -> bool:
         if self.models is None:
-            # Its owner will repair it, and will then want the file.
+            # Its author will repair it, and will then want the file.
             return os.fsencode(file.name) in self.path.read_bytes()
         return any(_identity(path) in self._named for path in (file, *file.parents))
 
@@ -79,10 +80,17 @@ def named_files(data: Any, folder: Path) -> Iterator[Path]:
         for item in data:
             yield from named_files(item, folder)
     elif isinstance(data, str):
-        with suppress(GalleryError):
-            data = filename_of(data) if is_uri(data) else data
-        # A template is named without its ending, and a voice has its settings beside it.
-        for path in (folder / name for name in (*shards_of(data), f"{data}.tmpl", f"{data}.json")):
-            # Unlike Path.is_file, this takes a text that is too long for a path calmly.
-            if os.path.isfile(path):  # noqa: PTH113
-                yield path
+        for name in (*possible_names(data), *_repository_files(data, folder)):
+            # A template is named without its ending, and a voice has its settings beside it.
+            for path in (folder / n for n in (*shards_of(name), f"{name}.tmpl", f"{name}.json")):
+                # Unlike Path.is_file, this takes a text that is too long for a path calmly.
+                if os.path.isfile(path):  # noqa: PTH113
+                    yield path
+
+
+def _repository_files(text: str, folder: Path) -> Iterator[str]:
+    with suppress(GalleryError):
+        if repository := hub_repository(text):
+            for as_folder in (False, True):
+                record = read_repository_record(folder, repository.reference(as_folder=as_folder))
+                yield from (file.filename for file in (record.files if record else ()))

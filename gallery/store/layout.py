@@ -1,4 +1,4 @@
-"""Where a named model's files lie in a models folder, and nowhere outside it."""
+"""The paths of a model's files, and the checks that keep them inside the models folder."""
 
 import os
 import re
@@ -46,7 +46,7 @@ def check_filename(filename: str) -> None:
 
 
 def destination(folder: Path, filename: str) -> Path:
-    """Where a file that a stranger named may be written."""
+    """The path to write to, for a file name that is not trusted."""
     check_filename(filename)
     if not _holds(folder, folder / filename):
         raise UntrustedSource(

@@ -1,4 +1,4 @@
-"""Undoing an install, and no more than that."""
+"""Removes the files that an install made, and no others."""
 
 import itertools
 import logging
@@ -39,7 +39,7 @@ def _remove_recorded(
     files = {layout.recorded_path(name): sha256 for name, sha256 in record.checksums.items()}
     configs = read_configs(layout.folder, config_file)
     others = [config for config in configs if config.path != layout.config]
-    heirs = {
+    other_installs = {
         layout.folder / filename: f"{name}.yaml"
         for name, other in read_records(layout.folder).items()
         if name != layout.name and (layout.folder / f"{name}.yaml").exists()
@@ -51,8 +51,8 @@ def _remove_recorded(
     for path, sha256 in files.items():
         if not path.is_file():
             continue
-        if path in heirs:
-            log.warning(f"Kept {path}: it was installed with {heirs[path]} too.")
+        if path in other_installs:
+            log.warning(f"Kept {path}: it was installed with {other_installs[path]} too.")
         elif users := [config.path.name for config in others if config.uses(path)]:
             log.warning(f"Kept {path}: it is named in {', '.join(users)}.")
             shared = True

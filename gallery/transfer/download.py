@@ -55,7 +55,7 @@ def probe(network: HttpClient, url: str, sha256: str) -> RemoteFile:
 
 
 def bytes_on_disk(destination: Path) -> int:
-    """How much of a download an earlier attempt left."""
+    """The number of bytes that an earlier attempt at this download left."""
     paths = (destination, _partial_path(destination))
     return max((path.stat().st_size for path in paths if path.exists()), default=0)
 
@@ -71,7 +71,7 @@ def download(
     if not (remote.digest or remote.version):
         partial.unlink(missing_ok=True)  # nothing could tell whether it is of the same file
 
-    # Leftover bytes may be damaged or of an older version, so they earn a second, clean try.
+    # Leftover bytes may be damaged or of an older version, so they get a second, clean try.
     for _ in range(2 if partial.exists() else 1):
         with explaining_http_errors(remote.url):
             _complete(network, remote, partial, on_bytes)

@@ -1,4 +1,4 @@
-"""Where a download may lead, which depends on who named it."""
+"""The trust policy: the addresses and files that a download may reach, by who named it."""
 
 import ipaddress
 from dataclasses import dataclass

@@ -110,7 +110,7 @@ def catalog_with(
 def install_by_name(
     reference: str, installer: "Installer", choices: "InstallOptions | None" = None
 ) -> str:
-    from gallery.install.publish import is_installed
+    from gallery.install.installer import is_installed
 
     folder = installer.folder
     with failing_on_gallery_errors():

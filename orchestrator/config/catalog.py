@@ -69,7 +69,7 @@ class _Scan:
             else:
                 self.unlisted.add(name)
 
-    def refuse_namesakes(self) -> None:
+    def refuse_clashing_downloads(self) -> None:
         """Of two downloads to one file, the first would serve as both models."""
         fetchers: dict[str, dict[Model, ModelDownload]] = {}
         for model in self.entries.values():
@@ -77,17 +77,17 @@ class _Scan:
                 for file in model.downloads:
                     if file.filename == model.config.parameters.model:
                         fetchers.setdefault(file.filename, {})[model] = file
-        for filename, rivals in fetchers.items():
-            for model in () if are_one_file(rivals.values()) else rivals:
+        for filename, users in fetchers.items():
+            for model in () if are_one_file(users.values()) else users:
                 self.problems.append(
-                    f"{model.where('parameters', 'model')}: {' and '.join(m.name for m in rivals)} "
+                    f"{model.where('parameters', 'model')}: {' and '.join(m.name for m in users)} "
                     f"fetch different files as {filename}. Give each its own filename under "
                     "download_files, or the same sha256 if they are one file."
                 )
                 self.entries[model.name] = BrokenModel(model.name, self.problems[-1])
 
-    def complaints(self) -> dict[str, None]:
-        """What no reply would carry, as an alias answers with its target's warnings."""
+    def messages_to_log(self) -> dict[str, None]:
+        """The problems, and the aliases' own warnings: a reply carries only its target's."""
         notices = (n for some in self.aliases.values() for alias in some for n in alias.notices)
         return dict.fromkeys([*self.problems, *(notice.message for notice in notices)])
 
@@ -118,12 +118,12 @@ class Catalog:
             self._add_configured(scan, paths)
             self._add_extra(scan)
             self._add_loose(scan, paths)
-            scan.refuse_namesakes()
+            scan.refuse_clashing_downloads()
             scan.link_aliases()
-            already_logged = self._scan.complaints()
-            for complaint in scan.complaints():
-                if complaint not in already_logged:
-                    log.warning("%s", complaint)
+            already_logged = self._scan.messages_to_log()
+            for message in scan.messages_to_log():
+                if message not in already_logged:
+                    log.warning("%s", message)
             self._scan, self.problems = scan, list(dict.fromkeys(scan.problems))
 
     def models(self) -> list[Model]:
@@ -171,10 +171,12 @@ class Catalog:
     def _add_configured(self, scan: _Scan, paths: list[Path]) -> None:
         files = [path for path in paths if is_yaml(path.name)]
         if extra := self._config_file:
-            files = [path for path in files if not _holds(partial(path.samefile, extra))] + [extra]
+            files = [path for path in files if not _is_true(partial(path.samefile, extra))] + [
+                extra
+            ]
         for path in files:
             # A dangling link is read, so that it is reported; a pipe would block for ever.
-            if _holds(path.is_file) or not _holds(path.exists):
+            if _is_true(path.is_file) or not _is_true(path.exists):
                 read = partial(read_yaml_source, folder=self.folder)
                 for entry in self._entries(scan, path, read):
                     if isinstance(entry, BrokenModel) and entry.name_is_guessed:
@@ -197,10 +199,10 @@ class Catalog:
         for path in paths:
             if path.name in taken or not may_be_model(path.name):
                 continue
-            is_file = _holds(path.is_file)
+            is_file = _is_true(path.is_file)
             if is_file and is_listed(path.name):
                 scan.entries[path.name] = self._loose_entry(scan, path)
-            elif is_file or _holds((path / "config.json").is_file):
+            elif is_file or _is_true((path / "config.json").is_file):
                 scan.add_unlisted(path.name, self._loose_entry(scan, path))
 
     def _loose_entry(self, scan: _Scan, path: Path) -> Model | BrokenModel:
@@ -241,7 +243,7 @@ def _origin(model: Model) -> str:
     return model.where("name") if model.file else model.location
 
 
-def _holds(check: Callable[[], bool]) -> bool:
+def _is_true(check: Callable[[], bool]) -> bool:
     """Path's checks raise for what may not be entered, such as a volume's `lost+found`."""
     try:
         return check()

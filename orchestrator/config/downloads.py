@@ -1,18 +1,31 @@
-"""The files that a model's YAML says where to fetch."""
+"""The files that a model's YAML names by URI, and their paths in the models folder."""
 
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
+from backends.registry import find_backend
 from gallery.errors import GalleryError
-from gallery.uris import url_of
+from gallery.store.repositories import read_repository_record, repository_record_path
+from gallery.uris import HubPath, hub_repository, is_uri, legacy_name, local_name, url_of
+from orchestrator.config.files import WatchedFiles
 from orchestrator.config.schema.model import ModelConfig
-from orchestrator.config.schema.values import local_name
+
+# The others load a repository's folder, and can fetch one by its id themselves.
+_SINGLE_FILE_BACKENDS = ("llama-cpp", "whisper")
+_FILE_ENDINGS = (".gguf", ".bin", ".onnx", ".safetensors")
 
 
 class ModelDownload(NamedTuple):
-    filename: str  # inside the models folder
+    filename: str  # inside the models folder; for a repository, its `HubPath.reference`
     uri: str
     sha256: str  # "" if the YAML gives none
+
+    @property
+    def is_repository(self) -> bool:
+        """Whether the hub has yet to say which files are meant."""
+        return self.uri == f"hf://{self.filename}" and hub_repository(self.uri) is not None
 
 
 def are_one_file(files: Collection[ModelDownload]) -> bool:
@@ -21,25 +34,71 @@ def are_one_file(files: Collection[ModelDownload]) -> bool:
 
 
 def _address_of(file: ModelDownload) -> str:
-    """The same for each way of writing it."""
+    """Its URL, which is the same for each form of its URI."""
     try:
         return url_of(file.uri)
     except GalleryError:  # the download says why
         return file.uri
 
 
-def list_downloads(config: ModelConfig) -> tuple[ModelDownload, ...]:
-    found = {
-        name: ModelDownload(name, written, "")
-        for written in (config.parameters.model, config.draft_model)
-        if written and (name := local_name(written)) != written
+def resolve_uris(
+    config: ModelConfig, folder: Path, files: WatchedFiles
+) -> tuple[ModelConfig, tuple[ModelDownload, ...]]:
+    """The config with paths in the place of its URIs, and the downloads that fill those paths."""
+    backend = find_backend(config.backend or "")
+    loads_folder = bool(config.backend) and not (backend and backend.name in _SINGLE_FILE_BACKENDS)
+    listed = {
+        file.filename: ModelDownload(file.filename, file.uri, file.sha256 or "")
+        for file in config.download_files
     }
-    for file in config.download_files:
-        found[file.filename] = ModelDownload(file.filename, file.uri, file.sha256 or "")
-    return tuple(found.values())
+    found: dict[str, ModelDownload] = {}
+
+    def is_path(written: str) -> bool:
+        """`sub/name:tag` and `sub/name@v2` can be a path as well as a repository."""
+        # An alias, a remote worker or an external backend may use any name for its model.
+        is_foreign = bool(config.alias or config.worker or (config.backend and not backend))
+        is_file = written in listed or written.lower().endswith(_FILE_ENDINGS)
+        return (
+            is_foreign or is_file or not {":", "@"} & set(written) or files.exists(folder / written)
+        )
+
+    def resolve(written: str, *, as_folder: bool) -> str:
+        if not is_uri(written) and (is_path(written) or not hub_repository(written)):
+            return written
+        name, earlier = local_name(written), legacy_name(written)
+        if is_uri(written) and earlier != name and _has_only(folder, earlier, name, files):
+            name = earlier
+        elif repository := hub_repository(written):
+            name, downloads = _resolve_repository(repository, as_folder, folder, files)
+            found.update((file.filename, file) for file in downloads)
+            return name
+        found[name] = ModelDownload(name, written, "")
+        return name
+
+    model = resolve(config.parameters.model, as_folder=loads_folder)
+    changes = {
+        "parameters": config.parameters.model_copy(update={"model": model}),
+        "draft_model": config.draft_model and resolve(config.draft_model, as_folder=False),
+    }
+    return config.model_copy(update=changes), tuple((found | listed).values())
 
 
-def with_local_names(config: ModelConfig) -> ModelConfig:
-    parameters = config.parameters.model_copy(update={"model": local_name(config.parameters.model)})
-    draft_model = config.draft_model and local_name(config.draft_model)
-    return config.model_copy(update={"parameters": parameters, "draft_model": draft_model})
+def _has_only(folder: Path, present: str, absent: str, files: WatchedFiles) -> bool:
+    is_there = files.exists(folder / present) and os.path.isfile(folder / present)  # noqa: PTH113
+    return is_there and not files.exists(folder / absent)
+
+
+def _resolve_repository(
+    repository: HubPath, as_folder: bool, folder: Path, files: WatchedFiles
+) -> tuple[str, list[ModelDownload]]:
+    """Until all its files are here, its reference stands in for the path."""
+    if as_folder and repository == HubPath(repository.repository):
+        return repository.repository, []
+    reference = repository.reference(as_folder=as_folder)
+    files.watch(repository_record_path(folder, reference))
+    record = read_repository_record(folder, reference)
+    if record and all(files.exists(folder / file.filename) for file in record.files):
+        # A Ray node that does not share the folder fetches these.
+        hosted = [(file.filename, file.uri, file.sha256 or "") for file in record.files if file.uri]
+        return record.model, [ModelDownload(*file) for file in hosted]
+    return reference, [ModelDownload(reference, f"hf://{reference}", "")]

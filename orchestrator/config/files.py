@@ -30,8 +30,12 @@ class WatchedFiles:
     def exists(self, path: Path) -> bool:
         return self._existence.setdefault(path, _exists(path))
 
-    def yaml(self, path: Path) -> YamlDocument:
+    def watch(self, path: Path) -> None:
+        """For a file that the caller is about to read."""
         self._stamps[path] = _stamp(path)
+
+    def yaml(self, path: Path) -> YamlDocument:
+        self.watch(path)
         return read_yaml(path)
 
     def template(self, path: Path) -> str | None:
@@ -55,7 +59,7 @@ def cannot_read(path: Path, error: OSError) -> str:
 def _stamp(path: Path) -> object:
     try:
         stat = path.stat()
-    except OSError:
+    except (OSError, ValueError):  # ValueError: a NUL in the name
         return None
     if abs(time.time_ns() - stat.st_mtime_ns) < _CLOCK_TICK_NS:
         return object()  # equal to nothing, so the file is read again

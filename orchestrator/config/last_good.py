@@ -1,4 +1,4 @@
-"""A broken edit must not take down a model that was serving."""
+"""Keeps a model's last valid config in force when an edit breaks its YAML."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,12 +16,12 @@ def keep_last_good(source: ModelSource, earlier: ModelSource) -> None:
     source.problems = [entry.problem for entry in source.entries if isinstance(entry, BrokenModel)]
     if not source.problems:
         return
-    sound = {entry.name for entry in source.entries if isinstance(entry, Model)}
+    valid = {entry.name for entry in source.entries if isinstance(entry, Model)}
     message = f"The last good settings are still in force, because of {source.problems[0]}"
     kept = {
         entry.name: replace(entry, notices=(*_own_notices(entry), Notice(BROKEN_EDIT, message)))
         for entry in earlier.entries
-        if isinstance(entry, Model) and entry.name not in sound
+        if isinstance(entry, Model) and entry.name not in valid
     }
     source.entries = [entry for entry in source.entries if entry.name not in kept]
     source.entries += kept.values()
@@ -33,7 +33,7 @@ def _own_notices(model: Model) -> list[Notice]:
 
 
 def _unless_lost(entry: Model | BrokenModel, before: Model | None) -> Model | BrokenModel:
-    """An edit from a file that is there to one that is not is most likely a slip."""
+    """An edit from a file that is there to one that is not is most likely a typo."""
     if (
         isinstance(entry, BrokenModel)
         or before is None

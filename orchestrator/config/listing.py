@@ -1,4 +1,4 @@
-"""What a file in the models folder is, judged by its name."""
+"""Tells YAML files, model files and others apart in the models folder, by their names."""
 
 import re
 

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from gallery.uris import possible_names
 from gallery.yaml_reader import YamlDocument
 from orchestrator.config.schema.model import SECTIONS, ModelConfig
 from orchestrator.config.schema.options import OPTION_KEYS
-from orchestrator.config.schema.values import local_name
 from orchestrator.config.unused import Key, key_path, unused_notices
 from orchestrator.errors import BrokenConfig
 from orchestrator.notice import Notice, NoticeCode
@@ -87,7 +87,8 @@ def named_files(data: Any) -> Iterator[str]:
         *_items(keys.get("lora_adapters")),
         *(_mapping(download).get("filename") for download in _items(keys.get("download_files"))),
     ]
-    return (str(PurePath(local_name(path))) for path in paths if isinstance(path, str))
+    texts = (path for path in paths if isinstance(path, str))
+    return (str(PurePath(name)) for text in texts for name in possible_names(text))
 
 
 def _keys(value: Any, key: Key) -> Iterator[Key]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gallery.yaml_reader import YamlDocument, YamlError, load_yaml, resolve
-from orchestrator.config.downloads import ModelDownload, list_downloads, with_local_names
+from orchestrator.config.downloads import ModelDownload, resolve_uris
 from orchestrator.config.files import UnreadableTemplate, WatchedFiles, cannot_read
 from orchestrator.config.parse import key_lines, model_entries, named_files, parse_config
 from orchestrator.config.schema.model import ModelConfig
@@ -18,7 +18,7 @@ from orchestrator.errors import BrokenConfig
 from orchestrator.notice import Notice
 
 _NAME_LINE = re.compile(r"^(?:- | {2})?(name:.*)", re.MULTILINE)
-_SALVAGED_BYTES = 1_000_000
+_MAX_SCANNED_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,9 @@ def read_yaml_source(path: Path, folder: Path) -> ModelSource:
     except OSError as error:
         source.entries.append(_broken(None, path, f"{path}:1: {cannot_read(path, error)}"))
     except YamlError as error:
-        source.entries += [_broken(name, path, str(error)) for name in _salvage(path) or [""]]
+        source.entries += [
+            _broken(name, path, str(error)) for name in _names_in_broken_file(path) or [""]
+        ]
     else:
         for at, data in model_entries(document):
             source.named_files.update(named_files(data))
@@ -104,7 +106,7 @@ def _configured_model(
     path: Path, folder: Path, document: YamlDocument, at: Key, data: Any, files: WatchedFiles
 ) -> Model:
     config, notices = parse_config(document, at, data)
-    downloads, config = list_downloads(config), with_local_names(config)
+    config, downloads = resolve_uris(config, folder, files)
     written = config.parameters.model
     key = ("parameters", "model")
     try:
@@ -136,11 +138,11 @@ def _broken(name: Any, path: Path, problem: str) -> BrokenModel:
     return BrokenModel(path.stem, problem, name_is_guessed=True)
 
 
-def _salvage(path: Path) -> list[Any]:
+def _names_in_broken_file(path: Path) -> list[Any]:
     """The names in a file that does not parse, from those `name:` lines that do."""
     names = []
     with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
-        for line in _NAME_LINE.findall(file.read(_SALVAGED_BYTES)):
+        for line in _NAME_LINE.findall(file.read(_MAX_SCANNED_BYTES)):
             with suppress(YamlError):
                 data = load_yaml(line, str(path)).data
                 names.append(data.get("name") if isinstance(data, dict) else None)

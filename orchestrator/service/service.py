@@ -168,8 +168,9 @@ class Service:
 
     async def _runnable(self, name: str) -> Model:
         model = await self.model(name)
-        if missing_files(model) and not self._pool.runs_elsewhere(model):
-            await self._downloads.fetch_for(model)
+        elsewhere = self._pool.runs_elsewhere(model)
+        if missing_files(model, runs_elsewhere=elsewhere):
+            await self._downloads.fetch_for(model, runs_elsewhere=elsewhere)
             await self._rescan()
             return self.catalog.get(name)
         return model

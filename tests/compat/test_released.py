@@ -67,8 +67,8 @@ def test_an_old_path_warns_at_the_line_that_uses_it_and_gives_the_same_object():
         "from orchestrator.prompt.habits import Habits\n"
         "from gallery.install import install\n"
         "from orchestrator.prompt.jinja.capabilities import TemplateCapabilities\n"
-        "from gallery.install import publish\n"
-        "assert Habits is TemplateCapabilities and install is publish.install\n"
+        "from gallery.install import installer\n"
+        "assert Habits is TemplateCapabilities and install is installer.install\n"
     )
     run = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

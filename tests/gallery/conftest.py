@@ -2,8 +2,7 @@ import shutil
 
 import pytest
 
-from gallery.install.installer import Installer
-from gallery.install.publish import install
+from gallery.install.installer import Installer, install
 from gallery.sources.entry import Entry
 from gallery.sources.galleries import Galleries
 from tests.gallery.mock_hub import REPOSITORY, serving

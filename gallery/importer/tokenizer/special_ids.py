@@ -1,4 +1,4 @@
-"""Which tokens begin and end a text, and whether the tokenizer adds them by itself."""
+"""The BOS and EOS tokens, and whether the tokenizer adds them by itself."""
 
 import logging
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a model's YAML can say. `docs/yaml.md` is generated from these classes.
+"""The schema of a model's YAML. `docs/yaml.md` is generated from these classes.
 
 None means that the YAML leaves a value unset, so that the service can apply its default and
 report where each value came from.
@@ -37,6 +37,7 @@ from orchestrator.config.schema.values import (
     UseCase,
     Word,
     YarnFactor,
+    names_one_model,
     stays_in_folder,
     unset_at,
 )
@@ -365,7 +366,7 @@ class ModelConfig(Section):
         if parameters.model:
             return parameters
         try:
-            name = stays_in_folder(info.data.get("name", ""))
+            name = names_one_model(stays_in_folder(info.data.get("name", "")))
         except ValueError:
             raise ValueError("should set model, since the name leaves the models folder") from None
         return parameters.model_copy(update={"model": name})

@@ -1,4 +1,4 @@
-"""How many workers a model gets, and where they are."""
+"""The `replicas` and `worker` keys: the number of a model's workers, and their addresses."""
 
 import re
 from typing import Annotated, Any, Self

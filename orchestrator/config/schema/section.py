@@ -1,4 +1,4 @@
-"""What every mapping of a model's YAML has in common."""
+"""The base class of every mapping in a model's YAML."""
 
 from typing import Any, get_args
 

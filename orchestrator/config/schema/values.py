@@ -1,17 +1,17 @@
-"""The kinds of value in a model's YAML, and the spellings that each accepts."""
+"""The kinds of value in a model's YAML, and the forms that each accepts."""
 
 import re
 import warnings
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
-from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-INT32_MAX = 2**31 - 1
+from gallery.errors import GalleryError
+from gallery.uris import hub_repository, is_config, is_uri, local_name, without_password
 
-_URI = re.compile(r"(?:https?|huggingface|hf|oci|ocifile|ollama|file)://|hf\.co/|github:")
+INT32_MAX = 2**31 - 1
 
 
 def unset_at(*markers: float) -> AfterValidator:
@@ -29,18 +29,20 @@ def stays_in_folder(path: str) -> str:
     return path
 
 
-def local_name(written: str) -> str:
-    """The path in the models folder for a key that holds one, or a URI to fetch it from."""
-    if not _URI.match(written):
-        return written
-    last_step = re.split(r"[?#]", written)[0].rpartition("/")[2]
-    return unquote(last_step.partition("@")[0]).rpartition("/")[2]
-
-
-def _names_a_file(written: str) -> str:
+def names_one_model(written: str) -> str:
+    shown = repr(without_password(written))
+    try:
+        hub_repository(written)
+    except GalleryError:
+        raise ValueError(f"should stay inside its repository, but {shown} has a .. in it") from None
     name = stays_in_folder(local_name(written))
-    if name != written and name in ("", "."):
-        raise ValueError(f"should end in a file's name, but {written!r} does not")
+    if is_uri(written) and name in ("", "."):
+        raise ValueError(f"should end in a file's name, but {shown} does not")
+    if is_uri(written) and is_config(written):
+        raise ValueError(
+            f"should name a model's weights, but {shown} is another YAML file. "
+            "Install that one with `podium models install`"
+        )
     return written
 
 
@@ -125,7 +127,7 @@ Overrides = Annotated[Texts, AfterValidator(split_overrides)]
 UseCase = Annotated[str, AfterValidator(lambda name: name.lower().removeprefix("flag_"))]
 BackendName = Annotated[str, AfterValidator(_backend_name)]
 FolderPath = Annotated[str, AfterValidator(stays_in_folder)]
-PathOrUri = Annotated[str, AfterValidator(_names_a_file)]
+PathOrUri = Annotated[str, AfterValidator(names_one_model)]
 Word = Annotated[str, AfterValidator(str.lower)]
 
 Switch = Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)]

@@ -1,1 +1,1 @@
-"""The models themselves: what clients are told of them, and installing and removing them."""
+"""Managing models: their listings, downloads, installs and removals."""

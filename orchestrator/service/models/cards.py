@@ -1,4 +1,4 @@
-"""What a client is told about a model before it asks anything of it."""
+"""A model's entry in a listing: its context length, capabilities and memory."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ SET_BY_HAND = "set by context_size"
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """None is not known yet."""
+    """A field is None while its value is not known."""
 
     name: str
     description: str
@@ -24,7 +24,7 @@ class ModelInfo:
 
 
 def model_info(listed: Model, served: Model, facts: pb.ModelFacts | None) -> ModelInfo:
-    """The two differ for an alias."""
+    """For an alias, `served` is its target."""
     description = listed.config.description or served.config.description or ""
     if facts is None:
         configured = max(0, served.config.context_size or 0)
@@ -32,7 +32,7 @@ def model_info(listed: Model, served: Model, facts: pb.ModelFacts | None) -> Mod
         return ModelInfo(
             listed.name, description, configured or None, None, None, listed.config.alias, reason
         )
-    names = [ability.name for ability in supported_tasks(facts)]
+    names = [task.name for task in supported_tasks(facts)]
     if pb.CAPABILITY_GENERATE in facts.capabilities:
         names += ["completion", "tools"]
     if pb.CAPABILITY_CONSTRAINTS in facts.capabilities:

@@ -13,8 +13,10 @@ from orchestrator.errors import LoadFailed, ShuttingDown
 log = logging.getLogger("podium.service")
 
 
-def missing_files(model: Model) -> list[ModelDownload]:
-    return [file for file in model.downloads if not os.path.lexists(model.folder / file.filename)]
+def missing_files(model: Model, *, runs_elsewhere: bool = False) -> list[ModelDownload]:
+    """A remote worker has its own files, but only a fetch here tells which a repository means."""
+    wanted = (file for file in model.downloads if file.is_repository or not runs_elsewhere)
+    return [file for file in wanted if not os.path.lexists(model.folder / file.filename)]
 
 
 class Downloads:
@@ -22,9 +24,9 @@ class Downloads:
         self._running: dict[ModelDownload, asyncio.Task[None]] = {}
         self._closed = False
 
-    async def fetch_for(self, model: Model) -> None:
-        """A client that leaves does not stop it."""
-        for file in missing_files(model):
+    async def fetch_for(self, model: Model, *, runs_elsewhere: bool = False) -> None:
+        """Waits for the model's missing files. A client that leaves does not stop the download."""
+        for file in missing_files(model, runs_elsewhere=runs_elsewhere):
             if file not in self._running:
                 self._start(file, model)
             await asyncio.shield(self._running[file])
@@ -42,13 +44,16 @@ class Downloads:
         self._running[file].add_done_callback(forget)
 
     def _fetch(self, file: ModelDownload, model: Model) -> None:
-        from gallery.install.model_files import fetch_model_file
+        from gallery.install.model_files import fetch_model_file, fetch_repository
 
         log.info("%s: downloading %s", model.name, file.filename)
         try:
-            fetch_model_file(
-                file.uri, file.filename, file.sha256, model.folder, self._stop_if_closed
-            )
+            if file.is_repository:
+                fetch_repository(file.filename, model.folder, self._stop_if_closed)
+            else:
+                fetch_model_file(
+                    file.uri, file.filename, file.sha256, model.folder, self._stop_if_closed
+                )
         except GalleryError as error:
             raise LoadFailed(f"{model.name!r} needs {file.filename}. {error}") from None
 

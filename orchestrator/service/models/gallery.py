@@ -1,4 +1,4 @@
-"""Offers, installs and removes models while the server runs."""
+"""Lists, installs and removes models while the server runs."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # most servers never open a gallery, and all should start qui
 
 @dataclass(frozen=True)
 class InstallRequest:
-    """What to install: a gallery's entry, a hub reference or a URL."""
+    """A request to install a gallery's entry, a hub reference or a URL."""
 
     reference: str
     is_config: bool = False  # the reference is a config's URL, whatever it ends in
@@ -46,7 +46,7 @@ class GallerySettings:
 
 class GalleryService:
     def __init__(self, settings: GallerySettings, changed: Callable[[], Awaitable[object]]) -> None:
-        """`changed` makes the folder's new state count."""
+        """`changed` is awaited after each install or removal, to rescan the folder."""
         self.jobs = JobQueue()
         self._settings = settings
         self._changed = changed
@@ -56,23 +56,23 @@ class GalleryService:
         return self._settings.make_installer()
 
     def addresses(self) -> dict[str, str]:
-        """Of the galleries that the operator configured, by name."""
+        """The URLs of the galleries that the operator configured, by name."""
         from gallery.uris import without_password
 
         galleries = self._installer.galleries.configured
         return {gallery.name: without_password(gallery.url) for gallery in galleries}
 
     async def offers(self, query: str) -> list[GalleryListing]:
-        return await asyncio.to_thread(self._offers, query)
+        return await asyncio.to_thread(self._search, query)
 
-    def install(self, order: InstallRequest) -> Job:
+    def install(self, request: InstallRequest) -> Job:
         from gallery.uris import without_password
 
-        job = Job(without_password(order.reference))
+        job = Job(without_password(request.reference))
 
         async def work() -> None:
             job.model = await asyncio.to_thread(
-                run_install, order, self._installer, self._settings.trust, job.report
+                run_install, request, self._installer, self._settings.trust, job.report
             )
             await self._changed()
 
@@ -90,7 +90,7 @@ class GalleryService:
 
         return self.jobs.submit(Job(name, is_removal=True), work)
 
-    def _offers(self, query: str) -> list[GalleryListing]:
+    def _search(self, query: str) -> list[GalleryListing]:
         from gallery.install.installer import WEIGHTS_SHARE_OF_MEMORY
         from gallery.store.layout import flat_name
 
@@ -112,7 +112,7 @@ class GalleryService:
 
 
 def run_install(
-    order: InstallRequest, installer: "Installer", trust: TrustPolicy, on_progress: OnProgress
+    request: InstallRequest, installer: "Installer", trust: TrustPolicy, on_progress: OnProgress
 ) -> str:
     """It blocks, and returns the name that the model is served under."""
     from gallery.documents import validate
@@ -120,7 +120,7 @@ def run_install(
     from gallery.install.resolve import entry_for_config
     from gallery.sources.entry import GalleryFile
 
-    files = [validate(GalleryFile, file, "files") for file in order.files]
-    choices = InstallOptions(order.name, order.overrides, files, order.variant, trust)
-    model = entry_for_config(order.reference, trust) if order.is_config else order.reference
+    files = [validate(GalleryFile, file, "files") for file in request.files]
+    choices = InstallOptions(request.name, request.overrides, files, request.variant, trust)
+    model = entry_for_config(request.reference, trust) if request.is_config else request.reference
     return installer.install(model, on_progress, choices)

@@ -52,7 +52,7 @@ class JobQueue:
     def __init__(self) -> None:
         self._jobs: dict[str, Job] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._turn = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
 
     def all(self) -> list[Job]:
         return list(self._jobs.values())
@@ -78,7 +78,7 @@ class JobQueue:
         return job
 
     def cancel(self, job_id: str) -> Job:
-        """What was downloaded is kept, for another install to resume from."""
+        """Cancels a job. Its partial downloads stay, for another install to resume."""
         job = self.get(job_id)
         job.stop_asked = True
         if job.state == "waiting":
@@ -91,7 +91,7 @@ class JobQueue:
         await asyncio.gather(*self._tasks)
 
     async def _run(self, job: Job, work: Callable[[], Awaitable[None]]) -> None:
-        async with self._turn:
+        async with self._one_at_a_time:
             if job.is_over:
                 return
             job.state = "running"

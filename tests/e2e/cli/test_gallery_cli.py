@@ -59,3 +59,15 @@ def test_run_installs_a_url_and_later_starts_without_its_host(tmp_path):
             site.status = status
             with running_server(folder, url) as server:
                 assert server.complete("puppet", "Say").text == "Hi"
+
+
+def test_a_yaml_names_a_repository_and_later_loads_without_the_hub(tmp_path):
+    puppet = write_puppet(tmp_path / "puppet.gguf", ["Hi"]).read_bytes()
+    (folder := tmp_path / "models").mkdir()
+    (folder / "mine.yaml").write_text("name: mine\nparameters:\n  model: hf://owner/tiny:Q8_0\n")
+    with serving({"t-Q8_0.gguf": puppet, "t-Q4_K_M.gguf": b""}) as hub:
+        variables = os.environ | {"HF_ENDPOINT": hub.url, "no_proxy": "127.0.0.1"}
+        for status in (None, 503):
+            hub.status = status
+            with running_server(folder, env=variables) as server:
+                assert server.complete("mine", "Say").text == "Hi"

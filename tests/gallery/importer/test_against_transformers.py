@@ -119,7 +119,7 @@ def test_each_family_gives_the_same_ids_and_logits(tiny, trained, family, tokeni
         assert np.abs(logits(model, ids) - tiny.expected_logits(ids)).max() < TOLERANCE
 
 
-@pytest.mark.parametrize("spelling", ["rope_parameters", "rope_scaling"])
+@pytest.mark.parametrize("rope_key", ["rope_parameters", "rope_scaling"])
 @pytest.mark.parametrize(
     ("family", "rope"),
     [
@@ -131,11 +131,11 @@ def test_each_family_gives_the_same_ids_and_logits(tiny, trained, family, tokeni
         ("qwen3", YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}),
     ],
 )
-def test_rope_settings_carry_over(tiny, trained, family, rope, spelling):
+def test_rope_settings_carry_over(tiny, trained, family, rope, rope_key):
     tiny.save(family, head_dim=16, rope_parameters=rope | {"rope_theta": 500.0})
     trained.save_byte_level(tiny.folder, "qwen")
     config_path = tiny.folder / "config.json"
-    if spelling == "rope_scaling":
+    if rope_key == "rope_scaling":
         config = json.loads(config_path.read_text())
         old = config.pop("rope_parameters")
         old["type"] = old.pop("rope_type")
@@ -206,7 +206,7 @@ def test_sentencepiece_ids(tiny, trained, files, prefix):
             assert tokenize(model, text) == tokenizer.encode(text), text
 
 
-def test_sentencepiece_ids_in_llama_2s_spelling(tiny, trained):
+def test_sentencepiece_ids_in_llama_2s_rope_key(tiny, trained):
     tiny.save("llama")
     trained.save_sentencepiece(tiny.folder, ["tokenizer.json"])
     steps = [

@@ -15,10 +15,11 @@ import yaml
 
 from gallery.errors import GalleryError, MissingBackend, UnknownEntry, UntrustedSource
 from gallery.install import unpack
+from gallery.install.installer import is_installed
 from gallery.install.plan import InstallOptions
-from gallery.install.publish import is_installed, remove
 from gallery.sources.entry import GalleryFile
 from gallery.sources.galleries import Galleries
+from gallery.store.removal import remove
 from orchestrator.config.catalog import Catalog
 from tests.gallery.sites import WEIGHTS, config, host, model, model_requests, publish, quietly, tree
 
@@ -127,7 +128,7 @@ def test_the_users_copy_of_the_same_file_is_used_and_outlives_the_model(site, in
     assert tree(folder) == ["m.gguf"]
 
 
-def test_room_for_all_the_files_is_checked_first(site, installer, monkeypatch):
+def test_free_space_for_all_the_files_is_checked_first(site, installer, monkeypatch):
     publish(site, model("m", host(site, "a.gguf"), host(site, "b.gguf")))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=len(WEIGHTS) + 1))
     with pytest.raises(GalleryError, match="MB free"):

@@ -14,7 +14,8 @@ import yaml
 from gguf import GGUFReader, LlamaFileType
 
 from gallery.errors import GalleryError
-from gallery.install.publish import install, is_installed, remove
+from gallery.install.installer import install, is_installed
+from gallery.store.removal import remove
 from tests.gallery.mock_hub import COMMIT, REPOSITORY, WEIGHTS, serving
 from tests.gallery.tiny_checkpoint import CONFIG, SHAPES
 

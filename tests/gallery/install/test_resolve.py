@@ -6,7 +6,7 @@ import pytest
 
 from gallery.errors import GalleryError, UntrustedSource
 from gallery.install.model_files import fetch_model_file
-from gallery.install.publish import remove
+from gallery.store.removal import remove
 from gallery.uris import filename_of, is_uri, url_of
 from tests.gallery.mock_hub import COMMIT
 from tests.gallery.sites import WEIGHTS, config, host, quietly, tree

@@ -5,7 +5,8 @@ import hashlib
 import pytest
 
 from gallery.errors import GalleryError
-from gallery.install.publish import is_installed, remove
+from gallery.install.installer import is_installed
+from gallery.store.removal import remove
 from tests.gallery.mock_hub import COMMIT
 from tests.gallery.sites import WEIGHTS, config, host, model, publish, quietly, tree
 

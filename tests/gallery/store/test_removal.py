@@ -1,7 +1,8 @@
 import pytest
 
 from gallery.errors import GalleryError
-from gallery.install.publish import install, is_installed, remove
+from gallery.install.installer import install, is_installed
+from gallery.store.removal import remove
 
 
 def names(paths):

@@ -9,7 +9,7 @@ import string
 import numpy as np
 import pytest
 
-from gallery.install.publish import install
+from gallery.install.installer import install
 from gallery.sources.index import find_entry
 from tests.support.models.real_models import TEST_MODELS
 

@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from gallery.install.publish import install
+from gallery.install.installer import install
 from gallery.sources.index import find_entry
 
 TEST_MODELS = Path(__file__).parents[3] / ".cache" / "test-models"
