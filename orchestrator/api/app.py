@@ -17,20 +17,18 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
-from orchestrator.api.http.bodies import refusal_for
+from orchestrator.api.http.bodies import validation_error
 from orchestrator.api.http.errors import error_response
+from orchestrator.api.http.openapi import build_document
+from orchestrator.api.http.origin import external_url
 from orchestrator.api.middleware.access import AccessMiddleware
-from orchestrator.api.middleware.limits import UploadLimitMiddleware
 from orchestrator.api.middleware.metrics import Metrics
-from orchestrator.api.middleware.observability import (
-    CLIENT_LEFT,
-    ObservabilityMiddleware,
-    metrics_routes,
-)
+from orchestrator.api.middleware.observability import CLIENT_LEFT, ObservabilityMiddleware
 from orchestrator.api.middleware.paths import PathMiddleware
-from orchestrator.api.middleware.proxy import ForwardedHeadersMiddleware, external_url
-from orchestrator.api.openapi import build_document
+from orchestrator.api.middleware.proxy import ForwardedHeadersMiddleware
+from orchestrator.api.middleware.upload_limit import UploadLimitMiddleware
 from orchestrator.api.podium.health import health_routes
+from orchestrator.api.podium.metrics import metrics_routes
 from orchestrator.api.podium.page import page_routes
 from orchestrator.api.routes import all_routes
 from orchestrator.api.settings import HttpSettings
@@ -95,5 +93,5 @@ async def _on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return Response(status_code=CLIENT_LEFT)
     if isinstance(error, RequestValidationError):  # each `loc` starts with "query" or the like
-        error = refusal_for([{**fault, "loc": fault["loc"][1:]} for fault in error.errors()])
+        error = validation_error([{**fault, "loc": fault["loc"][1:]} for fault in error.errors()])
     return error_response(error, request.scope)

@@ -5,21 +5,24 @@ from fastapi import APIRouter
 from orchestrator.api.anthropic.routes import anthropic_routes
 from orchestrator.api.localai.gallery import gallery_routes
 from orchestrator.api.localai.system import system_routes
-from orchestrator.api.localai.text import text_routes
+from orchestrator.api.localai.tokens import token_routes
 from orchestrator.api.open_responses.routes import response_routes
+from orchestrator.api.openai.edits import edit_routes
 from orchestrator.api.openai.media.audio import audio_routes
 from orchestrator.api.openai.media.embeddings import embedding_routes
 from orchestrator.api.openai.media.images import image_routes
 from orchestrator.api.openai.media.rerank import rerank_routes
 from orchestrator.api.openai.routes import openai_routes
 from orchestrator.api.podium.admin import admin_routes
-from orchestrator.api.podium.doctor import check_routes
+from orchestrator.api.podium.doctor import doctor_routes
+from orchestrator.api.podium.explain import explain_routes
 from orchestrator.service.service import Service
 
 
 def all_routes(service: Service, keep_alive_seconds: float) -> list[APIRouter]:
     return [
         openai_routes(service, keep_alive_seconds),
+        explain_routes(service),
         response_routes(service, keep_alive_seconds),
         anthropic_routes(service, keep_alive_seconds),
         embedding_routes(service),
@@ -27,8 +30,9 @@ def all_routes(service: Service, keep_alive_seconds: float) -> list[APIRouter]:
         audio_routes(service),
         image_routes(service),
         admin_routes(service),
-        check_routes(service),
+        doctor_routes(service),
         system_routes(service),
-        text_routes(service),
+        token_routes(service),
+        edit_routes(service),
         *([gallery_routes(service.gallery)] if service.gallery else []),
     ]

@@ -1,17 +1,18 @@
 """Makes a model that was named on the command line servable, installing it if need be."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 from backends.machine import total_memory
 from backends.registry import BackendEntry, find_backend
 from gallery.errors import GalleryError
 from gallery.progress import OnProgress, Progress
+from gallery.transfer.trust import OPERATOR
 from gallery.uris import is_uri
-from orchestrator.cli.flags.common import flag
 from orchestrator.cli.output import fail, note
 from orchestrator.errors import PodiumError, UnknownModel
 
@@ -20,26 +21,9 @@ if TYPE_CHECKING:  # slow to import, and each command needs only some
     from gallery.install.plan import InstallOptions
     from gallery.sources.galleries import Galleries
     from orchestrator.config.catalog import Catalog
+    from orchestrator.service.models.gallery import InstallRequest
 
-GalleriesText = Annotated[
-    str,
-    flag(
-        "galleries",
-        'More indexes: URLs or paths with commas between, or [{"name": ..., "url": ...}].',
-        show_default=False,
-    ),
-]
-ModelsConfigFile = Annotated[
-    Path | None,
-    flag(
-        "models-config-file",
-        "One more YAML of models, from anywhere.",
-        also="CONFIG_FILE",
-        old_name="config-file",
-        exists=True,
-        dir_okay=False,
-    ),
-]
+log = logging.getLogger("podium")
 
 
 @contextmanager
@@ -125,6 +109,18 @@ def install_by_name(
             note(f"Installing {name} in {folder}")
         with progress_bars() as show:
             return installer.install(entry, show, choices)
+
+
+def preload_models(orders: list["InstallRequest"], installer: "Installer") -> None:
+    """One that fails is skipped, so that a server starts also while its gallery is down."""
+    from orchestrator.service.models.gallery import run_install
+
+    for order in orders:
+        try:
+            with progress_bars() as show:
+                run_install(order, installer, OPERATOR, show)
+        except GalleryError as error:
+            log.warning("A model to preload was skipped. %s", error)
 
 
 @contextmanager

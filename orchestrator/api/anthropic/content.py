@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from orchestrator.api.common.agent_body import IgnoredFields, required
-from orchestrator.api.http.bodies import Items, RequestFields
-from orchestrator.api.openai.chat_request import FunctionCall, not_text
+from orchestrator.api.common.content import not_text
+from orchestrator.api.common.ignored import IgnoredFields
+from orchestrator.api.common.tools import tool_call
+from orchestrator.api.http.bodies import Items, RequestFields, required
 from orchestrator.conversation import Message
 from orchestrator.notice import NoticeCode
 
@@ -75,7 +76,7 @@ class InputMessage(RequestFields):
                     thoughts.append(block.thinking)
                 case "tool_use", "assistant":
                     name = required(block.name, f"{where}.name")
-                    calls.append(FunctionCall(name=name, arguments=block.input).to_call(block.id))
+                    calls.append(tool_call(block.id, name, block.input))
                 case "tool_result", "user":
                     has_results = True
                     yield block.to_result(where, omissions)

@@ -5,8 +5,9 @@ import secrets
 from pydantic_core import from_json, to_json
 
 from orchestrator.api.anthropic.requests import MessagesBody
-from orchestrator.api.common.blocks import Block, BlockWriter, JsonEvents
-from orchestrator.api.openai.replies import Json
+from orchestrator.api.common.blocks import Block, BlockWriter
+from orchestrator.api.common.replies import JsonEvents
+from orchestrator.api.http.bodies import Json
 from orchestrator.events import (
     CallStarted,
     ChoiceEnded,

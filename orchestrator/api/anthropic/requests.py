@@ -6,19 +6,12 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from orchestrator.api.anthropic.content import InputMessage, SystemBlock, system_text
-from orchestrator.api.common.agent_body import (
-    AgentBody,
-    Choice,
-    Effort,
-    IgnoredFields,
-    ToolSelection,
-    named_choice,
-    required,
-)
-from orchestrator.api.http.bodies import Items, RequestFields
-from orchestrator.api.openai.chat_request import Function, ToolName
-from orchestrator.api.openai.requests import INT32_MAX
-from orchestrator.conversation import Message
+from orchestrator.api.common.agent_body import AgentBody
+from orchestrator.api.common.ignored import IgnoredFields
+from orchestrator.api.common.sampling import INT32_MAX, Effort
+from orchestrator.api.common.tools import ToolChoice, ToolName, ToolSelection
+from orchestrator.api.http.bodies import Items, RequestFields, required
+from orchestrator.conversation import Message, Tool
 from orchestrator.notice import NoticeCode
 from orchestrator.request import Request
 
@@ -33,8 +26,8 @@ class MessagesTool(RequestFields):
     strict: bool = False
     eager_input_streaming: bool = False
 
-    def to_function(self, param: str) -> Function:
-        return Function(
+    def to_function(self, param: str) -> Tool:
+        return Tool(
             name=required(self.name, f"{param}.name"),
             description=self.description,
             parameters=self.input_schema,
@@ -47,10 +40,10 @@ class MessagesToolChoice(RequestFields):
     name: ToolName | None = None
     disable_parallel_tool_use: bool = False
 
-    def to_choice(self) -> Choice:
+    def to_choice(self) -> ToolChoice:
         if self.type == "tool":
-            return named_choice(required(self.name, "tool_choice.name"))
-        return "required" if self.type == "any" else self.type
+            return ToolChoice("named", (required(self.name, "tool_choice.name"),))
+        return ToolChoice("required" if self.type == "any" else self.type)
 
 
 class Thinking(RequestFields):
@@ -90,24 +83,24 @@ class CountBody(AgentBody):
             messages += message.to_messages(f"messages[{index}]", omissions)
         format = self.output_config.format or self.output_format
         schema = format.schema_ if format else None
-        offer, effort = self._offer(omissions), self._effort(omissions)
-        request = self.conversation_request(messages, offer, effort, schema, omissions)
+        tools, effort = self._tool_selection(omissions), self._effort(omissions)
+        request = self.conversation_request(messages, tools, effort, schema, omissions)
         return replace(
             request,
             stop=(*request.stop, *filter(None, self.stop_sequences)),
             continue_final=messages[-1].role == "assistant" and not messages[-1].tool_calls,
         )
 
-    def _offer(self, omissions: IgnoredFields) -> ToolSelection:
-        functions = []
+    def _tool_selection(self, omissions: IgnoredFields) -> ToolSelection:
+        tools = []
         for index, tool in enumerate(self.tools):
             if tool.type == "custom":
-                functions.append(tool.to_function(f"tools[{index}]"))
+                tools.append(tool.to_function(f"tools[{index}]"))
                 omissions.add_unread("tools[]", tool)
             else:
                 omissions.add(NoticeCode.TOOL_IGNORED, tool.type)
         choice = self.tool_choice
-        return ToolSelection(functions, choice.to_choice(), not choice.disable_parallel_tool_use)
+        return ToolSelection(tools, choice.to_choice(), not choice.disable_parallel_tool_use)
 
     def _effort(self, omissions: IgnoredFields) -> str:
         if not self.thinking:

@@ -4,13 +4,12 @@ from fastapi import APIRouter, Request, Response
 
 from orchestrator.api.anthropic.replies import MessageWriter
 from orchestrator.api.anthropic.requests import CountBody, MessagesBody
-from orchestrator.api.anthropic.shapes import MessageEvent, MessageObject, TokenCount
-from orchestrator.api.http.bodies import read_json, validated
+from orchestrator.api.anthropic.schemas import MessageEvent, MessageObject, TokenCount
+from orchestrator.api.http.bodies import Json, read_json, validated
+from orchestrator.api.http.limits import check_request, limits_of
+from orchestrator.api.http.openapi import described
+from orchestrator.api.http.request_record import observed
 from orchestrator.api.http.responses import StreamResponse, WholeResponse
-from orchestrator.api.middleware.limits import check_request, limits_of
-from orchestrator.api.middleware.observability import observed
-from orchestrator.api.openai.replies import Json
-from orchestrator.api.openapi import described
 from orchestrator.service.service import Service
 
 

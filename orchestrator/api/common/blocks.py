@@ -1,12 +1,13 @@
 """The event stream as blocks that open, grow and close, as Responses and Messages both tell it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
+from orchestrator.api.common.replies import Events, JsonEvents
+from orchestrator.api.http.bodies import Json
 from orchestrator.api.http.responses import server_sent
-from orchestrator.api.openai.replies import Events, Json
 from orchestrator.events import (
     CallStarted,
     CallText,
@@ -19,8 +20,6 @@ from orchestrator.events import (
     Started,
     Text,
 )
-
-JsonEvents = Iterator[Json]
 
 
 @dataclass

@@ -7,18 +7,19 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic_core import from_json
 from starlette.requests import Request
 
-from orchestrator.api.middleware.limits import check_json, limits_of, too_deep
+from orchestrator.api.http.limits import check_json, limits_of, too_deep
 from orchestrator.errors import InvalidRequest
 
 Body = TypeVar("Body", bound=BaseModel)
 Item = TypeVar("Item")
+Json = dict[str, Any]
 # A long list of wrong items costs one error, not one for each.
 Items = Annotated[list[Item], Field(fail_fast=True)]
 
 SHOWN_CHARS = 80
 
 
-async def read_json(request: Request) -> dict[str, Any]:
+async def read_json(request: Request) -> Json:
     limits = limits_of(request)
     try:
         data = from_json(await request.body(), allow_inf_nan=False)
@@ -32,14 +33,14 @@ async def read_json(request: Request) -> dict[str, Any]:
     return data
 
 
-def validated(model: type[Body], data: dict[str, Any]) -> Body:
+def validated(model: type[Body], data: Json) -> Body:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        raise refusal_for(error.errors(include_url=False)) from None
+        raise validation_error(error.errors(include_url=False)) from None
 
 
-def refusal_for(faults: Sequence[Mapping[str, Any]]) -> InvalidRequest:
+def validation_error(faults: Sequence[Mapping[str, Any]]) -> InvalidRequest:
     # Of a union's alternatives, the one that got furthest is the one that was meant.
     fault = max(faults, key=lambda one: len(one["loc"]))
     steps = [step for step in fault["loc"] if isinstance(step, int) or _is_field(step)]
@@ -50,6 +51,13 @@ def refusal_for(faults: Sequence[Mapping[str, Any]]) -> InvalidRequest:
     given = given if len(given) <= SHOWN_CHARS else given[:SHOWN_CHARS] + "..."
     cause = fault["msg"].removeprefix("Value error, ")
     return InvalidRequest(f"{param}: {cause}, but {given} was given.", param=param)
+
+
+def required(value: Item | None, param: str) -> Item:
+    """The value of a field that an object needs only for some values of its `type`."""
+    if value is None:
+        raise InvalidRequest(f"{param} is required with that type.", param=param)
+    return value
 
 
 def _is_field(step: str) -> bool:

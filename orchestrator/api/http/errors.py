@@ -1,6 +1,6 @@
 """The one place where an error gets its HTTP status and body.
 
-`SHAPES` picks the body by the request's path, for a route's own errors, for the refusals of
+`ERROR_FORMATS` picks the body by the request's path, for a route's own errors, for the refusals of
 middleware, and for an error inside a stream. A new dialect adds a line there.
 """
 
@@ -68,14 +68,14 @@ def _anthropic_body(fault: ErrorInfo) -> dict[str, Any]:
 
 
 # By the start of the path. The first that fits is used.
-SHAPES = {
+ERROR_FORMATS = {
     "/v1/messages": ErrorFormat(_anthropic_body, event="error"),
     "": ErrorFormat(_openai_body),
 }
 
 
 def error_format_of(scope: Scope) -> ErrorFormat:
-    return next(shape for start, shape in SHAPES.items() if scope["path"].startswith(start))
+    return next(shape for start, shape in ERROR_FORMATS.items() if scope["path"].startswith(start))
 
 
 def error_info(error: Exception) -> ErrorInfo:

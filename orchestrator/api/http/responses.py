@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from orchestrator.api.http.errors import error_format_of, error_info, error_response
-from orchestrator.api.middleware.observability import note_failure
+from orchestrator.api.http.request_record import note_failure
 
 KEEP_ALIVE = b": keep-alive\n\n"
 STREAM_HEADERS = [

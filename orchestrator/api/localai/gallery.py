@@ -7,9 +7,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
 
 from orchestrator.api.http.bodies import Items, RequestFields, read_json, validated
-from orchestrator.api.middleware.access import ADMIN
-from orchestrator.api.middleware.proxy import external_url
-from orchestrator.api.openapi import described
+from orchestrator.api.http.openapi import described
+from orchestrator.api.http.origin import external_url
+from orchestrator.api.http.tags import ADMIN
 from orchestrator.errors import InvalidRequest
 from orchestrator.service.models.gallery import GalleryListing, GalleryService, InstallRequest
 from orchestrator.service.models.jobs import Job

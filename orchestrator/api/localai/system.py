@@ -6,9 +6,9 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Request
 
+from orchestrator.api.common.models import ModelNotLoaded, NamedModel
 from orchestrator.api.http.bodies import read_json, validated
-from orchestrator.api.middleware.access import ADMIN
-from orchestrator.api.podium.admin import ModelNotLoaded, NamedModel
+from orchestrator.api.http.tags import ADMIN
 from orchestrator.errors import InvalidRequest
 from orchestrator.service.service import Service
 

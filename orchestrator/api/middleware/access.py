@@ -1,9 +1,4 @@
-"""Decides who may call a route, before its body is read.
-
-A route needs a key, where there are keys, unless a tag on it or on its router says otherwise:
-
-    @router.post("/models/apply", tags=[ADMIN])
-    router = APIRouter(tags=[PUBLIC])
+"""Decides who may call a route, by the tags of `http/tags.py`, before its body is read.
 
 With no API key, being on this machine is what admits a client. A page in the user's browser is on
 this machine too, so its Origin is checked, and so is Host, which gives DNS rebinding away.
@@ -19,13 +14,11 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestrator.api.http.errors import error_response
+from orchestrator.api.http.origin import external_origin
+from orchestrator.api.http.tags import ADMIN, PUBLIC
 from orchestrator.api.middleware.paths import tags_of
-from orchestrator.api.middleware.proxy import external_origin
 from orchestrator.api.settings import HOST, Access
 from orchestrator.errors import ForeignHost, NotAdmin, PodiumError, Unauthorized
-
-ADMIN = "admin"
-PUBLIC = "public"
 
 LOOPBACK_NAMES = ("localhost", "*.localhost", "127.0.0.1", "::1")
 SHOWN_CHARS = 100

@@ -1,11 +1,7 @@
-"""Gives each request an id, a line in the log, and its share of the metrics.
+"""Gives each request an id, and writes its record to the log and the metrics when it ends.
 
-    metrics = Metrics()
-    app.include_router(metrics_routes(service, metrics))
-    app.add_middleware(Observer, metrics=metrics)  # last, so that it sees the others' refusals
-
-A route passes its events through `observed(request.model, service.answer(request))`. Middleware
-within this one changes the scope in place: the client and the route are read from it at the end.
+This is the outermost middleware, so it also sees the requests that the others refuse. They change
+the scope in place: the client and the route are read from it at the end.
 """
 
 import json
@@ -13,42 +9,21 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 
-from fastapi import APIRouter, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from orchestrator.api.middleware.metrics import CONTENT_TYPE, Metrics
+from orchestrator.api.http.request_record import RequestRecord, current_record
+from orchestrator.api.middleware.metrics import Metrics
 from orchestrator.errors import PodiumError
-from orchestrator.events import Ended, Event, Started, Usage
-from orchestrator.service.service import Service
 
 log = logging.getLogger("podium.requests")
 
 ID_HEADERS = (b"x-request-id", b"x-correlation-id")
-SANE_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
+VALID_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
 PLAIN_VALUE = re.compile(r"[\w.:/+@-]+", re.ASCII)
 SHOWN_CHARS = 200
 POLLED_ROUTES = ("/healthz", "/readyz", "/metrics", "/v1/backend/ps", "/models/jobs", "/web/{name}")
 CLIENT_LEFT = 499  # nginx's status for it
-
-
-@dataclass
-class _RequestRecord:
-    id: str
-    began: float = field(default_factory=time.monotonic)
-    status: int | None = None
-    answered: bool = False
-    model: str | None = None
-    first_token_seconds: float | None = None
-    usage: Usage | None = None
-    error: str | None = None
-
-
-_visit: ContextVar[_RequestRecord] = ContextVar("visit")
 
 
 class ObservabilityMiddleware:
@@ -59,125 +34,72 @@ class ObservabilityMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        visit = _RequestRecord(_id_of(scope))
+        record = RequestRecord(_id_of(scope))
 
-        async def send_noted(message: Message) -> None:
+        async def send_recorded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                visit.status = message["status"]
-                ids = [(name, visit.id.encode()) for name in ID_HEADERS]
+                record.status = message["status"]
+                ids = [(name, record.id.encode()) for name in ID_HEADERS]
                 message = {**message, "headers": [*message.get("headers", ()), *ids]}
             elif not message.get("more_body"):
-                visit.answered = True
+                record.answered = True
             await send(message)
 
-        token = _visit.set(visit)
+        token = current_record.set(record)
         try:
-            await self._app(scope, receive, send_noted)
+            await self._app(scope, receive, send_recorded)
         except Exception:
-            visit.status, visit.error = visit.status or 500, PodiumError.code
+            record.status, record.error = record.status or 500, PodiumError.code
             raise
         finally:
-            _visit.reset(token)
-            self._record(scope, visit)
+            current_record.reset(token)
+            self._report(scope, record)
 
-    def _record(self, scope: Scope, visit: _RequestRecord) -> None:
-        seconds = time.monotonic() - visit.began
-        status = visit.status or CLIENT_LEFT
-        if status == CLIENT_LEFT or not visit.answered:
-            visit.error = visit.error or "client_left"
+    def _report(self, scope: Scope, record: RequestRecord) -> None:
+        seconds = time.monotonic() - record.started
+        status = record.status or CLIENT_LEFT
+        if status == CLIENT_LEFT or not record.answered:
+            record.error = record.error or "client_left"
         route = _route_of(scope)
         self._metrics.note_request(route, status, seconds)
-        if visit.error:
-            self._metrics.note_failure(visit.error)
+        if record.error:
+            self._metrics.note_failure(record.error)
         # Only a model that exists has either of these.
-        if visit.model and visit.first_token_seconds is not None:
-            self._metrics.note_first_token(visit.model, visit.first_token_seconds)
-        if visit.model and visit.usage:
-            self._metrics.note_usage(visit.model, visit.usage)
+        if record.model and record.first_token_seconds is not None:
+            self._metrics.note_first_token(record.model, record.first_token_seconds)
+        if record.model and record.usage:
+            self._metrics.note_usage(record.model, record.usage)
         level = logging.DEBUG if route in POLLED_ROUTES else logging.INFO
         if log.isEnabledFor(level):
-            log.log(level, "%s", _line(scope, visit, status, seconds))
-
-
-def note_model(model: str, prompt_tokens: int = 0) -> None:
-    """For a request that has no events."""
-    if visit := _visit.get(None):
-        visit.model = model
-        visit.usage = Usage(prompt_tokens, 0, 0) if prompt_tokens else None
-
-
-def note_failure(error: Exception) -> None:
-    """What ended the request's work, whether or not a status could still say so."""
-    if visit := _visit.get(None):
-        visit.error = _code_of(error)
-
-
-def observed(model: str, events: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
-    """The same events. Their figures go to the request that is being served."""
-    if (visit := _visit.get(None)) is None:
-        return events
-    visit.model = model
-    return _noting(visit, events)
-
-
-async def _noting(
-    visit: _RequestRecord, events: AsyncGenerator[list[Event]]
-) -> AsyncGenerator[list[Event]]:
-    try:
-        async with aclosing(events):
-            async for ready in events:
-                last = ready[-1]
-                if visit.first_token_seconds is None and not isinstance(last, Started):
-                    visit.first_token_seconds = time.monotonic() - visit.began
-                if isinstance(last, Ended):
-                    visit.usage = last.usage
-                yield ready
-    except Exception as error:
-        visit.error = _code_of(error)
-        raise
-
-
-def _code_of(error: Exception) -> str:
-    return error.code if isinstance(error, PodiumError) else PodiumError.code
-
-
-def metrics_routes(service: Service, metrics: Metrics) -> APIRouter:
-    router = APIRouter()
-
-    @router.get("/metrics", response_class=Response)
-    async def prometheus_metrics() -> Response:
-        text = metrics.render(await service.workers(), service.counts())
-        return Response(text, media_type=CONTENT_TYPE)
-
-    return router
+            log.log(level, "%s", _line(scope, record, status, seconds))
 
 
 def _id_of(scope: Scope) -> str:
     headers = dict(scope["headers"])
     given = (headers.get(name, b"") for name in ID_HEADERS)
-    return next((one.decode() for one in given if SANE_ID.fullmatch(one)), secrets.token_hex(8))
+    return next((one.decode() for one in given if VALID_ID.fullmatch(one)), secrets.token_hex(8))
 
 
 def _route_of(scope: Scope) -> str:
-    """Its pattern, as there are only so many of those."""
+    """The route's pattern, not its path, so that the metrics have few labels."""
     return getattr(scope.get("route"), "path", "other")
 
 
-def _line(scope: Scope, visit: _RequestRecord, status: int, seconds: float) -> str:
-    usage, first = visit.usage, visit.first_token_seconds
+def _line(scope: Scope, record: RequestRecord, status: int, seconds: float) -> str:
+    usage, first = record.usage, record.first_token_seconds
     fields = {
-        "id": visit.id,
+        "id": record.id,
         "client": scope["client"][0] if scope.get("client") else None,
         "method": scope["method"],
         "path": scope["path"],
         "status": status,
-        "model": visit.model,
+        "model": record.model,
         "prompt_tokens": usage and usage.prompt_tokens,
         "cached_tokens": usage and usage.cached_tokens,
         "completion_tokens": usage and usage.completion_tokens,
         "first_token_ms": None if first is None else round(first * 1000),
         "duration_ms": round(seconds * 1000),
-        "error": visit.error,
+        "error": record.error,
     }
     return " ".join(f"{key}={_quoted(value)}" for key, value in fields.items() if value is not None)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fastapi.routing import RouteContext
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from orchestrator.api.middleware.proxy import external_origin
+from orchestrator.api.http.origin import external_origin
 
 
 def tags_of(scope: Scope) -> Sequence[str]:

@@ -1,39 +1,17 @@
-"""How the client sees this server, which differs when a proxy stands between them.
-
-Every link in a reply is made by `external_url(request, "/models/jobs/1")`.
-"""
+"""Works out each request's `ExternalOrigin` from the flags and the X-Forwarded headers."""
 
 import logging
 import re
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
+from orchestrator.api.http.origin import ExternalOrigin
 from orchestrator.api.settings import HOST, PREFIX, Proxy
 
 log = logging.getLogger("podium.api")
-
-
-@dataclass(frozen=True)
-class ExternalOrigin:
-    host: str  # with its port, if the client gave one
-    prefix: str  # empty, or /like/this
-    scheme: str = ""  # empty is the request's
-
-
-def external_origin(scope: Scope) -> ExternalOrigin:
-    outside: ExternalOrigin = scope["state"]["outside"]
-    return outside
-
-
-def external_url(request: HTTPConnection, path: str) -> str:
-    """`path` starts with a slash, and is already percent-encoded."""
-    outside = external_origin(request.scope)
-    return f"{outside.scheme or request.scope['scheme']}://{outside.host}{outside.prefix}{path}"
 
 
 class ForwardedHeadersMiddleware:
@@ -49,7 +27,7 @@ class ForwardedHeadersMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            scope["state"]["outside"] = self._fixed or self._read(scope)
+            scope["state"]["external_origin"] = self._fixed or self._read(scope)
         await self._app(scope, receive, send)  # type: ignore[arg-type]
 
     def _read(self, scope: Scope) -> ExternalOrigin:

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from orchestrator.api.common.agent_body import IgnoredFields, required
-from orchestrator.api.http.bodies import Items, RequestFields
+from orchestrator.api.common.content import ContentPart, joined_text
+from orchestrator.api.common.ignored import IgnoredFields
+from orchestrator.api.common.tools import tool_call
+from orchestrator.api.http.bodies import Items, RequestFields, required
 from orchestrator.api.open_responses.tools import ResponseTool, flat_name
-from orchestrator.api.openai.chat_request import ContentPart, FunctionCall, not_text
 from orchestrator.conversation import Message, ToolCall
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import NoticeCode
@@ -48,12 +49,7 @@ class InputItem(RequestFields):
         return self.type or ("item_reference" if self.id and not self.role else "message")
 
     def to_text(self, param: str) -> str:
-        if isinstance(self.content, str):
-            return self.content
-        for index, part in enumerate(self.content):
-            if part.type not in TEXT_TYPES:
-                raise not_text(f"{param}.content[{index}]", part.type)
-        return "".join(part.text or part.refusal for part in self.content)
+        return joined_text(self.content, TEXT_TYPES, f"{param}.content")
 
     def to_reasoning(self, param: str, omissions: IgnoredFields) -> str:
         if content := self.content:
@@ -73,8 +69,7 @@ class InputItem(RequestFields):
     def to_call(self, param: str) -> ToolCall:
         name = flat_name(self.namespace, required(self.name, f"{param}.name"))
         arguments = {"input": self.input} if self.type == "custom_tool_call" else self.arguments
-        identifier = required(self.call_id, f"{param}.call_id")
-        return FunctionCall(name=name, arguments=arguments).to_call(identifier)
+        return tool_call(required(self.call_id, f"{param}.call_id"), name, arguments)
 
     def to_result(self, param: str, omissions: IgnoredFields) -> Message:
         answers = required(self.call_id, f"{param}.call_id")

@@ -4,10 +4,10 @@ import secrets
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from orchestrator.api.common.blocks import JsonEvents
+from orchestrator.api.common.replies import JsonEvents
+from orchestrator.api.http.bodies import Json
 from orchestrator.api.open_responses.items import pack_reasoning
 from orchestrator.api.open_responses.tools import ToolOrigin, free_text
-from orchestrator.api.openai.replies import Json
 
 
 class OutputItem(ABC):

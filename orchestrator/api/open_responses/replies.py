@@ -6,10 +6,12 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import count
 
-from orchestrator.api.common.blocks import Block, BlockWriter, JsonEvents, framed
+from orchestrator.api.common.blocks import Block, BlockWriter, framed
+from orchestrator.api.common.replies import Events, JsonEvents, logprob_json
+from orchestrator.api.http.bodies import Json
 from orchestrator.api.http.errors import ErrorInfo, error_info
 from orchestrator.api.http.responses import StreamResponse
-from orchestrator.api.open_responses.exchange import ResponseContext
+from orchestrator.api.open_responses.context import ResponseContext
 from orchestrator.api.open_responses.output import (
     CustomCallItem,
     FunctionCallItem,
@@ -18,8 +20,6 @@ from orchestrator.api.open_responses.output import (
     ReasoningItem,
 )
 from orchestrator.api.open_responses.requests import WITH_PACKED_REASONING
-from orchestrator.api.openai.choices import ChatChunkWriter
-from orchestrator.api.openai.replies import Events, Json
 from orchestrator.errors import ContextOverflow
 from orchestrator.events import (
     CallStarted,
@@ -40,7 +40,6 @@ class ResponseWriter(BlockWriter):
     def __init__(self, exchange: ResponseContext) -> None:
         super().__init__()
         self._exchange = exchange
-        self._chat = ChatChunkWriter(exchange.body.model, legacy_calls=False)
         self._numbers = count()
         self._announced = False
         self._item: OutputItem = MessageItem()
@@ -72,7 +71,7 @@ class ResponseWriter(BlockWriter):
 
     def weigh(self, block: Block, logprob: Logprob) -> JsonEvents:
         if isinstance(self._item, MessageItem):
-            yield from self._in_item(self._item.weighed(self._chat.logprobs([logprob])["content"]))
+            yield from self._in_item(self._item.weighed([logprob_json(logprob.chance)]))
 
     def close(self, block: Block) -> JsonEvents:
         item, text, status = self._item, block.text, "incomplete" if block.is_cut else "completed"
@@ -140,7 +139,7 @@ class ResponseWriter(BlockWriter):
         }
 
 
-class ResponseStream(StreamResponse):
+class ResponseEventStream(StreamResponse):
     """Once it is open, a failure is told in numbered events like everything else."""
 
     def __init__(self, wording: ResponseWriter, events: Events, keep_alive_seconds: float) -> None:

@@ -5,19 +5,13 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from orchestrator.api.common.agent_body import (
-    AgentBody,
-    Effort,
-    IgnoredFields,
-    Mode,
-    ToolSelection,
-    required,
-)
-from orchestrator.api.http.bodies import Items, RequestFields
+from orchestrator.api.common.agent_body import AgentBody
+from orchestrator.api.common.ignored import IgnoredFields
+from orchestrator.api.common.sampling import INT32_MAX, Effort, TopLogprobs
+from orchestrator.api.common.tools import Mode, ToolChoice, ToolSelection
+from orchestrator.api.http.bodies import Items, Json, RequestFields, required
 from orchestrator.api.open_responses.items import InputItem, to_messages
 from orchestrator.api.open_responses.tools import ResponseTool, ResponseToolChoice, ToolRegistry
-from orchestrator.api.openai.replies import Json
-from orchestrator.api.openai.requests import INT32_MAX, TopLogprobs
 from orchestrator.conversation import Message
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import NoticeCode
@@ -92,16 +86,16 @@ class ResponseBody(AgentBody):
         messages += to_messages(items, omissions)
         if not messages:
             raise InvalidRequest("input has no message. Give a text or an item.", param="input")
-        toolbox = ToolRegistry(omissions)
-        toolbox.add(self.tools, "tools")
+        registry = ToolRegistry(omissions)
+        registry.add(self.tools, "tools")
         for param, item in items:
             if item.type == "additional_tools":
-                toolbox.add(item.tools, f"{param}.tools")
+                registry.add(item.tools, f"{param}.tools")
         given = self.tool_choice
-        choice = given if isinstance(given, str) else given.to_choice()
-        offer = ToolSelection(toolbox.functions, choice, self.parallel_tool_calls)
+        choice = ToolChoice(given) if isinstance(given, str) else given.to_choice()
+        tools = ToolSelection(registry.functions, choice, self.parallel_tool_calls)
         effort, schema = self.reasoning.effort, self.text.format.to_schema()
-        request = self.conversation_request(messages, offer, effort, schema, omissions)
+        request = self.conversation_request(messages, tools, effort, schema, omissions)
         limit = {"max_tokens": self.max_output_tokens} if self.max_output_tokens else {}
         wants_logprobs = WITH_LOGPROBS in self.include or self.top_logprobs
         return replace(
@@ -109,7 +103,7 @@ class ResponseBody(AgentBody):
             settings={**request.settings, **limit},
             continue_final=False,
             top_logprobs=self.top_logprobs if wants_logprobs else None,
-        ), toolbox
+        ), registry
 
     def repeated_fields(self) -> Json:
         as_given = {"model", "instructions", "previous_response_id", "store", "metadata"}

@@ -5,15 +5,15 @@ from starlette.responses import JSONResponse
 
 from orchestrator.api.http.bodies import read_json
 from orchestrator.api.http.errors import ErrorInfo, error_format_of
+from orchestrator.api.http.limits import limits_of
+from orchestrator.api.http.openapi import JSON, described
+from orchestrator.api.http.request_record import observed
 from orchestrator.api.http.responses import WholeResponse
-from orchestrator.api.middleware.limits import limits_of
-from orchestrator.api.middleware.observability import observed
-from orchestrator.api.open_responses.exchange import ResponseContext
-from orchestrator.api.open_responses.replies import ResponseStream, ResponseWriter
+from orchestrator.api.open_responses.context import ResponseContext
+from orchestrator.api.open_responses.replies import ResponseEventStream, ResponseWriter
 from orchestrator.api.open_responses.requests import ResponseBody
-from orchestrator.api.open_responses.shapes import DeletedResponse, ResponseEvent, ResponseObject
+from orchestrator.api.open_responses.schemas import DeletedResponse, ResponseEvent, ResponseObject
 from orchestrator.api.open_responses.store import ResponseStore
-from orchestrator.api.openapi import JSON, described
 from orchestrator.errors import InvalidRequest
 from orchestrator.service.service import Service
 
@@ -34,7 +34,7 @@ def response_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
         events = observed(exchange.body.model, service.answer(exchange.request))
         wording = ResponseWriter(exchange)
         if exchange.body.stream:
-            return ResponseStream(wording, events, keep_alive_seconds)
+            return ResponseEventStream(wording, events, keep_alive_seconds)
         return WholeResponse(lambda: wording.whole(events))
 
     @router.get("/responses/{response_id}")

@@ -6,16 +6,10 @@ from typing import Any, Literal
 
 from pydantic_core import from_json
 
-from orchestrator.api.common.agent_body import (
-    Choice,
-    IgnoredFields,
-    allowed_choice,
-    named_choice,
-    required,
-)
-from orchestrator.api.http.bodies import Items, RequestFields
-from orchestrator.api.openai.chat_request import Function, ToolName
-from orchestrator.api.openai.replies import Json
+from orchestrator.api.common.ignored import IgnoredFields
+from orchestrator.api.common.tools import ToolChoice, ToolName
+from orchestrator.api.http.bodies import Items, Json, RequestFields, required
+from orchestrator.conversation import Tool
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import NoticeCode
 
@@ -81,11 +75,11 @@ class ResponseToolChoice(ChosenTool):
     mode: Literal["auto", "required"] = "auto"
     tools: Items[ChosenTool] = []
 
-    def to_choice(self) -> Choice:
+    def to_choice(self) -> ToolChoice:
         if self.type != "allowed_tools":
-            return named_choice(self.to_name("tool_choice"))
+            return ToolChoice("named", (self.to_name("tool_choice"),))
         names = (tool.to_name(f"tool_choice.tools[{n}]") for n, tool in enumerate(self.tools))
-        return allowed_choice(self.mode, names)
+        return ToolChoice(self.mode, tuple(names))
 
 
 @dataclass(frozen=True)
@@ -99,7 +93,7 @@ class ToolOrigin:
 
 class ToolRegistry:
     def __init__(self, omissions: IgnoredFields) -> None:
-        self.functions: list[Function] = []
+        self.functions: list[Tool] = []
         self.echoes: list[Json] = []
         self._origins: dict[str, ToolOrigin] = {}
         self._omissions = omissions
@@ -134,8 +128,7 @@ class ToolRegistry:
             paragraphs += [f"The input follows this {tool.format.syntax} grammar:"]
             paragraphs += [tool.format.definition]
         self._origins[name] = origin
-        # Its parts are checked already, and together they may be longer than a chat allows.
-        function = Function.model_construct(
+        function = Tool(
             name=name,
             description="\n\n".join(filter(None, paragraphs)),
             parameters=FREE_TEXT if origin.is_custom else tool.parameters,

@@ -1,33 +1,20 @@
 """The body of a chat completion: its messages and its tools."""
 
-import json
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from orchestrator.api.common.content import ContentPart, joined_text
+from orchestrator.api.common.generation import GenerationBody
+from orchestrator.api.common.sampling import Effort, TopLogprobs
+from orchestrator.api.common.tools import Mode, ToolChoice, ToolName, ToolSelection, tool_call
 from orchestrator.api.http.bodies import Items, RequestFields
-from orchestrator.api.openai.requests import GenerationBody, TopLogprobs
 from orchestrator.conversation import Conversation, Message, Tool, ToolCall
 from orchestrator.errors import InvalidRequest
 from orchestrator.request import Request
 
-# Wider than OpenAI's rule, as MCP servers use dots and slashes, but nothing a call's syntax needs.
-ToolName = Annotated[str, Field(pattern=r"^[\w.:/-]{1,128}$")]
-
-
-def not_text(param: str, kind: str) -> InvalidRequest:
-    return InvalidRequest(
-        f"{param} is of type {kind[:50]!r}, but a message may hold only text: images, audio and "
-        "files are not supported yet. Leave that part out.",
-        param=param,
-    )
-
-
-class ContentPart(RequestFields):
-    type: str
-    text: str = ""
-    refusal: str = ""
+TEXT_TYPES = ("text", "refusal")
 
 
 class FunctionCall(RequestFields):
@@ -35,9 +22,7 @@ class FunctionCall(RequestFields):
     arguments: str | dict[str, Any] = ""
 
     def to_call(self, identifier: str) -> ToolCall:
-        given = self.arguments
-        text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-        return ToolCall(identifier, self.name, text)
+        return tool_call(identifier, self.name, self.arguments)
 
 
 class MessageCall(RequestFields):
@@ -62,20 +47,12 @@ class ChatMessage(RequestFields):
             calls = [self.function_call.to_call("")]
         return Message(
             role=self.role,
-            content=self._text(f"{param}.content") or self.refusal,
+            content=joined_text(self.content, TEXT_TYPES, f"{param}.content") or self.refusal,
             name=self.name,
             reasoning=self.reasoning_content or self.reasoning,
             tool_calls=tuple(calls),
             tool_call_id=self.tool_call_id,
         )
-
-    def _text(self, param: str) -> str:
-        if isinstance(self.content, str):
-            return self.content
-        for index, part in enumerate(self.content):
-            if part.type not in ("text", "refusal"):
-                raise not_text(f"{param}[{index}]", part.type)
-        return "".join(part.text or part.refusal for part in self.content)
 
 
 class Function(RequestFields):
@@ -83,6 +60,9 @@ class Function(RequestFields):
     description: str = ""
     parameters: dict[str, Any] = {}
     strict: bool = False
+
+    def to_tool(self) -> Tool:
+        return Tool(self.name, self.description, self.parameters, self.strict)
 
 
 class FunctionTool(RequestFields):
@@ -105,11 +85,11 @@ class ChatBody(GenerationBody):
 
     messages: Annotated[Items[ChatMessage], Field(min_length=1)]
     tools: Items[FunctionTool] = []
-    tool_choice: Literal["none", "auto", "required"] | FunctionTool | AllowedToolsChoice = "auto"
+    tool_choice: Mode | FunctionTool | AllowedToolsChoice = "auto"
     parallel_tool_calls: bool = True
     functions: Items[Function] = []
     function_call: Literal["none", "auto"] | Function | None = None
-    reasoning_effort: Literal["", "none", "minimal", "low", "medium", "high", "xhigh", "max"] = ""
+    reasoning_effort: Effort = ""
     chat_template_kwargs: dict[str, Any] = {}
     continue_final_message: bool | None = None
     logprobs: bool = False
@@ -117,54 +97,37 @@ class ChatBody(GenerationBody):
 
     def to_request(self) -> Request:
         messages = tuple(item.to_message(f"messages[{n}]") for n, item in enumerate(self.messages))
-        tools, mode = self._tools_on_offer()
+        selection = self._tool_selection()
         conversation = Conversation(
             messages=messages,
-            tools=tools,
+            tools=selection.callable_tools(),
             reasoning_effort=self.reasoning_effort,
             template_variables=self.chat_template_kwargs,
         )
         request = self.request_for((conversation,))
-        demands = replace(
-            request.demands,
-            must_call=mode in ("required", "named"),
-            parallel_calls=self.parallel_tool_calls and mode != "named" and not self.functions,
-        )
         return replace(
             request,
-            demands=demands,
+            demands=selection.constrain(request.demands),
             continue_final=self.continue_final_message,
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
         )
 
-    def _tools_on_offer(self) -> tuple[tuple[Tool, ...], str]:
+    def _tool_selection(self) -> ToolSelection:
         if self.tools and self.functions:
             raise InvalidRequest("Give tools or functions, not both.", param="functions")
-        tools: dict[str, Tool] = {}
-        for item in self.functions or [tool.function for tool in self.tools]:
-            if item.name in tools:
-                raise InvalidRequest(
-                    f"Two tools are called {item.name}. Rename one.", param="tools"
-                )
-            tools[item.name] = Tool(item.name, item.description, item.parameters, item.strict)
-        mode, names = self._choice(list(tools))
-        if unknown := [name for name in names if name not in tools]:
-            message = f"tool_choice names {unknown[0]}, which is not in tools. Add it there."
-            raise InvalidRequest(message, param="tool_choice")
-        if mode == "required" and not names:
-            message = "tool_choice requires a call, but there are no tools. Give some."
-            raise InvalidRequest(message, param="tool_choice")
-        return tuple(tools[name] for name in dict.fromkeys(names)), mode
+        functions = self.functions or [tool.function for tool in self.tools]
+        return ToolSelection(
+            [function.to_tool() for function in functions],
+            to_tool_choice(self.function_call or self.tool_choice),
+            parallel=self.parallel_tool_calls and not self.functions,
+        )
 
-    def _choice(self, everything: list[str]) -> tuple[str, list[str]]:
-        match self.function_call or self.tool_choice:
-            case "none":
-                return "none", []
-            case str(mode):
-                return mode, everything
-            case Function(name=name) | FunctionTool(function=Function(name=name)):
-                return "named", [name]
-            case choice:
-                assert isinstance(choice, AllowedToolsChoice)
-                allowed = choice.allowed_tools
-                return allowed.mode, [tool.function.name for tool in allowed.tools]
+
+def to_tool_choice(given: Mode | Function | FunctionTool | AllowedToolsChoice) -> ToolChoice:
+    if isinstance(given, str):
+        return ToolChoice(given)
+    if isinstance(given, AllowedToolsChoice):
+        allowed = given.allowed_tools
+        return ToolChoice(allowed.mode, tuple(tool.function.name for tool in allowed.tools))
+    function = given.function if isinstance(given, FunctionTool) else given
+    return ToolChoice("named", (function.name,))

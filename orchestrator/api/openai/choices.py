@@ -1,6 +1,8 @@
 """The shape of one choice, in a chat and in a completion."""
 
-from orchestrator.api.openai.replies import ChunkWriter, Json
+from orchestrator.api.common.replies import logprob_json, token_text
+from orchestrator.api.http.bodies import Json
+from orchestrator.api.openai.replies import ChunkWriter
 from orchestrator.events import (
     CallStarted,
     CallText,
@@ -8,7 +10,6 @@ from orchestrator.events import (
     Logprob,
     Part,
     Reasoning,
-    SampledToken,
     Text,
 )
 
@@ -54,11 +55,7 @@ class ChatChunkWriter(ChunkWriter):
         return {"message": message}
 
     def logprobs(self, entries: list[Logprob]) -> Json:
-        content = [
-            _chance(entry.chance) | {"top_logprobs": [_chance(rival) for rival in entry.chance.top]}
-            for entry in entries
-        ]
-        return {"content": content, "refusal": None}
+        return {"content": [logprob_json(entry.chance) for entry in entries], "refusal": None}
 
     def reason(self, reason: FinishReason) -> str:
         return (
@@ -85,13 +82,13 @@ class CompletionChunkWriter(ChunkWriter):
         return {"text": _joined(parts, Text)}
 
     def logprobs(self, entries: list[Logprob]) -> Json:
-        chances = [entry.chance for entry in entries]
+        tokens = [entry.chance for entry in entries]
         return {
-            "tokens": [_spelled(chance) for chance in chances],
-            "token_logprobs": [chance.logprob for chance in chances],
+            "tokens": [token_text(token) for token in tokens],
+            "token_logprobs": [token.logprob for token in tokens],
             "top_logprobs": [
-                {_spelled(rival): rival.logprob for rival in (*chance.top, chance)}
-                for chance in chances
+                {token_text(other): other.logprob for other in (*token.top, token)}
+                for token in tokens
             ],
             "text_offset": [entry.offset for entry in entries],
         }
@@ -108,11 +105,3 @@ def _reasoning(text: str) -> Json:
 def _call(call: CallStarted, arguments: str) -> Json:
     function = {"name": call.name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function}
-
-
-def _chance(chance: SampledToken) -> Json:
-    return {"token": _spelled(chance), "logprob": chance.logprob, "bytes": list(chance.piece)}
-
-
-def _spelled(chance: SampledToken) -> str:
-    return chance.piece.decode(errors="backslashreplace")

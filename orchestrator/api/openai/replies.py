@@ -5,22 +5,20 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from orchestrator.api.common.replies import Events
+from orchestrator.api.http.bodies import Json
 from orchestrator.api.http.responses import server_sent
 from orchestrator.events import (
     ChoiceEnded,
     Ended,
-    Event,
     FinishReason,
     Logprob,
     Part,
     Started,
     Usage,
 )
-
-Json = dict[str, Any]
-Events = AsyncGenerator[list[Event]]
 
 DONE = b"data: [DONE]\n\n"
 

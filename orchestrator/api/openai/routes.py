@@ -1,28 +1,28 @@
-"""OpenAI's routes, and /v1/explain, which takes the same bodies."""
+"""OpenAI's routes for chat completions, completions and models."""
 
 import time
 
 from fastapi import APIRouter, Request, Response
 
-from orchestrator.api.http.bodies import read_json, validated
+from orchestrator.api.common.generation import GenerationBody
+from orchestrator.api.http.bodies import Json, read_json, validated
+from orchestrator.api.http.limits import check_request, limits_of
+from orchestrator.api.http.openapi import described
+from orchestrator.api.http.request_record import observed
 from orchestrator.api.http.responses import StreamResponse, WholeResponse
-from orchestrator.api.middleware.limits import check_request, limits_of
-from orchestrator.api.middleware.observability import observed
 from orchestrator.api.openai.chat_request import ChatBody
 from orchestrator.api.openai.choices import ChatChunkWriter, CompletionChunkWriter
-from orchestrator.api.openai.replies import ChunkWriter, Json
-from orchestrator.api.openai.requests import CompletionBody, GenerationBody
-from orchestrator.api.openai.shapes import (
+from orchestrator.api.openai.replies import ChunkWriter
+from orchestrator.api.openai.requests import CompletionBody
+from orchestrator.api.openai.schemas import (
     ChatChunk,
     ChatCompletion,
     Completion,
     ModelCard,
     ModelList,
 )
-from orchestrator.api.openapi import described
 from orchestrator.service.models.cards import ModelInfo
 from orchestrator.service.service import Service
-from orchestrator.service.text.explanation import Explanation
 
 
 class EngineBody(CompletionBody):
@@ -76,14 +76,6 @@ def openai_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
     async def engine_completions(request: Request, model: str) -> Response:
         body = validated(EngineBody, await read_json(request) | {"model": model})
         return answer(request, body, CompletionChunkWriter(model))
-
-    @router.post("/explain")
-    @described(takes=ChatBody | CompletionBody, gives=Explanation)
-    async def explain(request: Request) -> Response:
-        data = await read_json(request)
-        body = validated(ChatBody if "messages" in data else CompletionBody, data)
-        asked = check_request(limits_of(request), body.to_request())
-        return WholeResponse(lambda: service.explain(asked))
 
     @router.get("/models")
     @described(gives=ModelList)

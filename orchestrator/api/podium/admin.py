@@ -5,16 +5,12 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request
 
 from backends.machine import available_memory, total_memory
-from orchestrator.api.http.bodies import RequestFields, read_json, validated
-from orchestrator.api.middleware.access import ADMIN
-from orchestrator.api.openapi import described
-from orchestrator.errors import UnknownModel
+from orchestrator.api.common.models import ModelNotLoaded, NamedModel
+from orchestrator.api.http.bodies import read_json, validated
+from orchestrator.api.http.openapi import described
+from orchestrator.api.http.tags import ADMIN
 from orchestrator.pool.lifecycle.model_state import ModelCounts, WorkerStatus
 from orchestrator.service.service import Service
-
-
-class NamedModel(RequestFields):
-    model: str
 
 
 @dataclass(frozen=True)
@@ -34,10 +30,6 @@ class Workers:
 class Loaded:
     loaded: list[str]
     message: str
-
-
-class ModelNotLoaded(UnknownModel):
-    code = "model_not_loaded"
 
 
 def admin_routes(service: Service) -> APIRouter:

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Request
 
 from backends.registry import BACKENDS
 from gallery.yaml_reader import MAX_FILE_MB
+from orchestrator.api.common.models import NamedModel
 from orchestrator.api.http.bodies import read_json, validated
-from orchestrator.api.middleware.access import ADMIN
-from orchestrator.api.openapi import described
-from orchestrator.api.podium.admin import NamedModel
+from orchestrator.api.http.openapi import described
+from orchestrator.api.http.tags import ADMIN
 from orchestrator.config.catalog import Model
 from orchestrator.config.files import cannot_read
 from orchestrator.errors import BrokenConfig
@@ -28,7 +28,7 @@ class ConfigFile:
     text: str
 
 
-def check_routes(service: Service) -> APIRouter:
+def doctor_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1/backend")
     one_at_a_time = asyncio.Lock()  # each examination starts processes of its own
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from orchestrator.api.middleware.access import PUBLIC
+from orchestrator.api.http.tags import PUBLIC
 from orchestrator.service.service import Service
 
 

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
 from starlette.staticfiles import StaticFiles
 
-from orchestrator.api.middleware.access import PUBLIC
-from orchestrator.api.middleware.proxy import external_origin
+from orchestrator.api.http.origin import external_origin
+from orchestrator.api.http.tags import PUBLIC
 from orchestrator.web import STATIC
 
 POLICY = (

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli.flags.backends import BackendFlags
-from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsPath
+from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsConfigFile, ModelsPath
 from orchestrator.cli.flags.groups import with_flag_groups
 from orchestrator.cli.flags.pool import ModelFlags
-from orchestrator.cli.installing import ModelsConfigFile
 from orchestrator.cli.output import note, printable, start_logging
 
 if TYPE_CHECKING:

@@ -13,11 +13,10 @@ import typer
 
 from backends.registry import BackendEntry
 from orchestrator.cli.flags.backends import BackendFlags
-from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsPath
+from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsConfigFile, ModelsPath
+from orchestrator.cli.flags.gallery import GalleriesText
 from orchestrator.cli.flags.groups import with_flag_groups
 from orchestrator.cli.installing import (
-    GalleriesText,
-    ModelsConfigFile,
     failing_on_gallery_errors,
     install_by_name,
     make_installer,

@@ -16,17 +16,18 @@ from orchestrator.cli.flags.common import (
     DEFAULT_MODELS_PATH,
     Address,
     AddressText,
+    ModelsConfigFile,
     ModelsPath,
     flag,
     parse_address,
 )
-from orchestrator.cli.flags.gallery import GalleryFlags, install_ordered
+from orchestrator.cli.flags.gallery import GalleryFlags
 from orchestrator.cli.flags.groups import with_flag_groups
 from orchestrator.cli.flags.http import HttpFlags, LimitFlags
 from orchestrator.cli.flags.ignored import IgnoredFlags, warn_of_ignored
 from orchestrator.cli.flags.pool import ModelFlags, PoolFlags
 from orchestrator.cli.flags.units import listed
-from orchestrator.cli.installing import ModelsConfigFile, catalog_with
+from orchestrator.cli.installing import catalog_with, preload_models
 from orchestrator.cli.output import start_logging
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def run(
     external = backend_flags.backends(models_path)
     gallery = gallery_flags.settings(models_path, external, models_config_file)
     if orders := gallery_flags.orders():
-        install_ordered(orders, gallery.make_installer())
+        preload_models(orders, gallery.make_installer())
 
     def catalog_of(names: list[str]) -> "Catalog":
         return catalog_with(names, models_path, gallery.make_installer, models_config_file)[0]

@@ -62,6 +62,17 @@ def flag(
 ModelsPath = Annotated[
     Path, flag("models-path", "The folder of model files and their YAML.", file_okay=False)
 ]
+ModelsConfigFile = Annotated[
+    Path | None,
+    flag(
+        "models-config-file",
+        "One more YAML of models, from anywhere.",
+        also="CONFIG_FILE",
+        old_name="config-file",
+        exists=True,
+        dir_okay=False,
+    ),
+]
 AddressText = Annotated[
     str, flag("address", "The server's HOST:PORT.", check_bare=_check_listening_address)
 ]

@@ -1,6 +1,5 @@
 """The flags of `podium run` that concern galleries, and what to install before it serves."""
 
-import logging
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,27 +7,31 @@ from typing import TYPE_CHECKING, Annotated
 
 from backends.registry import BackendEntry
 from gallery.errors import GalleryError, explaining_file_errors
-from gallery.transfer.trust import OPERATOR, TrustPolicy
+from gallery.transfer.trust import TrustPolicy
 from gallery.yaml_reader import YamlError, load_yaml, read_yaml, resolve
 from orchestrator.cli.flags.common import flag
 from orchestrator.cli.flags.units import listed
 from orchestrator.cli.installing import (
-    GalleriesText,
     make_installer,
     open_galleries,
-    progress_bars,
     what_is_missing,
 )
 from orchestrator.cli.output import fail
 from orchestrator.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from gallery.install.installer import Installer
     from orchestrator.service.models.gallery import GallerySettings, InstallRequest
 
-log = logging.getLogger("podium")
-
 _flag = partial(flag, rich_help_panel="Galleries")
+
+GalleriesText = Annotated[
+    str,
+    flag(
+        "galleries",
+        'More indexes: URLs or paths with commas between, or [{"name": ..., "url": ...}].',
+        show_default=False,
+    ),
+]
 
 
 def _check_list(text: str) -> None:
@@ -94,15 +97,3 @@ def _orders(data: object, origin: str) -> list["InstallRequest"]:
         return [validated(ApplyBody, body).to_order() for body in bodies]
     except InvalidRequest as error:
         fail(f"{origin}: {error}")
-
-
-def install_ordered(orders: list["InstallRequest"], installer: "Installer") -> None:
-    """One that fails is skipped, so that a server starts also while its gallery is down."""
-    from orchestrator.service.models.gallery import run_install
-
-    for order in orders:
-        try:
-            with progress_bars() as show:
-                run_install(order, installer, OPERATOR, show)
-        except GalleryError as error:
-            log.warning("A model to preload was skipped. %s", error)

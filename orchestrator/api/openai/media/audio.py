@@ -5,8 +5,9 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from orchestrator.api.http.bodies import read_json, validated
+from orchestrator.api.http.openapi import described
+from orchestrator.api.http.request_record import note_model
 from orchestrator.api.http.responses import DeferredResponse
-from orchestrator.api.middleware.observability import note_model
 from orchestrator.api.openai.media.speech import MEDIA_TYPES, SpeechBody, TtsBody, speech_response
 from orchestrator.api.openai.media.transcripts import (
     Transcript,
@@ -14,7 +15,6 @@ from orchestrator.api.openai.media.transcripts import (
     transcript_response,
 )
 from orchestrator.api.openai.media.uploads import FORM, read_form
-from orchestrator.api.openapi import described
 from orchestrator.service.media.transcription import transcribe
 from orchestrator.service.service import Service
 

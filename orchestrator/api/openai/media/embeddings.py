@@ -6,12 +6,11 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, field_validator
 
-from orchestrator.api.http.bodies import read_json, validated
+from orchestrator.api.http.bodies import Json, read_json, validated
+from orchestrator.api.http.openapi import ResponseSchema, described
+from orchestrator.api.http.request_record import note_model
 from orchestrator.api.http.responses import WholeResponse
-from orchestrator.api.middleware.observability import note_model
 from orchestrator.api.openai.media.common import MediaBody
-from orchestrator.api.openai.replies import Json
-from orchestrator.api.openapi import ResponseSchema, described
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import Notice
 from orchestrator.service.media.embedding import embed, floats

@@ -11,13 +11,13 @@ from pydantic import Field, field_validator
 from backends.protocol import worker_pb2 as pb
 from orchestrator.api.http.bodies import read_json, validated
 from orchestrator.api.http.errors import ErrorInfo, error_format_of
+from orchestrator.api.http.openapi import ResponseSchema, described
+from orchestrator.api.http.origin import external_url
+from orchestrator.api.http.request_record import note_model
 from orchestrator.api.http.responses import DeferredResponse
-from orchestrator.api.middleware.access import PUBLIC
-from orchestrator.api.middleware.observability import note_model
-from orchestrator.api.middleware.proxy import external_url
+from orchestrator.api.http.tags import PUBLIC
 from orchestrator.api.openai.media.common import MediaBody
 from orchestrator.api.openai.media.image_store import KEEP_SECONDS, ImageStore
-from orchestrator.api.openapi import ResponseSchema, described
 from orchestrator.notice import Notice
 from orchestrator.service.media.images import draw
 from orchestrator.service.service import Service

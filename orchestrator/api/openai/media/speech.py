@@ -13,8 +13,8 @@ from starlette.types import Receive, Scope, Send
 from backends.protocol import worker_pb2 as pb
 from orchestrator.api.http.bodies import RequestFields
 from orchestrator.api.http.errors import error_response
+from orchestrator.api.http.request_record import note_failure, note_model
 from orchestrator.api.http.responses import CancellableResponse, DeferredResponse
-from orchestrator.api.middleware.observability import note_failure, note_model
 from orchestrator.api.openai.media.common import MediaBody, warning_headers
 from orchestrator.errors import PodiumError
 from orchestrator.service.media.speech import AudioChunk, speak, speak_whole

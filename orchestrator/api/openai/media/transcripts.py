@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, field_validator
 from starlette.responses import Response
 
 from backends.protocol import worker_pb2 as pb
+from orchestrator.api.http.openapi import ResponseSchema
 from orchestrator.api.openai.media.common import MediaBody, warning_headers
-from orchestrator.api.openapi import ResponseSchema
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.service.media.transcription import Transcription
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from orchestrator.api.openapi import ResponseSchema
+from orchestrator.api.http.openapi import ResponseSchema
 from orchestrator.notice import Notice
 
 Reason = Literal["stop", "length", "tool_calls", "function_call"]

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from orchestrator.api.openapi import ResponseSchema
+from orchestrator.api.http.openapi import ResponseSchema
 from orchestrator.notice import Notice
 
 StopReason = Literal[

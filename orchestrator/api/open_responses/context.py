@@ -2,12 +2,11 @@
 
 from pydantic_core import to_json
 
-from orchestrator.api.http.bodies import validated
-from orchestrator.api.middleware.limits import check_request
+from orchestrator.api.http.bodies import Json, validated
+from orchestrator.api.http.limits import check_request
 from orchestrator.api.open_responses.items import InputItem
 from orchestrator.api.open_responses.requests import ResponseBody
 from orchestrator.api.open_responses.store import ResponseStore, StoredResponse, StoredTurn
-from orchestrator.api.openai.replies import Json
 from orchestrator.api.settings import Limits
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import Notice, NoticeCode

@@ -1,19 +1,16 @@
-"""Holds requests to the server's limits.
+"""The limits on a request's JSON, messages, choices and stop strings.
 
-The size of a body is checked for every route, and `read_json` checks what JSON can get wrong. A
-route that generates calls `check_request(limits_of(request), body.to_request())`.
+`read_json` applies those on JSON. A route that generates text also calls
+`check_request(limits_of(request), body.to_request())`.
 """
 
 from typing import Any
 
-from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from orchestrator.api.http.errors import error_response
 from orchestrator.api.settings import Limits
 from orchestrator.conversation import Conversation
-from orchestrator.errors import InvalidRequest, TooLarge
+from orchestrator.errors import InvalidRequest
 from orchestrator.request import Request
 
 
@@ -49,7 +46,7 @@ def too_deep(limits: Limits) -> InvalidRequest:
 
 
 def check_request(limits: Limits, request: Request) -> Request:
-    """The same request, whatever its dialect."""
+    """Returns the request if it is within the limits."""
     num_choices = len(request.prompts) * request.choices_per_prompt
     param = "n" if len(request.prompts) == 1 else "prompt"
     _at_most(limits.max_choices, num_choices, "choices", "--max-choices", param)
@@ -71,31 +68,3 @@ def _at_most(limit: int, count: int, things: str, flag: str, param: str | None =
             f"Send fewer, or raise {flag}.",
             param=param,
         )
-
-
-class UploadLimitMiddleware:
-    """Refuses a declared length before reading anything, and counts a body that declares none."""
-
-    def __init__(self, app: ASGIApp, megabytes: int) -> None:
-        self._app = app
-        self._most_bytes = megabytes * 2**20
-        self._refusal = f"The body is over {megabytes} MB. Send less, or raise --upload-limit."
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        if int(Headers(scope=scope).get("content-length", 0)) > self._most_bytes:
-            await error_response(TooLarge(self._refusal), scope)(scope, receive, send)
-            return
-        num_bytes = 0
-
-        async def receive_counted() -> Message:
-            nonlocal num_bytes
-            message = await receive()
-            num_bytes += len(message.get("body", b""))
-            if num_bytes > self._most_bytes:
-                raise TooLarge(self._refusal)
-            return message
-
-        await self._app(scope, receive_counted, send)

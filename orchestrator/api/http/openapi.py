@@ -16,9 +16,9 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from orchestrator.api.middleware.access import PUBLIC
+from orchestrator.api.http.bodies import Json
+from orchestrator.api.http.tags import PUBLIC
 
-Json = dict[str, Any]
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 JSON = "application/json"

@@ -1,0 +1,27 @@
+"""The parts of a message's content. Only text is supported."""
+
+from orchestrator.api.http.bodies import RequestFields
+from orchestrator.errors import InvalidRequest
+
+
+class ContentPart(RequestFields):
+    type: str
+    text: str = ""
+    refusal: str = ""
+
+
+def joined_text(content: str | list[ContentPart], text_types: tuple[str, ...], param: str) -> str:
+    if isinstance(content, str):
+        return content
+    for index, part in enumerate(content):
+        if part.type not in text_types:
+            raise not_text(f"{param}[{index}]", part.type)
+    return "".join(part.text or part.refusal for part in content)
+
+
+def not_text(param: str, kind: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{param} is of type {kind[:50]!r}, but a message may hold only text: images, audio and "
+        "files are not supported yet. Leave that part out.",
+        param=param,
+    )

@@ -1,0 +1,21 @@
+"""The types that reply writers take and give, and the JSON form of a log-probability."""
+
+from collections.abc import AsyncGenerator, Iterator
+
+from orchestrator.api.http.bodies import Json
+from orchestrator.events import Event, SampledToken
+
+Events = AsyncGenerator[list[Event]]  # the service's event stream, in batches
+JsonEvents = Iterator[Json]  # a dialect's own events
+
+
+def token_text(token: SampledToken) -> str:
+    return token.piece.decode(errors="backslashreplace")
+
+
+def logprob_json(token: SampledToken) -> Json:
+    return _token_json(token) | {"top_logprobs": [_token_json(other) for other in token.top]}
+
+
+def _token_json(token: SampledToken) -> Json:
+    return {"token": token_text(token), "logprob": token.logprob, "bytes": list(token.piece)}
