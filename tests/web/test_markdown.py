@@ -3,7 +3,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 RENDER = """async (texts) => {
-    const { renderMarkdown } = await import("./web/markdown.js");
+    const { renderMarkdown } = await import("./web/shared/markdown.js");
     const container = document.createElement("div");
     for (const text of texts) renderMarkdown(container, text);
     for (const chrome of container.querySelectorAll("figcaption")) chrome.remove();

@@ -22,7 +22,15 @@ ID_HEADERS = (b"x-request-id", b"x-correlation-id")
 VALID_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
 PLAIN_VALUE = re.compile(r"[\w.:/+@-]+", re.ASCII)
 SHOWN_CHARS = 200
-POLLED_ROUTES = ("/healthz", "/readyz", "/metrics", "/v1/backend/ps", "/models/jobs", "/web/{name}")
+POLLED_ROUTES = (
+    "/healthz",
+    "/readyz",
+    "/metrics",
+    "/v1/backend/ps",
+    "/models/jobs",
+    "/web/{name}",
+    "/web/{folder}/{name}",
+)
 CLIENT_LEFT = 499  # nginx's status for it
 
 

@@ -34,6 +34,10 @@ def page_routes() -> APIRouter:
         response.headers.update(HEADERS)
         return response
 
+    @router.api_route("/web/{folder}/{name}", methods=["GET", "HEAD"])
+    async def view_file(request: Request, folder: str, name: str) -> Response:
+        return await page_file(request, f"{folder}/{name}")  # StaticFiles refuses any way out
+
     @router.api_route("/", methods=["GET", "HEAD"])
     async def page(request: Request) -> Response:
         if not request.scope["raw_path"].endswith(b"/"):  # the page's links are relative

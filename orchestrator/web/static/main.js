@@ -1,13 +1,13 @@
 // Shows the page that the address names. A page lives on when it is hidden, and so does its work.
 
-import { get } from "./api.js";
-import { chatPage } from "./chat.js";
-import { fill, h, redraw } from "./dom.js";
-import { galleryPage } from "./gallery.js";
-import { modelsPage } from "./models.js";
-import { monitor } from "./monitor.js";
-import { forThisBrowser } from "./storage.js";
-import { failure, icon, loading } from "./widgets.js";
+import { chatPage } from "./chat/page.js";
+import { galleryPage } from "./gallery/page.js";
+import { modelsPage } from "./models/page.js";
+import { get } from "./shared/api.js";
+import { fill, h, redraw } from "./shared/dom.js";
+import { monitor } from "./shared/monitor.js";
+import { forThisBrowser } from "./shared/storage.js";
+import { failure, icon, loading } from "./shared/widgets.js";
 
 const MAKERS = new Map([["chat", chatPage], ["gallery", galleryPage], ["models", modelsPage]]);
 const main = document.querySelector("main");

@@ -21,6 +21,9 @@ def test_the_page_needs_no_key_and_the_routes_behind_it_do(tmp_path):
         assert server.http.get("/llm").headers["location"] == "/llm/"
         for path in ("/web/absent.js", "/web/%2e%2e", "/web/..%2f__init__.py", "/web/%00"):
             assert server.http.get(path).status_code in (401, 404)
+        assert server.http.get("/llm/web/chat/page.js").status_code == 200
+        for path in ("/web/%2e%2e/__init__.py", "/web/chat", "/web/chat/%2e%2e", "/web/%00/a.js"):
+            assert server.http.get(path).status_code == 404
 
         assert server.http.get("/backend/problems").status_code == 401
         server.http.headers["x-api-key"] = "user"

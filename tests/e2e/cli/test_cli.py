@@ -99,7 +99,12 @@ def test_a_model_is_installed_served_and_removed(tmp_path):
 
 def test_a_wheel_gives_the_same_command_outside_the_checkout(tmp_path):
     source, venv, models = tmp_path / "source", tmp_path / "venv", tmp_path / "models"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "models", "*.egg-info"))
+
+    def left_out(folder, names):
+        patterns = (".*", "models", "*.egg-info") if folder == str(ROOT) else ()
+        return shutil.ignore_patterns(*patterns)(folder, names)
+
+    shutil.copytree(ROOT, source, ignore=left_out)
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     subprocess.run([venv / "bin/pip", "install", "--quiet", "--no-deps", source], check=True)
     shutil.rmtree(source)
@@ -110,5 +115,6 @@ def test_a_wheel_gives_the_same_command_outside_the_checkout(tmp_path):
 
     with running_server(models, command=[venv / "bin/podium"], cwd=tmp_path) as server:
         assert server.chat(server.add_puppet(["Hi"])).text == "Hi"
+        assert server.http.get("/web/models/page.js").status_code == 200
     listed = subprocess.check_output([venv / "bin/podium", "models", "list"], cwd=tmp_path)
     assert b"smollm2-360m" in listed

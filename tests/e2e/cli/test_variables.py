@@ -75,7 +75,7 @@ def test_env_files_give_only_its_own_variables_and_never_beat_the_environment(tm
     (tmp_path / ".env").write_text("THREADS=1\nPODIUM_F16=true\nLD_PRELOAD=x.so\n")
     (tmp_path / "localai.env").write_text("PODIUM_F16=false\nLOCALAI_API_KEY='a b'\n")
     code = (
-        "import os; from orchestrator.cli.variables import read_env_files; read_env_files(); "
+        "import os; from orchestrator.cli.flags.variables import read_env_files; read_env_files(); "
         "print([*map(os.getenv, ['THREADS', 'PODIUM_F16', 'LOCALAI_API_KEY', 'LD_PRELOAD'])])"
     )
 

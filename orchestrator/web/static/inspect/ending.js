@@ -1,7 +1,7 @@
 // Why a reply ended, in a headline and a sentence.
 
-import { h } from "./dom.js";
-import { counted, withoutFolder } from "./format.js";
+import { h } from "../shared/dom.js";
+import { counted, withoutFolder } from "../shared/format.js";
 import { visible } from "./tokens.js";
 
 /** `[tone, headline, detail]`. */

@@ -1,6 +1,6 @@
 // Tokens that can be read, pointed at, and walked through with the arrow keys.
 
-import { fill, h } from "./dom.js";
+import { fill, h } from "../shared/dom.js";
 
 const SIGNS = { " ": "·", "\n": "↵", "\t": "→" };
 // What shows as nothing, as an ordinary space, or as one of our signs.

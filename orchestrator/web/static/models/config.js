@@ -1,9 +1,9 @@
 // A model's YAML, with each of the doctor's findings under the line that it is about.
 
-import { get, post } from "./api.js";
-import { fill, h } from "./dom.js";
-import { counted } from "./format.js";
-import { copyButton, failure, loading, openDialog } from "./widgets.js";
+import { get, post } from "../shared/api.js";
+import { fill, h } from "../shared/dom.js";
+import { counted } from "../shared/format.js";
+import { copyButton, failure, loading, openDialog } from "../shared/widgets.js";
 
 export function showConfig(model) {
   const status = h("div.row.checkup", { role: "status" });

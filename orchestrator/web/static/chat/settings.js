@@ -1,7 +1,7 @@
 // The system prompt and the sampling settings. An empty field leaves the choice to the model's YAML.
 
-import { h } from "./dom.js";
-import { forThisBrowser } from "./storage.js";
+import { h } from "../shared/dom.js";
+import { forThisBrowser } from "../shared/storage.js";
 
 const NUMBERS = [
   ["temperature", "Temperature", { min: 0, max: 100, step: "any" }],

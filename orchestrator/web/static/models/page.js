@@ -1,12 +1,12 @@
 // The models page: what the server has, and what it is doing.
 
-import { get } from "./api.js";
+import { get } from "../shared/api.js";
+import { fill, h, redraw } from "../shared/dom.js";
+import { bytes, counted } from "../shared/format.js";
+import { monitor } from "../shared/monitor.js";
+import { empty, failure, loading, stackedBar } from "../shared/widgets.js";
 import { chart } from "./chart.js";
-import { fill, h, redraw } from "./dom.js";
-import { bytes, counted } from "./format.js";
-import { ModelRow } from "./models-row.js";
-import { monitor } from "./monitor.js";
-import { empty, failure, loading, stackedBar } from "./widgets.js";
+import { ModelRow } from "./row.js";
 
 const NUM_COLOURS = 5;
 const SEARCH_FROM = 10;

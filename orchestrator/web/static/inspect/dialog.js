@@ -1,11 +1,11 @@
 // "Why did it say that?": all that went into one reply.
 
-import { fill, h } from "./dom.js";
-import { explain } from "./exchange.js";
-import { counted, number, percent, withoutFolder } from "./format.js";
-import { ending } from "./inspect-ending.js";
+import { fill, h } from "../shared/dom.js";
+import { counted, number, percent, withoutFolder } from "../shared/format.js";
+import { explain } from "../shared/turn.js";
+import { copyButton, failure, loading, openDialog, stackedBar, warnings } from "../shared/widgets.js";
+import { ending } from "./ending.js";
 import { tokenBox, visible } from "./tokens.js";
-import { copyButton, failure, loading, openDialog, stackedBar, warnings } from "./widgets.js";
 
 const MAIN_SETTINGS = ["template", "backend", "context_size", "temperature", "top_k", "top_p", "max_tokens", "seed"];
 

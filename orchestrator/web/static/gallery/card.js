@@ -1,10 +1,10 @@
 // One model of the gallery, with what can be done about it now.
 
-import { h, redraw } from "./dom.js";
-import { bytes } from "./format.js";
+import { h, redraw } from "../shared/dom.js";
+import { bytes } from "../shared/format.js";
+import { isWebAddress, renderMarkdown } from "../shared/markdown.js";
+import { confirmed, failure, openDialog } from "../shared/widgets.js";
 import { servedName } from "./jobs.js";
-import { isWebAddress, renderMarkdown } from "./markdown.js";
-import { confirmed, failure, openDialog } from "./widgets.js";
 
 const SUMMARY_CHARS = 300;
 

@@ -1,8 +1,8 @@
 // One figure over the last two minutes.
 
-import { h, svg } from "./dom.js";
-import { number } from "./format.js";
-import { HISTORY_MS } from "./monitor.js";
+import { h, svg } from "../shared/dom.js";
+import { number } from "../shared/format.js";
+import { HISTORY_MS } from "../shared/monitor.js";
 
 const [WIDTH, HEIGHT] = [400, 100];
 

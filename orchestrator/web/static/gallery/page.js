@@ -1,11 +1,11 @@
 // The gallery page. The whole index is filtered here, and only a screenful or two is drawn.
 
-import { get } from "./api.js";
-import { fill, h, oncePerFrame, redraw } from "./dom.js";
-import { counted } from "./format.js";
-import { EntryCard } from "./gallery-card.js";
+import { get } from "../shared/api.js";
+import { fill, h, oncePerFrame, redraw } from "../shared/dom.js";
+import { counted } from "../shared/format.js";
+import { empty, failure, loading } from "../shared/widgets.js";
+import { EntryCard } from "./card.js";
 import { Jobs } from "./jobs.js";
-import { empty, failure, loading } from "./widgets.js";
 
 const PAGE_SIZE = 48;
 const STARTER = "smollm2-360m";

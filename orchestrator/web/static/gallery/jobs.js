@@ -1,6 +1,6 @@
 // Installs and removals. They run on the server, so a reload or another tab finds them again.
 
-import { get, post } from "./api.js";
+import { get, post } from "../shared/api.js";
 
 const POLL_MS = 400;
 

@@ -1,11 +1,11 @@
 // One model of the folder, with its workers.
 
-import { post } from "./api.js";
-import { fill, h, redraw } from "./dom.js";
-import { bytes, number } from "./format.js";
-import { showConfig } from "./models-config.js";
-import { workerKey } from "./monitor.js";
-import { failure } from "./widgets.js";
+import { post } from "../shared/api.js";
+import { fill, h, redraw } from "../shared/dom.js";
+import { bytes, number } from "../shared/format.js";
+import { workerKey } from "../shared/monitor.js";
+import { failure } from "../shared/widgets.js";
+import { showConfig } from "./config.js";
 
 const TONES = { ready: "good", loading: "info", waiting: "warn", stopping: "warn" };
 

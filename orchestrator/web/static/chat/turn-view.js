@@ -1,11 +1,11 @@
 // A question and its reply, on the page.
 
-import { h, redraw } from "./dom.js";
-import { tokensPerSecond } from "./exchange.js";
-import { counted, number, seconds } from "./format.js";
-import { inspect } from "./inspect.js";
-import { renderMarkdown } from "./markdown.js";
-import { copyButton, failure, icon, warnings } from "./widgets.js";
+import { inspect } from "../inspect/dialog.js";
+import { h, redraw } from "../shared/dom.js";
+import { counted, number, seconds } from "../shared/format.js";
+import { renderMarkdown } from "../shared/markdown.js";
+import { tokensPerSecond } from "../shared/turn.js";
+import { copyButton, failure, icon, warnings } from "../shared/widgets.js";
 
 export class TurnView {
   #summary = h("summary");

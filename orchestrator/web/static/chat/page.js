@@ -1,12 +1,12 @@
 // The chat page.
 
-import { get } from "./api.js";
-import { chatSettings } from "./chat-settings.js";
-import { TurnView } from "./chat-turn.js";
-import { fill, h, oncePerFrame, redraw } from "./dom.js";
-import { answer, messagesFor, newTurn } from "./exchange.js";
-import { forThisBrowser, forThisTab } from "./storage.js";
-import { empty, failure, icon, loading } from "./widgets.js";
+import { get } from "../shared/api.js";
+import { fill, h, oncePerFrame, redraw } from "../shared/dom.js";
+import { forThisBrowser, forThisTab } from "../shared/storage.js";
+import { answer, messagesFor, newTurn } from "../shared/turn.js";
+import { empty, failure, icon, loading } from "../shared/widgets.js";
+import { chatSettings } from "./settings.js";
+import { TurnView } from "./turn-view.js";
 
 const SUGGESTIONS = ["Why is the sky blue?", "Write a haiku about compilers.", "Reverse a list in Python."];
 const FOLLOW_WITHIN_PX = 80;
