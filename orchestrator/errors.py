@@ -1,4 +1,4 @@
-"""Every failure that a client can be told about. `api/errors.py` gives each its HTTP status.
+"""Every failure that a client can be told about. `api/http/errors.py` gives each its HTTP status.
 
 PodiumError
 ├── InvalidRequest        the request cannot be honoured as it stands
@@ -13,14 +13,14 @@ PodiumError
 ├── ModelDisabled
 ├── BrokenConfig          the model's YAML or template is at fault
 ├── LoadFailed            no backend could load the model
-├── TryLater              it may work after `retry_after` seconds
+├── RetryLater            it may work after `retry_after` seconds
 │   ├── QueueFull
-│   ├── NoRoom
+│   ├── NoCapacity
 │   ├── BackingOff
 │   └── ShuttingDown
 └── WorkerFailed
     ├── WorkerDied        the service catches this, and goes on with another worker
-    └── KillsItsWorker
+    └── PoisonRequest
 """
 
 

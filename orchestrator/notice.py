@@ -1,4 +1,4 @@
-"""What was ignored, guessed or cut on the way to an answer."""
+"""The warnings of a reply: what was ignored, guessed or cut on the way to it."""
 
 from dataclasses import dataclass
 from enum import StrEnum

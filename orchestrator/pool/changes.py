@@ -1,4 +1,4 @@
-"""Lets tasks wait until something about the pool is so."""
+"""Lets tasks wait for a condition on the pool's state."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Learns what models can do without loading them, and remembers it while they stay the same."""
+"""Caches the facts of models that are not loaded, until their YAML or their files change."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -13,7 +13,7 @@ from orchestrator.pool.replica import WorkerSpec
 Inspect = Callable[[Sequence[Model]], AsyncGenerator[pb.ModelFacts | PodiumError]]
 
 # Enough for a folder of GGUF files, and still no wait that a person would notice.
-PATIENCE_SECONDS = 0.4
+WAIT_SECONDS = 0.4
 
 
 class FactsCache:
@@ -36,8 +36,8 @@ class FactsCache:
             if not (self._knows(spec) or model.config.worker) and Path(model.location).is_absolute()
         ]
         if new and (self._running is None or self._running.done()):
-            self._running = asyncio.create_task(self._learn(new))
-            await asyncio.wait([self._running], timeout=PATIENCE_SECONDS)
+            self._running = asyncio.create_task(self._inspect_new(new))
+            await asyncio.wait([self._running], timeout=WAIT_SECONDS)
         return [self._known[spec.name][1] if self._knows(spec) else None for spec in specs]
 
     async def close(self) -> None:
@@ -48,7 +48,7 @@ class FactsCache:
     def _knows(self, spec: WorkerSpec) -> bool:
         return spec.name in self._known and self._known[spec.name][0] == spec
 
-    async def _learn(self, models: list[Model]) -> None:
+    async def _inspect_new(self, models: list[Model]) -> None:
         # Folders come last, as their engines take seconds to start.
         models.sort(key=lambda model: Path(model.location).is_dir())
         specs = [self._spec_of(model) for model in models]

@@ -1,7 +1,7 @@
-"""The operator's rules for what stays loaded, and the decisions that follow from them."""
+"""The pool's limits, and the memory footprint that counts against them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from backends.protocol.memory import ANY_GPU
@@ -17,7 +17,7 @@ class PoolPolicy:
     idle_seconds: float = 0  # 0 never unloads a model for being idle
     room_seconds: float = 120  # how long a load waits for busy models to finish
     hang_seconds: float = 20
-    max_queue: int = 256  # choices in hand for one model, running or waiting
+    max_queue: int = 256  # running and waiting choices of one model
 
 
 @dataclass(frozen=True)
@@ -42,26 +42,3 @@ class MemoryFootprint:
 
     def __bool__(self) -> bool:
         return bool(self.ram_bytes or self.gpu_bytes or self.models)
-
-
-@dataclass(frozen=True)
-class EvictionCandidate:
-    name: str
-    footprint: MemoryFootprint
-    last_used: float
-    busy: bool = False
-    pinned: bool = False
-    leaving: bool = False
-
-
-def choose_evictions(
-    occupants: Iterable[EvictionCandidate], shortage: MemoryFootprint
-) -> list[EvictionCandidate] | None:
-    """Idle models go before busy ones, least recently used first. None if all are not enough."""
-    movable = [occupant for occupant in occupants if occupant.leaving or not occupant.pinned]
-    victims = []
-    for occupant in sorted(movable, key=lambda one: (not one.leaving, one.busy, one.last_used)):
-        if (rest := shortage.less(occupant.footprint)) != shortage:
-            victims.append(occupant)
-            shortage = rest
-    return None if shortage else victims

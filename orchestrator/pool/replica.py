@@ -17,7 +17,7 @@ State = Literal["waiting", "loading", "ready", "stopping"]
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    """All that a worker depends on. Any other edit needs no new worker."""
+    """The settings and files that a worker depends on. Any other edit needs no new worker."""
 
     name: str
     backend: str | None
@@ -28,7 +28,7 @@ class WorkerSpec:
 
 @dataclass(eq=False)
 class Replica:
-    """Its owner task alone writes `state`, `worker` and `failure`. Others ask with `dismiss`."""
+    """Only its supervisor writes `state`, `worker` and `failure`. Others ask with `dismiss`."""
 
     spec: WorkerSpec
     model: Model
@@ -38,16 +38,14 @@ class Replica:
     prefixes: PrefixIndex = field(default_factory=PrefixIndex)
     state: State = "waiting"
     worker: Worker | None = None
-    facts: pb.ModelFacts | None = None  # in brief, from before its load
+    facts: pb.ModelFacts | None = None  # from the memory-only inspection before its load
     failure: PodiumError | None = None
-    footprint: MemoryFootprint = field(
-        default_factory=MemoryFootprint
-    )  # empty until it has been given room
+    footprint: MemoryFootprint = field(default_factory=MemoryFootprint)  # empty until admitted
     holds: str = ""  # the engine that it has to itself
     leases: int = 0
     started: float = field(default_factory=time.monotonic)
     last_used: float = field(default_factory=time.monotonic)
-    paused: bool = False  # another model waits for its room, so it takes no new request
+    paused: bool = False  # another model waits for its memory, so it takes no new request
     dismissed: str = ""  # why it is to stop once its requests have finished
     allocated: MemoryFootprint | None = None  # while it waits for the rest of its footprint
 

@@ -1,4 +1,4 @@
-"""Which replica gets a request: the one that has seen most of its start, unless it is much busier.
+"""Prefix-aware routing: the replica with the longest cached prefix, unless it is much busier.
 
 A replica is chosen before there is a prompt, so this goes by the request's text and not by tokens.
 """
@@ -12,22 +12,21 @@ from orchestrator.request import Edit, Prompt
 
 BLOCK_CHARS = 128
 CHARS_PER_TOKEN = 4
-# A replica is much busier with this many requests more than twice the idlest one's. A start that
+# A replica is much busier with this many requests more than twice the idlest one's. A prefix that
 # many share is worth copying to another replica, but a conversation would only move there.
-SLACK_FOR_A_START, SLACK_FOR_A_CONVERSATION = 2, 6
+PREFIX_SLACK, CONVERSATION_SLACK = 2, 6
 
-BlockHashes = Sequence[
-    tuple[int, int]
-]  # for each block, a hash of all up to its end, and its length
+# For each block of text: a hash of the prefix that ends with it, and its length.
+BlockHashes = Sequence[tuple[int, int]]
 
 
 def block_hashes(prompt: Prompt) -> BlockHashes:
-    trail, digest = [], 0
+    hashes, digest = [], 0
     for text in _texts(prompt):
         for start in range(0, len(text), BLOCK_CHARS):
             block = text[start : start + BLOCK_CHARS]
-            trail.append((digest := hash((digest, block)), len(block)))
-    return trail
+            hashes.append((digest := hash((digest, block)), len(block)))
+    return hashes
 
 
 def _texts(prompt: Prompt) -> Iterator[str]:
@@ -43,29 +42,31 @@ def _texts(prompt: Prompt) -> Iterator[str]:
 
 
 class PrefixIndex:
-    """What a replica's cache probably holds. Like the cache, it forgets the least recent first."""
+    """An estimate of the prefixes in a replica's cache. Like the cache, it evicts by LRU."""
 
     def __init__(self) -> None:
         self._lengths: OrderedDict[int, int] = OrderedDict()
         self._endings: set[int] = set()  # the blocks with which a request has ended
         self._num_chars = 0
-        self._capacity = 2**20  # until the worker has said
+        self._capacity = 2**20  # until the worker reports its cache size
 
     def fit_to(self, cache_tokens: int) -> None:
         self._capacity = cache_tokens * CHARS_PER_TOKEN
 
-    def num_shared(self, trail: BlockHashes) -> int:
-        return next((n for n, (key, _) in enumerate(trail) if key not in self._lengths), len(trail))
+    def num_shared(self, hashes: BlockHashes) -> int:
+        return next(
+            (n for n, (key, _) in enumerate(hashes) if key not in self._lengths), len(hashes)
+        )
 
-    def is_continued_by(self, trail: BlockHashes) -> bool:
-        shared = self.num_shared(trail)
-        return 0 < shared < len(trail) and trail[shared - 1][0] in self._endings
+    def is_continued_by(self, hashes: BlockHashes) -> bool:
+        shared = self.num_shared(hashes)
+        return 0 < shared < len(hashes) and hashes[shared - 1][0] in self._endings
 
-    def note(self, trail: BlockHashes) -> None:
-        for digest, length in reversed(trail):  # so that a prompt is forgotten from its end
+    def note(self, hashes: BlockHashes) -> None:
+        for digest, length in reversed(hashes):  # so that a prompt is forgotten from its end
             self._num_chars += length - self._lengths.pop(digest, 0)
             self._lengths[digest] = length
-        self._endings.update(digest for digest, _ in trail[-1:])
+        self._endings.update(digest for digest, _ in hashes[-1:])
         while self._num_chars > self._capacity:
             digest, length = self._lengths.popitem(last=False)
             self._num_chars -= length
@@ -81,18 +82,18 @@ class RoutingTarget(Protocol):
 R = TypeVar("R", bound=RoutingTarget)
 
 
-def choose_replica(replicas: Sequence[R], trail: BlockHashes) -> R:
+def route_by_prefix(replicas: Sequence[R], hashes: BlockHashes) -> R:
     fewest = min(replica.leases for replica in replicas)
 
-    def has_time(replica: R) -> bool:
-        goes_on = replica.prefixes.is_continued_by(trail)
-        slack = SLACK_FOR_A_CONVERSATION if goes_on else SLACK_FOR_A_START
+    def has_capacity(replica: R) -> bool:
+        is_continuation = replica.prefixes.is_continued_by(hashes)
+        slack = CONVERSATION_SLACK if is_continuation else PREFIX_SLACK
         return replica.leases <= 2 * fewest + slack
 
     return min(
-        filter(has_time, replicas),
+        filter(has_capacity, replicas),
         key=lambda replica: (
-            -replica.prefixes.num_shared(trail),
+            -replica.prefixes.num_shared(hashes),
             replica.leases,
             replica.last_used,
         ),

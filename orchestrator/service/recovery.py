@@ -1,4 +1,4 @@
-"""Whether a request goes on after its worker has died, and whether it then runs alone."""
+"""Crash recovery: retries a request whose worker has died, alone if it may be the cause."""
 
 from dataclasses import dataclass
 

@@ -1,1 +1,1 @@
-"""How much may be loaded: the memory budget, eviction, cache growth and autoscaling."""
+"""Limits on what is loaded: the memory budget, eviction, cache growth and autoscaling."""

@@ -1,4 +1,4 @@
-"""Makes room for a model before it is loaded: by unloading others, by waiting, or not at all."""
+"""Admission control: finds memory for a model by evicting others or waiting, or refuses it."""
 
 import asyncio
 from collections import Counter
@@ -9,14 +9,9 @@ from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.memory import ANY_GPU
 from orchestrator.errors import NoCapacity
+from orchestrator.pool.capacity.eviction import EvictionCandidate, choose_evictions
 from orchestrator.pool.changes import ChangeNotifier
-from orchestrator.pool.policy import (
-    WORKER_OVERHEAD_BYTES,
-    EvictionCandidate,
-    MemoryFootprint,
-    PoolPolicy,
-    choose_evictions,
-)
+from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, MemoryFootprint, PoolPolicy
 from orchestrator.pool.replica import Replica
 
 RETRY_SECONDS = 10
@@ -25,16 +20,16 @@ NOT_ENOUGH = "Unloading every model that is not pinned would not be enough."
 
 class MemoryAdmission:
     def __init__(
-        self, policy: PoolPolicy, residents: Collection[Replica], changes: ChangeNotifier
+        self, policy: PoolPolicy, replicas: Collection[Replica], changes: ChangeNotifier
     ) -> None:
         self._policy = policy
-        self._residents = residents
+        self._replicas = replicas
         self._changes = changes
         self._queue = asyncio.Lock()
 
     def budget(self, name: str) -> pb.MemoryBudget:
-        """What this model could have, so that it is not cut or split for one that may go."""
-        others = [other for other in self._residents if other.footprint]
+        """The memory that evictions could give a model, so that it is not shrunk needlessly."""
+        others = [other for other in self._replicas if other.footprint]
         movable = [other for other in others if other.is_movable or other.spec.name == name]
         ram_bytes = self._free_ram(others) + sum(other.footprint.ram_bytes for other in movable)
         on_gpus = (
@@ -51,7 +46,7 @@ class MemoryAdmission:
         def is_loading(other: Replica) -> bool:
             return other.state == "loading" and bool(other.footprint.gpu_bytes)
 
-        await self._changes.until(lambda: not any(map(is_loading, self._residents)))
+        await self._changes.until(lambda: not any(map(is_loading, self._replicas)))
 
     async def reserve(
         self, newcomer: Replica, need: MemoryFootprint, free_gpu_bytes: int | Mapping[str, int] = 0
@@ -66,33 +61,35 @@ class MemoryAdmission:
             raise self._refusal(newcomer, need, gpu_capacity, why, RETRY_SECONDS)
         try:
             async with asyncio.timeout(self._policy.room_seconds), self._queue:
-                await self._clear(newcomer, need, gpu_capacity)
+                await self._evict_for(newcomer, need, gpu_capacity)
                 newcomer.footprint = need
         except TimeoutError:
-            raise self._refusal(newcomer, need, gpu_capacity, self._waited, RETRY_SECONDS) from None
+            raise self._refusal(
+                newcomer, need, gpu_capacity, self._timeout_reason, RETRY_SECONDS
+            ) from None
 
     async def grow(
         self,
-        resident: Replica,
+        replica: Replica,
         need: MemoryFootprint,
         free_gpu_bytes: Mapping[str, int],
         required: bool,
     ) -> None:
         """As `reserve`, for a loaded model. It passes the queue, which may be waiting for it."""
         gpu_capacity = self._gpu_capacity(free_gpu_bytes)
-        others = {_as_occupant(other): other for other in self._others(resident)}
-        shortage = self._shortage(resident, need, gpu_capacity)
+        others = {_as_candidate(other): other for other in self._others(replica)}
+        shortage = self._shortage(replica, need, gpu_capacity)
         victims = choose_evictions(others if required else (), shortage)
         if victims is None:
-            raise self._refusal(resident, need, gpu_capacity, NOT_ENOUGH, None)
-        if any(victim.busy for victim in victims) and not resident.is_serving:
-            why = "It is to be unloaded itself, and so does not wait for others."
-            raise self._refusal(resident, need, gpu_capacity, why, RETRY_SECONDS)
+            raise self._refusal(replica, need, gpu_capacity, NOT_ENOUGH, None)
+        if any(victim.busy for victim in victims) and not replica.is_serving:
+            why = "It is about to be unloaded itself, so it does not wait for other models."
+            raise self._refusal(replica, need, gpu_capacity, why, RETRY_SECONDS)
         leaving = [others[victim] for victim in victims]
         for other in leaving:
-            other.dismiss(f"to make room for {resident.spec.name}")
+            other.dismiss(f"to make room for {replica.spec.name}")
         # Counted from now on, so that no newcomer takes what they leave.
-        resident.allocated, resident.footprint = resident.footprint, need
+        replica.allocated, replica.footprint = replica.footprint, need
         self._changes.announce()
 
         def have_left() -> bool:
@@ -100,15 +97,15 @@ class MemoryAdmission:
 
         with suppress(TimeoutError):
             async with asyncio.timeout(self._policy.room_seconds):
-                await self._changes.until(lambda: have_left() or not resident.leases)
-        before, resident.allocated = resident.allocated, None
+                await self._changes.until(lambda: have_left() or not replica.leases)
+        before, replica.allocated = replica.allocated, None
         if not have_left():
-            resident.footprint = before
-            raise self._refusal(resident, need, gpu_capacity, self._waited, RETRY_SECONDS)
+            replica.footprint = before
+            raise self._refusal(replica, need, gpu_capacity, self._timeout_reason, RETRY_SECONDS)
 
     async def take_over(self, newcomer: Replica, engine: str) -> None:
-        """For what holds one model at a time. Returns once the model before has finished."""
-        while holders := [other for other in self._residents if other.holds == engine]:
+        """Claims an engine that holds one model at a time, once the previous one has left."""
+        while holders := [other for other in self._replicas if other.holds == engine]:
             (holder,) = holders
             if newcomer.is_extra and not holder.dismissed:
                 raise NoCapacity(
@@ -126,7 +123,7 @@ class MemoryAdmission:
         newcomer.holds = engine
 
     async def evict_one(self, newcomer: Replica, candidates: Iterable[Replica]) -> bool:
-        """The least recently used that is idle. Returns once it has gone, or False if none is."""
+        """Evicts the least recently used idle candidate, and waits for it. False if none is."""
         idle = [
             other
             for other in candidates
@@ -137,47 +134,47 @@ class MemoryAdmission:
         victim = min(idle, key=lambda other: other.last_used)
         victim.dismiss(f"to make room for {newcomer.spec.name}")
         self._changes.announce()
-        await self._changes.until(lambda: victim not in self._residents)
+        await self._changes.until(lambda: victim not in self._replicas)
         return True
 
-    async def _clear(
+    async def _evict_for(
         self, newcomer: Replica, need: MemoryFootprint, gpu_capacity: Counter[str]
     ) -> None:
         try:
             while shortage := self._shortage(newcomer, need, gpu_capacity):
-                others = {_as_occupant(other): other for other in self._others(newcomer)}
+                others = {_as_candidate(other): other for other in self._others(newcomer)}
                 victims = choose_evictions(others, shortage)
                 if victims is None:
                     raise self._refusal(newcomer, need, gpu_capacity, NOT_ENOUGH, None)
-                for occupant, other in others.items():
-                    other.paused = occupant in victims
-                    if other.paused and not occupant.busy:
+                for candidate, other in others.items():
+                    other.paused = candidate in victims
+                    if other.paused and not candidate.busy:
                         other.dismiss(f"to make room for {newcomer.spec.name}")
                 self._changes.announce()
                 await self._until_others_change(newcomer)
         finally:
-            for other in self._residents:
+            for other in self._replicas:
                 other.paused = False
             self._changes.announce()
 
     async def _until_others_change(self, newcomer: Replica) -> None:
-        def outlook() -> object:
+        def snapshot() -> object:
             return [(other, _is_busy(other)) for other in self._others(newcomer)]
 
-        before = outlook()
-        await self._changes.until(lambda: outlook() != before)
+        before = snapshot()
+        await self._changes.until(lambda: snapshot() != before)
 
     def _others(self, newcomer: Replica) -> list[Replica]:
-        return [other for other in self._residents if other.footprint and other is not newcomer]
+        return [other for other in self._replicas if other.footprint and other is not newcomer]
 
     @property
-    def _waited(self) -> str:
-        return f"It waited {self._policy.room_seconds:g} seconds for others to finish."
+    def _timeout_reason(self) -> str:
+        return f"It waited {self._policy.room_seconds:g} seconds for other models to finish."
 
     def _gpu_capacity(self, free: int | Mapping[str, int]) -> Counter[str]:
         """`free` was measured by the worker, and before anything was unloaded for it."""
         capacity = Counter({ANY_GPU: free} if isinstance(free, int) else free)
-        for other in self._residents:
+        for other in self._replicas:
             if other.state in ("ready", "stopping"):
                 capacity.update((other.allocated or other.footprint).by_gpu)
         return capacity
@@ -188,19 +185,19 @@ class MemoryAdmission:
         return need.less(self._free(newcomer, gpu_capacity))
 
     def _free(self, newcomer: Replica, gpu_capacity: Counter[str]) -> MemoryFootprint:
-        """With what the newcomer has already, if it is growing."""
+        """Includes what the newcomer has already, if it is growing."""
         others, policy = self._others(newcomer), self._policy
         own = newcomer.footprint.ram_bytes
         ram = self._free_ram([*others, newcomer] if own else others) + own
         gpus = gpu_capacity - sum((Counter(other.footprint.by_gpu) for other in others), Counter())
-        places = policy.max_models - len(others) if policy.max_models else 1
-        # RAM and places may be overdrawn, and then more than the newcomer's share has to go.
-        return MemoryFootprint(ram, gpus.total(), places, gpus)
+        slots = policy.max_models - len(others) if policy.max_models else 1
+        # RAM and slots may be overdrawn, and then more than the newcomer's share has to go.
+        return MemoryFootprint(ram, gpus.total(), slots, gpus)
 
-    def _free_ram(self, residents: Iterable[Replica]) -> int:
+    def _free_ram(self, replicas: Iterable[Replica]) -> int:
         if limit := self._policy.max_memory_bytes:
-            return limit - sum(resident.footprint.ram_bytes for resident in residents)
-        return available_memory() - sum(map(_not_yet_counted, residents))
+            return limit - sum(replica.footprint.ram_bytes for replica in replicas)
+        return available_memory() - sum(map(_not_yet_counted, replicas))
 
     def _refusal(
         self,
@@ -216,49 +213,49 @@ class MemoryAdmission:
             lack = (
                 f"it needs {_size(need.ram_bytes)} of memory, and {_size(free.ram_bytes)} are free"
             )
-            way_out = "Lower its context_size or cache_tokens, or raise --max-memory."
+            advice = "Lower its context_size or cache_tokens, or raise --max-memory."
         elif gpu := next(iter(shortage.by_gpu), None):
             needed, left = _size(need.by_gpu[gpu]), _size(free.by_gpu.get(gpu, 0))
             lack = f"it needs {needed} on {gpu}, and {left} are free"
-            way_out = "Remove or lower its gpu_layers, or lower its context_size or cache_tokens."
+            advice = "Remove or lower its gpu_layers, or lower its context_size or cache_tokens."
         else:
             lack = f"--max-active-backends allows {self._policy.max_models} at a time"
-            way_out = "Raise that limit."
+            advice = "Raise that limit."
         if newcomer.state == "ready":
-            way_out = "Unload another model, or send a shorter conversation."
+            advice = "Unload another model, or send a shorter conversation."
         loaded = ", ".join(map(_describe, self._others(newcomer))) or "none"
         message = f"There is no room for {newcomer.spec.name!r}: {lack}. {why} Loaded: {loaded}."
-        return NoCapacity(f"{message} {way_out}", retry_after=retry)
+        return NoCapacity(f"{message} {advice}", retry_after=retry)
 
 
-def _is_busy(resident: Replica) -> bool:
-    return bool(resident.leases) or resident.state == "loading"
+def _is_busy(replica: Replica) -> bool:
+    return bool(replica.leases) or replica.state == "loading"
 
 
-def _as_occupant(resident: Replica) -> EvictionCandidate:
-    leaving = not resident.is_open and not resident.leases
+def _as_candidate(replica: Replica) -> EvictionCandidate:
+    leaving = not replica.is_open and not replica.leases
     return EvictionCandidate(
-        resident.spec.name,
-        resident.footprint,
-        resident.last_used,
-        busy=_is_busy(resident),
-        pinned=not resident.is_movable,
+        replica.spec.name,
+        replica.footprint,
+        replica.last_used,
+        busy=_is_busy(replica),
+        pinned=not replica.is_movable,
         leaving=leaving,
     )
 
 
-def _not_yet_counted(resident: Replica) -> int:
+def _not_yet_counted(replica: Replica) -> int:
     """The system counts mapped weights as free, and a model that is loading as small."""
-    own = resident.worker.process.usage().private_bytes if resident.worker else 0
-    if resident.state == "ready":  # the driver holds these, outside the process
-        own += sum((resident.allocated or resident.footprint).unified.values())
-    return max(0, resident.footprint.ram_bytes - own)
+    own = replica.worker.process.usage().private_bytes if replica.worker else 0
+    if replica.state == "ready":  # the driver holds these, outside the process
+        own += sum((replica.allocated or replica.footprint).unified.values())
+    return max(0, replica.footprint.ram_bytes - own)
 
 
-def _describe(resident: Replica) -> str:
-    status = "pinned" if resident.pinned else "busy" if _is_busy(resident) else "idle"
-    on_gpus = "".join(f", {_size(n)} on {gpu}" for gpu, n in resident.footprint.by_gpu.items())
-    return f"{resident.spec.name} ({_size(resident.footprint.ram_bytes)}{on_gpus}, {status})"
+def _describe(replica: Replica) -> str:
+    status = "pinned" if replica.pinned else "busy" if _is_busy(replica) else "idle"
+    on_gpus = "".join(f", {_size(n)} on {gpu}" for gpu, n in replica.footprint.by_gpu.items())
+    return f"{replica.spec.name} ({_size(replica.footprint.ram_bytes)}{on_gpus}, {status})"
 
 
 def _size(num_bytes: int) -> str:

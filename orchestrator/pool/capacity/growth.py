@@ -12,13 +12,15 @@ from orchestrator.pool.worker.client import Worker
 log = logging.getLogger("podium.pool")
 
 
-async def answer_growth(room: MemoryAdmission, resident: Replica, worker: Worker) -> None:
+async def answer_growth(admission: MemoryAdmission, replica: Replica, worker: Worker) -> None:
     """Runs until the worker ends, or says that it never grows."""
 
     async def decide(growth: pb.Growth) -> pb.Grant:
-        memory, name = growth.memory, resident.spec.name
+        memory, name = growth.memory, replica.spec.name
         try:
-            await room.grow(resident, footprint_of(memory), free_on_gpus(memory), growth.required)
+            await admission.grow(
+                replica, footprint_of(memory), free_on_gpus(memory), growth.required
+            )
         except NoCapacity as refusal:
             log.debug("%s: may not grow. %s", name, refusal)
             return pb.Grant(refusal=refusal.message)

@@ -1,4 +1,4 @@
-"""Whether a model that is in use should have more replicas, or fewer."""
+"""The autoscaler, which decides how many replicas a model in use should have."""
 
 import math
 from dataclasses import dataclass

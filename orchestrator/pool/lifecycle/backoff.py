@@ -1,4 +1,4 @@
-"""Stops starting workers, for longer each time, for a model that only ever crashes."""
+"""Exponential back-off for a model whose workers keep crashing."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What the pool knows of a model beyond any one worker, and what it tells others about it."""
+"""The per-model state that outlives workers, and the status reports for `ps` and metrics."""
 
 import time
 from contextlib import suppress
@@ -65,28 +65,28 @@ class WorkerStatus:
 @dataclass(frozen=True)
 class ModelCounts:
     name: str
-    queued: int  # choices in hand, running or waiting
+    queued: int  # choices that are running or waiting
     loads: int
     crashes: int
 
 
-async def status_of(resident: Replica) -> WorkerStatus:
-    worker, status = resident.worker, pb.StatusReply(waiting=resident.leases)
-    if worker and resident.state == "ready":
+async def status_of(replica: Replica) -> WorkerStatus:
+    worker, status = replica.worker, pb.StatusReply(waiting=replica.leases)
+    if worker and replica.state == "ready":
         with suppress(PodiumError):
             status = await worker.status(STATUS_SECONDS)
     remote = worker if worker and worker.process.node else None
     facts = worker.facts if worker else pb.ModelFacts()
     memory = status.memory if status.HasField("memory") else facts.memory
-    footprint = footprint_of(memory) if remote else resident.footprint
+    footprint = footprint_of(memory) if remote else replica.footprint
     usage = worker.process.usage() if worker else ResourceUsage()
     return WorkerStatus(
-        name=resident.spec.name,
-        state=resident.state,
+        name=replica.spec.name,
+        state=replica.state,
         backend=worker.backend if worker else None,
-        node=worker.process.node if worker else resident.address or None,
+        node=worker.process.node if worker else replica.address or None,
         pid=worker.process.pid if worker else None,
-        pinned=resident.pinned,
+        pinned=replica.pinned,
         resident_bytes=usage.resident_bytes or status.resident_bytes,
         mapped_bytes=usage.resident_bytes - usage.private_bytes,
         estimated_bytes=footprint.ram_bytes,
@@ -96,7 +96,7 @@ async def status_of(resident: Replica) -> WorkerStatus:
         cached_tokens=status.cached_tokens,
         cache_tokens=memory.cache_tokens,
         generated_tokens=worker.num_generated if worker else 0,
-        idle_seconds=0 if resident.leases else time.monotonic() - resident.last_used,
+        idle_seconds=0 if replica.leases else time.monotonic() - replica.last_used,
         context_size=facts.context_size,
         placement=memory.placement,
     )

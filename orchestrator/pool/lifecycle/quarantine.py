@@ -1,4 +1,4 @@
-"""Who may use a model now: all together, or, after crashes, one suspect at a time."""
+"""Lets a request that is suspected of crashing workers run with no other beside it."""
 
 from collections import deque
 from collections.abc import AsyncIterator
@@ -23,20 +23,20 @@ class CrashQuarantine:
 
     @asynccontextmanager
     async def take(self, *, alone: bool) -> AsyncIterator[None]:
-        turn = _Ticket(alone)
-        self._waiting.append(turn)
+        ticket = _Ticket(alone)
+        self._waiting.append(ticket)
         try:
-            await self._changes.until(lambda: self._may_start(turn))
-            self._running.add(turn)
+            await self._changes.until(lambda: self._may_start(ticket))
+            self._running.add(ticket)
         finally:
-            self._waiting.remove(turn)
+            self._waiting.remove(ticket)
             self._changes.announce()
         try:
             yield
         finally:
-            self._running.remove(turn)
+            self._running.remove(ticket)
             self._changes.announce()
 
-    def _may_start(self, turn: _Ticket) -> bool:
+    def _may_start(self, ticket: _Ticket) -> bool:
         other = next(iter(self._running), None)
-        return self._waiting[0] is turn and not (other and (other.alone or turn.alone))
+        return self._waiting[0] is ticket and not (other and (other.alone or ticket.alone))

@@ -1,4 +1,4 @@
-"""The task that owns one resident: it loads the model, watches over the worker, and stops it."""
+"""The task that runs one replica: it loads the model, watches the worker, and stops it."""
 
 import asyncio
 import logging
@@ -22,59 +22,59 @@ from orchestrator.pool.worker.watchdog import watch
 log = logging.getLogger("podium.pool")
 
 # For a backend that has loaded this model before, a death in loading is likelier bad luck.
-TRIES_FOR_A_WINNER = 4
+TRIES_FOR_KNOWN_BACKEND = 4
 
 
 class ReplicaSupervisor:
     def __init__(
         self,
-        resident: Replica,
-        record: ModelState,
+        replica: Replica,
+        model_state: ModelState,
         policy: PoolPolicy,
         placement_for: Callable[[BackendEntry], Placement],
         changes: ChangeNotifier,
-        room: MemoryAdmission | None = None,
+        admission: MemoryAdmission | None = None,
     ) -> None:
-        self._room = room
+        self._admission = admission
         self._growth: asyncio.Task[None] | None = None
-        self._resident = resident
-        self._record = record
+        self._replica = replica
+        self._model_state = model_state
         self._policy = policy
         self._placement_for = placement_for
         self._changes = changes
-        self._name = resident.spec.name
+        self._name = replica.spec.name
         self._watchdog: asyncio.Task[None] | None = None
 
     async def run(self, backends: list[BackendEntry]) -> None:
-        resident, started = self._resident, time.monotonic()
+        replica, started = self._replica, time.monotonic()
         try:
             worker = await try_backends(
-                self._name, resident.model.location, backends, self._load_with_retries
+                self._name, replica.model.location, backends, self._load_with_retries
             )
             seconds = time.monotonic() - started
             where = " at ".join(filter(None, [worker.backend, worker.process.node]))
             log.info("%s: loaded on %s in %.1f s", self._name, where, seconds)
             if summary := _summary(worker.facts):
                 log.info("%s: %s", self._name, summary)
-            self._record.winner = worker.backend
-            self._record.num_loads += 1
-            self._record.scaler.note_success()
-            resident.state, resident.last_used = "ready", time.monotonic()
+            self._model_state.winner = worker.backend
+            self._model_state.num_loads += 1
+            self._model_state.scaler.note_success()
+            replica.state, replica.last_used = "ready", time.monotonic()
             self._changes.announce()
-            if self._room and not worker.process.node:
-                self._growth = asyncio.create_task(answer_growth(self._room, resident, worker))
+            if self._admission and not worker.process.node:
+                self._growth = asyncio.create_task(answer_growth(self._admission, replica, worker))
             await self._serve(worker)
         except Exception as error:
             log.error("%s", error, exc_info=not isinstance(error, PodiumError))
-            resident.failure = error if isinstance(error, PodiumError) else LoadFailed(repr(error))
-            self._record.failed_at[resident.address] = time.monotonic()
-            self._record.scaler.note_failure(time.monotonic())
+            replica.failure = error if isinstance(error, PodiumError) else LoadFailed(repr(error))
+            self._model_state.failed_at[replica.address] = time.monotonic()
+            self._model_state.scaler.note_failure(time.monotonic())
         finally:
-            resident.state = "stopping"
+            replica.state = "stopping"
             await self._stop_worker()
 
     async def _load_with_retries(self, backend: BackendEntry) -> Worker:
-        tries = TRIES_FOR_A_WINNER if backend.name == self._record.winner else 1
+        tries = TRIES_FOR_KNOWN_BACKEND if backend.name == self._model_state.winner else 1
         while True:
             try:
                 return await self._load(backend)
@@ -88,69 +88,69 @@ class ReplicaSupervisor:
                     raise
 
     async def _load(self, backend: BackendEntry) -> Worker:
-        resident, placement = self._resident, self._placement_for(backend)
+        replica, placement = self._replica, self._placement_for(backend)
         while True:
-            request = pb.LoadRequest.FromString(resident.spec.load_request)
-            resident.state = "waiting"
-            worker = resident.worker = await placement.launch(resident, backend, request)
+            request = pb.LoadRequest.FromString(replica.spec.load_request)
+            replica.state = "waiting"
+            worker = replica.worker = await placement.launch(replica, backend, request)
             worker.process.ended.add_done_callback(lambda _: self._changes.announce())
             self._watchdog = asyncio.create_task(
-                watch(worker, self._is_wanted, self._policy.hang_seconds)
+                watch(worker, self._has_waiters, self._policy.hang_seconds)
             )
-            resident.state = "loading"
-            resident.facts = await worker.glance(request)
-            resident.state = "waiting"
-            if await placement.reserve(resident, backend, resident.facts.memory):
+            replica.state = "loading"
+            replica.facts = await worker.glance(request)
+            replica.state = "waiting"
+            if await placement.reserve(replica, backend, replica.facts.memory):
                 break
             await self._stop_worker()
-        resident.state = "loading"
+        replica.state = "loading"
         await worker.load(request)
-        worker.files = resident.spec.files
+        worker.files = replica.spec.files
         if not worker.process.node:
-            resident.footprint = footprint_of(worker.facts.memory)
-        resident.prefixes.fit_to(worker.facts.memory.cache_tokens)
+            replica.footprint = footprint_of(worker.facts.memory)
+        replica.prefixes.fit_to(worker.facts.memory.cache_tokens)
         return worker
 
     async def _serve(self, worker: Worker) -> None:
-        resident, ended = self._resident, worker.process.ended
+        replica, ended = self._replica, worker.process.ended
         while not ended.done():
-            if resident.dismissed and not resident.leases:
-                log.info("%s: unloaded %s", self._name, resident.dismissed)
+            if replica.dismissed and not replica.leases:
+                log.info("%s: unloaded %s", self._name, replica.dismissed)
                 return
             try:
                 async with asyncio.timeout(self._idle_seconds_left()):
                     await self._changes.next()
             except TimeoutError:
                 if self._idle_seconds_left() == 0:
-                    resident.dismiss(f"after {self._policy.idle_seconds:g} idle seconds")
+                    replica.dismiss(f"after {self._policy.idle_seconds:g} idle seconds")
         log.error("%s: %s", self._name, ended.result())
         self._note_crash(ended.result())
         if node := worker.process.node:
-            self._record.lost_at[node] = time.monotonic()
+            self._model_state.lost_at[node] = time.monotonic()
 
     def _idle_seconds_left(self) -> float | None:
-        resident = self._resident
-        if not self._policy.idle_seconds or resident.pinned or resident.leases:
+        replica = self._replica
+        if not self._policy.idle_seconds or replica.pinned or replica.leases:
             return None
-        last_used = max(resident.last_used, self._record.last_used)
+        last_used = max(replica.last_used, self._model_state.last_used)
         return max(0, last_used + self._policy.idle_seconds - time.monotonic())
 
-    def _is_wanted(self) -> bool:
-        return self._resident.state == "loading" or (
-            self._resident.state == "ready" and self._resident.leases > 0
+    def _has_waiters(self) -> bool:
+        return self._replica.state == "loading" or (
+            self._replica.state == "ready" and self._replica.leases > 0
         )
 
     def _note_crash(self, cause: str) -> None:
-        self._record.num_crashes += 1
-        self._record.backoff.note_crash(cause, time.monotonic())
+        self._model_state.num_crashes += 1
+        self._model_state.backoff.note_crash(cause, time.monotonic())
 
     async def _stop_worker(self) -> None:
         for task in filter(None, (self._watchdog, self._growth)):
             task.cancel()
-        if worker := self._resident.worker:
+        if worker := self._replica.worker:
             await worker.stop()
-        self._resident.worker, self._resident.footprint = None, MemoryFootprint()
-        self._resident.holds = ""
+        self._replica.worker, self._replica.footprint = None, MemoryFootprint()
+        self._replica.holds = ""
         self._changes.announce()
 
 

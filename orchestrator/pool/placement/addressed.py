@@ -16,25 +16,25 @@ from orchestrator.pool.worker.client import Worker
 from orchestrator.pool.worker.endpoint import Endpoint
 from orchestrator.pool.worker.remote import RemoteProcess, RemoteSettings, make_relative
 
-# A worker that has just been let go takes a moment to come back empty.
-PATIENCE_SECONDS = 10
-PAUSE_SECONDS = 0.2
-WORTH_WAITING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
+# A worker that has just been released takes a moment to come back empty.
+HOLD_TIMEOUT_SECONDS = 10
+HOLD_RETRY_SECONDS = 0.2
+RETRYABLE_CODES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
 class AddressPlacement:
-    def __init__(self, settings: RemoteSettings, room: MemoryAdmission) -> None:
+    def __init__(self, settings: RemoteSettings, admission: MemoryAdmission) -> None:
         self._settings = settings
-        self._room = room
+        self._admission = admission
 
     async def launch(
-        self, resident: Replica, backend: BackendEntry, request: pb.LoadRequest
+        self, replica: Replica, backend: BackendEntry, request: pb.LoadRequest
     ) -> Worker:
-        model, address = resident.model, resident.address
+        model, address = replica.model, replica.address
         if not self._settings.token:
             raise LoadFailed(f"Give `podium run` the --worker-token of the worker at {address}.")
         make_relative(request, model.folder)
-        await self._room.take_over(resident, f"The worker at {address}")
+        await self._admission.take_over(replica, f"The worker at {address}")
         endpoint = Endpoint(address, self._settings.token, self._settings.tls)
         process = await _hold(endpoint)
         wanted = find_backend(model.config.backend or process.backend)
@@ -47,14 +47,14 @@ class AddressPlacement:
         return Worker(process.backend, process, endpoint)
 
     async def reserve(
-        self, resident: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
+        self, replica: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
     ) -> bool:
-        await self._room.reserve(resident, MemoryFootprint(models=1))
+        await self._admission.reserve(replica, MemoryFootprint(models=1))
         return True
 
 
 class _HeldProcess(RemoteProcess):
-    """It is ours for as long as its Hold call lasts."""
+    """A remote worker that is ours for as long as its Hold call lasts."""
 
     def __init__(self, address: str, held: pb.Held, channel: grpc.aio.Channel, call: Any) -> None:
         super().__init__(address, held.pid)
@@ -64,7 +64,7 @@ class _HeldProcess(RemoteProcess):
         call.add_done_callback(lambda _: self.note_end("The worker died, or cannot be reached."))
 
     async def stop(self, why: str = "") -> None:
-        self.note_end(why or "The worker was let go.")
+        self.note_end(why or "The worker was stopped.")
         await self._channel.close()
 
 
@@ -73,14 +73,14 @@ async def _hold(endpoint: Endpoint) -> _HeldProcess:
     stub = endpoint.signing(WorkerStub(channel))
     failure: grpc.aio.AioRpcError | None = None
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while failure is None or failure.code() in WORTH_WAITING:
+        async with asyncio.timeout(HOLD_TIMEOUT_SECONDS):
+            while failure is None or failure.code() in RETRYABLE_CODES:
                 call: Any = stub.Hold(pb.HoldRequest())
                 try:
                     return _HeldProcess(endpoint.address, await call.read(), channel, call)
                 except grpc.aio.AioRpcError as error:
                     failure = error
-                await asyncio.sleep(PAUSE_SECONDS)
+                await asyncio.sleep(HOLD_RETRY_SECONDS)
     except TimeoutError:
         pass
     except asyncio.CancelledError:

@@ -1,4 +1,4 @@
-"""Where a worker runs: the interface, and the way that needs no other machine."""
+"""The placement interface, and the placement on this machine."""
 
 from typing import Protocol
 
@@ -13,35 +13,35 @@ from orchestrator.pool.worker.launcher import Launcher
 
 class Placement(Protocol):
     async def launch(
-        self, resident: Replica, backend: BackendEntry, request: pb.LoadRequest
+        self, replica: Replica, backend: BackendEntry, request: pb.LoadRequest
     ) -> Worker:
         """An empty worker. It edits `request` to suit the place."""
 
     async def reserve(
-        self, resident: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
+        self, replica: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
     ) -> bool:
-        """Room for the model where its worker is. False asks for another launch, elsewhere."""
+        """Reserves the model's memory where its worker is. False asks for a launch elsewhere."""
 
 
 class LocalPlacement:
-    def __init__(self, launcher: Launcher, room: MemoryAdmission) -> None:
+    def __init__(self, launcher: Launcher, admission: MemoryAdmission) -> None:
         self._launcher = launcher
-        self._room = room
+        self._admission = admission
 
     async def launch(
-        self, resident: Replica, backend: BackendEntry, request: pb.LoadRequest
+        self, replica: Replica, backend: BackendEntry, request: pb.LoadRequest
     ) -> Worker:
-        if (most := resident.model.config.replicas.most) > 1 and not request.threads:
+        if (most := replica.model.config.replicas.most) > 1 and not request.threads:
             request.threads = max(1, usable_cores() // most)
         if backend.uses_gpu:
-            await self._room.until_gpus_settle()
-        request.budget.CopyFrom(self._room.budget(resident.spec.name))
-        return await self._launcher.launch(backend, resident.spec.name)
+            await self._admission.until_gpus_settle()
+        request.budget.CopyFrom(self._admission.budget(replica.spec.name))
+        return await self._launcher.launch(backend, replica.spec.name)
 
     async def reserve(
-        self, resident: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
+        self, replica: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
     ) -> bool:
         if backend.single:
-            await self._room.take_over(resident, f"The backend {backend.name}")
-        await self._room.reserve(resident, footprint_of(estimate), free_on_gpus(estimate))
+            await self._admission.take_over(replica, f"The backend {backend.name}")
+        await self._admission.reserve(replica, footprint_of(estimate), free_on_gpus(estimate))
         return True

@@ -17,10 +17,10 @@ from orchestrator.pool.worker.process import Process
 
 START_SECONDS = 60
 CONNECT_SECONDS = 10
-NO_ROOM_SECONDS = 10  # before a request that found no memory is worth sending again
+OUT_OF_MEMORY_RETRY_SECONDS = 10  # before a request that found no memory is worth sending again
 EXIT_SECONDS = 2  # how long after its socket closes a worker's exit status may take to arrive
 
-CLIENT_FAULTS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
+CLIENT_ERROR_CODES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
 
 
 class Worker:
@@ -34,7 +34,7 @@ class Worker:
         self._stub = endpoint.signing(WorkerStub(self._channel))
         self._health: Any = endpoint.signing(health_pb2_grpc.HealthStub(self._channel))
         if process.node:
-            self._hanging_up = asyncio.create_task(self._hang_up_at_its_end())
+            self._closing = asyncio.create_task(self._close_channel_on_exit())
 
     @property
     def is_loaded(self) -> bool:
@@ -44,7 +44,7 @@ class Worker:
         return capability in self.facts.capabilities
 
     async def why_unreachable(self) -> str:
-        """For one that is known to listen already. Empty if it answers."""
+        """For a worker that is known to listen already. Empty if it answers."""
         async with self._translating_errors():
             try:
                 await self._health.Check(health_pb2.HealthCheckRequest(), timeout=CONNECT_SECONDS)
@@ -143,7 +143,7 @@ class Worker:
         finally:
             check.cancel()
 
-    async def _hang_up_at_its_end(self) -> None:
+    async def _close_channel_on_exit(self) -> None:
         """A machine that is gone closes no connection, so its calls would wait for ever."""
         await asyncio.wait([self.process.ended])
         await self._channel.close()
@@ -154,7 +154,7 @@ class Worker:
             yield
         except grpc.aio.AioRpcError as error:
             raise await self._translate(error) from error
-        except (asyncio.CancelledError, grpc.aio.UsageError):  # as calls end once we have hung up
+        except (asyncio.CancelledError, grpc.aio.UsageError):  # how calls end on a closed channel
             task = asyncio.current_task()
             if not (self.process.node and self.process.ended.done()) or (
                 task and task.cancelling()
@@ -164,10 +164,10 @@ class Worker:
 
     async def _translate(self, error: grpc.aio.AioRpcError) -> PodiumError:
         details = error.details() or error.code().name
-        if error.code() in CLIENT_FAULTS:
+        if error.code() in CLIENT_ERROR_CODES:
             return InvalidRequest(details)
         if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
-            return NoCapacity(details, retry_after=NO_ROOM_SECONDS)
+            return NoCapacity(details, retry_after=OUT_OF_MEMORY_RETRY_SECONDS)
         if error.code() == grpc.StatusCode.UNAVAILABLE:
             await asyncio.wait([self.process.ended], timeout=EXIT_SECONDS)
             await self.stop(f"The connection to the worker broke: {details}.")

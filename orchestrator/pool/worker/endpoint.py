@@ -1,4 +1,4 @@
-"""Where a worker listens, and what it takes to be let in."""
+"""A worker's address and credentials, and the gRPC channel to it."""
 
 from dataclasses import dataclass, field
 from functools import partial

@@ -12,17 +12,17 @@ log = logging.getLogger("podium.pool")
 
 T = TypeVar("T")
 
-WHATEVER_RUNS_THERE = BackendEntry("worker", "", (), None, lambda _: True)
+REMOTE_BACKEND = BackendEntry("worker", "", (), None, lambda _: True)
 
 
 def backends_to_try(
-    model: Model, last_winner: str | None, external: Sequence[BackendEntry] = ()
+    model: Model, last_backend: str | None, external: Sequence[BackendEntry] = ()
 ) -> list[BackendEntry]:
     if model.config.worker:
-        return [WHATEVER_RUNS_THERE]
+        return [REMOTE_BACKEND]
     if not (name := model.config.backend):
         entries = likeliest_first(model.location, external)
-        return sorted(entries, key=lambda entry: entry.name != last_winner)
+        return sorted(entries, key=lambda entry: entry.name != last_backend)
     if (entry := find_backend(name, external)) is None:
         names = ", ".join(entry.name for entry in (*BACKENDS, *external))
         raise BrokenConfig(
@@ -45,12 +45,16 @@ async def try_backends(
         try:
             return await attempt(backend)
         except NoCapacity:
-            raise  # the backend is right, and another would need the room too
+            raise  # the backend is right, and another would need the memory too
         except PodiumError as error:
             log.debug("%s: the %s backend failed: %s", name, backend.name, error)
             # Advice to install gigabytes is no help for a file that is plainly another's.
             another = any(other.recognises(file) for other in backends if other is not backend)
-            in_vain = another and backend.missing_modules() and not backend.recognises(file)
-            why = "It is not installed, and not meant for this kind of model." if in_vain else error
+            is_irrelevant = another and backend.missing_modules() and not backend.recognises(file)
+            why = (
+                "It is not installed, and not meant for this kind of model."
+                if is_irrelevant
+                else error
+            )
             failures.append(f"- {backend.name}: {why}")
     raise LoadFailed("\n".join([f"The model {name!r} could not be loaded.", *failures]))

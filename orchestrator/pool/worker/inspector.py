@@ -1,4 +1,4 @@
-"""What loading models would give, from one empty worker for each backend."""
+"""Inspects models without loading them, in one empty worker for each backend."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -19,10 +19,10 @@ async def inspect_each(
     defaults: LoadDefaults,
     models: Sequence[Model],
     *,
-    briefly: bool,
+    memory_only: bool,
     budget: Callable[[str], pb.MemoryBudget] | None = None,
 ) -> AsyncGenerator[pb.ModelFacts | PodiumError]:
-    """`briefly` reads no vocabulary, and asks only the likeliest backend."""
+    """`memory_only` reads no vocabulary, and asks only the likeliest backend."""
     workers: dict[str, Worker] = {}
 
     async def ask(request: pb.LoadRequest, backend: BackendEntry) -> pb.ModelFacts:
@@ -33,11 +33,11 @@ async def inspect_each(
 
     async def outcome(model: Model) -> pb.ModelFacts | PodiumError:
         request = load_request(model, defaults)
-        request.memory_only = briefly
+        request.memory_only = memory_only
         if budget:
             request.budget.CopyFrom(budget(model.name))
         try:
-            backends = backends_to_try(model, None, defaults.external)[: 1 if briefly else None]
+            backends = backends_to_try(model, None, defaults.external)[: 1 if memory_only else None]
             return await try_backends(model.name, request.model, backends, partial(ask, request))
         except PodiumError as failure:
             return failure

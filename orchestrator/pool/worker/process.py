@@ -31,8 +31,8 @@ SIGNAL_ADVICE: dict[int, str] = {
     "llama-cpp-python==0.3.38`.",
     signal.SIGBUS: "Its model file may have been changed or cut short while it was in use.",
 }
-LAST_WORDS_LINES = 4
-LAST_WORDS_CHARS = 600
+OUTPUT_TAIL_LINES = 4
+OUTPUT_TAIL_CHARS = 600
 LONGEST_SOCKET_PATH = 103  # on macOS; Linux allows 107
 
 
@@ -44,7 +44,7 @@ class ResourceUsage:
 
 
 class Process(Protocol):
-    """What the pool needs of a worker's process, wherever that runs."""
+    """A worker's process, on this machine or another."""
 
     pid: int
     node: str | None  # None is this machine
@@ -60,7 +60,7 @@ class Process(Protocol):
 
 @dataclass(frozen=True)
 class TcpListener:
-    """For a worker whose controller is elsewhere."""
+    """The TCP settings of a worker whose controller is on another machine."""
 
     address: str  # HOST:PORT; port 0 is any
     token: str = field(repr=False)
@@ -81,7 +81,7 @@ class WorkerProcess:
         self._process = process
         self._listens = asyncio.Event()
         self._why_stopped = ""
-        self._last_words: deque[str] = deque(maxlen=LAST_WORDS_LINES)
+        self._output_tail: deque[str] = deque(maxlen=OUTPUT_TAIL_LINES)
         self.ended = asyncio.create_task(self._watch())
 
     @classmethod
@@ -91,7 +91,7 @@ class WorkerProcess:
         too_long = len(os.fsencode(tempfile.gettempdir())) > LONGEST_SOCKET_PATH - 30
         folder = tempfile.mkdtemp(prefix="podium-", dir="/tmp" if too_long else None)
         socket = Path(folder) / "worker.sock"
-        return cls(f"reserve ({backend.name})", await _spawn(backend, ["--socket", socket]), socket)
+        return cls(f"spare ({backend.name})", await _spawn(backend, ["--socket", socket]), socket)
 
     @classmethod
     async def start_on_tcp(cls, backend: BackendEntry, listening: TcpListener) -> Self:
@@ -138,14 +138,14 @@ class WorkerProcess:
                 continue
             if not line:
                 break
-            self._record(line.decode(errors="replace").rstrip())
+            self._read_line(line.decode(errors="replace").rstrip())
         status = await self._process.wait()
         self._listens.set()
         if self.socket:
             shutil.rmtree(self.socket.parent, ignore_errors=True)
         return self._why_stopped or self._describe_end(status)
 
-    def _record(self, line: str) -> None:
+    def _read_line(self, line: str) -> None:
         if line.startswith(LISTENING) and not (self.socket or self.port):
             self.port = int(line.removeprefix(LISTENING))
             self._listens.set()
@@ -156,22 +156,22 @@ class WorkerProcess:
         else:
             log.debug("%s: %s", self.label, line)
         if line and level not in ("INFO", "WARNING"):
-            self._last_words.append(line)
+            self._output_tail.append(line)
 
     def _describe_end(self, status: int) -> str:
         if status < 0:
             how = f"was ended by signal {-status} ({signal.strsignal(-status)})."
         else:
             how = f"exited with status {status}."
-        said = " | ".join(self._last_words)[-LAST_WORDS_CHARS:]
+        output = " | ".join(self._output_tail)[-OUTPUT_TAIL_CHARS:]
         advice = SIGNAL_ADVICE.get(-status, "Run with --debug to see all of its output.")
         return " ".join(
-            filter(None, ("The worker", how, said and f"It last said: {said!r}.", advice))
+            filter(None, ("The worker", how, output and f"Its last output was {output!r}.", advice))
         )
 
 
 def was_killed_from_outside(how: str) -> bool:
-    """By what `Process.ended` said, which is all that arrives from another node."""
+    """By what `Process.ended` output, which is all that arrives from another node."""
     return SIGNAL_ADVICE[signal.SIGKILL] in how
 
 

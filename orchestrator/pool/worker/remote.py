@@ -1,4 +1,4 @@
-"""What workers on other machines have in common, however they were started."""
+"""The settings and the process handle of a worker on another machine."""
 
 import asyncio
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Tells a worker that hangs from one that is only slow, and ends the first kind."""
+"""The watchdog, which ends a worker that hangs and leaves alone one that is only slow."""
 
 import asyncio
 import time
@@ -13,19 +13,19 @@ CHECKS_PER_LIMIT = 10
 
 async def watch(worker: Worker, is_wanted: Callable[[], bool], hang_seconds: float) -> None:
     """Runs until it has ended the worker. `is_wanted` says whether anyone is waiting for it."""
-    last_signs: object = None
+    last_progress: object = None
     last_change = time.monotonic()
     while time.monotonic() - last_change < hang_seconds:
         await asyncio.sleep(hang_seconds / CHECKS_PER_LIMIT)
         # Clients may give up before the limit, and must not reset it by that.
-        is_watched = is_wanted() or (worker.is_loaded and last_signs is not None)
-        signs = await _signs_of_life(worker, hang_seconds) if is_watched else None
-        if signs is None or signs != last_signs:
-            last_signs, last_change = signs, time.monotonic()
+        is_watched = is_wanted() or (worker.is_loaded and last_progress is not None)
+        progress = await _progress_marker(worker, hang_seconds) if is_watched else None
+        if progress is None or progress != last_progress:
+            last_progress, last_change = progress, time.monotonic()
     await worker.stop(f"The worker made no progress for {hang_seconds:g} seconds, and was ended.")
 
 
-async def _signs_of_life(worker: Worker, hang_seconds: float) -> object:
+async def _progress_marker(worker: Worker, hang_seconds: float) -> object:
     """A value that changes for as long as work gets done, or None if there is none to do."""
     try:
         status = await worker.status(hang_seconds / CHECKS_PER_LIMIT)

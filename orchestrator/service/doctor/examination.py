@@ -39,8 +39,8 @@ from orchestrator.service.doctor.templates import chat_template_place, check_syn
 from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.service import Service
 
-_OBSTACLES = frozenset({"unknown_backend", "missing_file", "bad_template", "bad_grammar"})
-_MEND_FIRST = "its answers, until its errors are mended"
+_BLOCKING_CODES = frozenset({"unknown_backend", "missing_file", "bad_template", "bad_grammar"})
+_FIX_FIRST = "its answers, until its errors are fixed"
 
 
 async def examine(
@@ -54,19 +54,19 @@ async def examine(
     on_load: Callable[[str], None] = lambda name: None,
 ) -> Report:
     """With no names, the whole folder."""
-    # What the service's own workers hold is there for the model, as they would make room.
+    # What the service's own workers hold is there for the model, as they would be evicted.
     workers = await service.workers()
     available = available_memory() + sum(worker.resident_bytes for worker in workers)
     held_on_gpus = sum(worker.gpu_bytes for worker in workers)
     examination = _Examination(service, external, available, held_on_gpus)
     try:
         models = await asyncio.to_thread(examination.choose, catalog, names)
-        sound = [model for model in models if await examination.check_files(model)]
-        for model, facts in zip(sound, await service.inspect(sound), strict=True):
+        valid = [model for model in models if await examination.check_files(model)]
+        for model, facts in zip(valid, await service.inspect(valid), strict=True):
             if isinstance(facts, PodiumError):
                 examination.record_failure(model, facts)
                 continue
-            examination.excuse_keys(model, facts)
+            examination.drop_backend_key_findings(model, facts)
             if examination.check_fit(model, facts) and load and examination.may_load(model):
                 on_load(model.name)
                 await examination.check_loaded(model, facts)
@@ -86,12 +86,12 @@ class _Examination:
         self._service = service
         self._external = external
         self._available = available
-        self._checkups: dict[str, ModelReport] = {}
+        self._reports: dict[str, ModelReport] = {}
         self._findings: list[Finding] = []
 
     def report(self) -> Report:
         findings = sorted(dict.fromkeys(self._findings), key=lambda f: (f.file, f.line or 0))
-        return Report(self._available, list(self._checkups.values()), findings)
+        return Report(self._available, list(self._reports.values()), findings)
 
     def choose(self, catalog: Catalog, names: Sequence[str]) -> list[Model]:
         catalog.refresh()
@@ -103,7 +103,7 @@ class _Examination:
                 model = catalog.get(name)
                 models[model.name] = model
             except ModelDisabled:
-                self._checkups[name] = ModelReport(name, unchecked="anything, as it is disabled")
+                self._reports[name] = ModelReport(name, unchecked="anything, as it is disabled")
             except PodiumError as fault:
                 place, message = split_place(fault.message, folder)
                 if not isinstance(fault, BrokenConfig):
@@ -116,59 +116,59 @@ class _Examination:
 
     async def check_files(self, model: Model) -> bool:
         """Whether a worker can be asked about it."""
-        checkup = self._checkups[model.name] = ModelReport(model.name)
+        report = self._reports[model.name] = ModelReport(model.name)
         # Compiling a hostile regex takes seconds.
         findings = await asyncio.to_thread(check_config, model, self._external)
         findings += await check_syntax(model, self.sandbox)
         self._findings += findings
-        if any(finding.code in _OBSTACLES for finding in findings):
-            checkup.unchecked = _MEND_FIRST
+        if any(finding.code in _BLOCKING_CODES for finding in findings):
+            report.unchecked = _FIX_FIRST
         elif model.config.alias:
-            checkup.unchecked = f"its answers, which are those of {model.config.alias}"
+            report.unchecked = f"its answers, which are those of {model.config.alias}"
         elif model.config.worker:
-            checkup.unchecked = f"its files and answers, as it runs at {model.config.worker[0]}"
+            report.unchecked = f"its files and answers, as it runs at {model.config.worker[0]}"
         elif await asyncio.to_thread(needs_download, model):
-            checkup.unchecked = f"its answers, as {model.location} would have to be downloaded"
+            report.unchecked = f"its answers, as {model.location} would have to be downloaded"
             # The adapter says which keys it passes on without touching the model.
             return attached_backend(model, self._external) is not None
-        return not checkup.unchecked
+        return not report.unchecked
 
-    def excuse_keys(self, model: Model, facts: pb.ModelFacts) -> None:
+    def drop_backend_key_findings(self, model: Model, facts: pb.ModelFacts) -> None:
         """Withdraws the warnings about keys that its backend acts on itself."""
-        excused = set(model.notices) - set(without_keys(model.notices, facts.config_keys))
-        withdrawn = {from_notice(model, notice, place_of(model)) for notice in excused}
+        handled = set(model.notices) - set(without_keys(model.notices, facts.config_keys))
+        withdrawn = {from_notice(model, notice, place_of(model)) for notice in handled}
         self._findings = [finding for finding in self._findings if finding not in withdrawn]
 
     def may_load(self, model: Model) -> bool:
         backend = attached_backend(model, self._external)
         if backend and backend.single:
             cause = f"loading it would replace the model that {backend.name} is serving"
-            self._checkups[model.name].unchecked = f"its answers, as {cause}"
-        return not self._checkups[model.name].unchecked
+            self._reports[model.name].unchecked = f"its answers, as {cause}"
+        return not self._reports[model.name].unchecked
 
     def check_fit(self, model: Model, facts: pb.ModelFacts) -> bool:
-        checkup = self._checkups[model.name]
-        checkup.memory_bytes = needed_bytes(facts.memory)
-        checkup.context_size = facts.context_size or None
-        checkup.context_reason = facts.context_reason or None
-        checkup.placement = facts.memory.placement or None
+        report = self._reports[model.name]
+        report.memory_bytes = needed_bytes(facts.memory)
+        report.context_size = facts.context_size or None
+        report.context_reason = facts.context_reason or None
+        report.placement = facts.memory.placement or None
         if findings := check_memory(model, facts.memory, self._available, self._held_on_gpus):
             self._findings += findings
-            checkup.unchecked = _MEND_FIRST
+            report.unchecked = _FIX_FIRST
         return not findings
 
     async def check_loaded(self, model: Model, facts: pb.ModelFacts) -> None:
         try:
             if cause := _why_not_ask(model, facts):
                 await self._service.load(model.name)
-                self._checkups[model.name].unchecked = f"its answers, as {cause}"
+                self._reports[model.name].unchecked = f"its answers, as {cause}"
                 return
             if pb.CAPABILITY_TOKENIZE in facts.capabilities:
                 checks = PromptChecks(model, facts, self._service, self.sandbox)
                 self._findings += await checks.run()
             answer = await ask(model, self._service)
             self._findings += check_answer(model, facts, answer)
-            self._checkups[model.name].unchecked = answer.inconclusive
+            self._reports[model.name].unchecked = answer.inconclusive
         except PodiumError as fault:
             self.record_failure(model, fault, has_own="default" in facts.chat_templates)
 
@@ -179,7 +179,7 @@ class _Examination:
         elif isinstance(fault, ContextOverflow):
             place = place_of(model, "context_size")
         self._findings.append(error(model, code, place, fault.message))
-        self._checkups[model.name].unchecked = _MEND_FIRST
+        self._reports[model.name].unchecked = _FIX_FIRST
 
 
 def _why_not_ask(model: Model, facts: pb.ModelFacts) -> str:

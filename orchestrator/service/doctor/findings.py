@@ -1,4 +1,4 @@
-"""What an examination finds, and the line that each finding points to."""
+"""The doctor's findings and reports, and the line that each finding points to."""
 
 import re
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ class Finding:
 
 @dataclass
 class ModelReport:
-    """How far one model's examination went."""
+    """One model's memory and context, and the checks that were skipped."""
 
     name: str
     memory_bytes: int | None = None  # what a load takes of main memory

@@ -29,7 +29,7 @@ _WEIGHTS_ON_HUB = (
 
 
 def check_catalog(catalog: Catalog) -> Iterator[Finding]:
-    """What keeps models out of the catalog."""
+    """The faults that keep models out of the catalog."""
     causes: dict[str, dict[FileLocation, tuple[str, str]]] = {}
     for problem in catalog.problems:
         place, message = split_place(problem, FileLocation(str(catalog.folder)))

@@ -1,4 +1,4 @@
-"""Whether a model fits, by its worker's estimate."""
+"""Checks that a model fits in memory, by its worker's estimate."""
 
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.memory import gpus_of, ram_bytes, total_bytes

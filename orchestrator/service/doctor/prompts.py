@@ -1,4 +1,4 @@
-"""Checks of what a loaded model is given to read."""
+"""Checks of the prompt that a loaded model gets."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -38,7 +38,7 @@ CHAT = Conversation(
         Message("user", "Thanks"),
     )
 )
-BOS_SPELLINGS = (
+BOS_TOKENS = (
     *("<s>", "<bos>", "<BOS_TOKEN>", "<seed:bos>"),
     *("<|begin_of_text|>", "<|startoftext|>", "<｜begin▁of▁sentence｜>"),
 )
@@ -122,7 +122,7 @@ class PromptChecks:
         elif bos and text.startswith(bos * 2):
             message = f"The template writes {bos} twice, and one is dropped. Remove it there too."
             yield warning(model, "double_bos", self._place(), message)
-        for foreign in BOS_SPELLINGS:
+        for foreign in BOS_TOKENS:
             if text.removeprefix(bos).startswith(foreign) and foreign not in self._special.values():
                 message = (
                     f"The template starts with {foreign}, another family's BOS, which this model "

@@ -1,4 +1,4 @@
-"""Where a model's templates are written, and whether they parse."""
+"""Checks that a model's templates parse, and finds the line where each is written."""
 
 import re
 from contextlib import suppress

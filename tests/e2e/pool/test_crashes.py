@@ -153,8 +153,8 @@ def test_a_worker_that_hangs_is_replaced_though_its_client_gave_up(tmp_path):
 def test_models_are_listed_at_once_while_one_loads(server):
     model = server.add_puppet(["Hi"])
     eventually(server.worker_processes)
-    (reserve,) = server.worker_processes()
-    reserve.suspend()
+    (spare,) = server.worker_processes()
+    spare.suspend()
 
     with server.raw_request(COMPLETIONS, json.dumps({"model": model, "prompt": "x"})):
         eventually(lambda: "loading" in server.http.get("/backend/ps").text)

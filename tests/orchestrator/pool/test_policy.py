@@ -2,11 +2,12 @@ import asyncio
 
 import pytest
 
+from orchestrator.pool.capacity.eviction import EvictionCandidate, choose_evictions
 from orchestrator.pool.lifecycle.backoff import Backoff
 from orchestrator.pool.lifecycle.quarantine import CrashQuarantine
-from orchestrator.pool.policy import EvictionCandidate, MemoryFootprint, choose_evictions
+from orchestrator.pool.policy import MemoryFootprint
 
-OCCUPANTS = [
+CANDIDATES = [
     EvictionCandidate("pinned", MemoryFootprint(100, 100, 1), last_used=0, pinned=True),
     EvictionCandidate("busy", MemoryFootprint(10, 0, 1), last_used=1, busy=True),
     EvictionCandidate("new", MemoryFootprint(10, 50, 1), last_used=3),
@@ -26,9 +27,9 @@ OCCUPANTS = [
     ],
 )
 def test_idle_models_go_first_and_only_those_that_help(shortage, victims):
-    chosen = choose_evictions(OCCUPANTS, shortage)
+    chosen = choose_evictions(CANDIDATES, shortage)
 
-    assert (chosen and [occupant.name for occupant in chosen]) == victims
+    assert (chosen and [candidate.name for candidate in chosen]) == victims
 
 
 def test_the_pause_doubles_up_to_five_minutes_and_one_answer_ends_it():
@@ -43,10 +44,10 @@ def test_the_pause_doubles_up_to_five_minutes_and_one_answer_ends_it():
 
 
 def test_a_suspect_runs_alone_and_in_its_order():
-    turns, running, company = CrashQuarantine(), set(), []
+    quarantine, running, company = CrashQuarantine(), set(), []
 
     async def request(name):
-        async with turns.take(alone=name.isupper()):
+        async with quarantine.take(alone=name.isupper()):
             running.add(name)
             for _ in range(10):
                 await asyncio.sleep(0)

@@ -5,7 +5,7 @@ import pytest
 from orchestrator.config.schema.replicas import ReplicasConfig
 from orchestrator.conversation import Conversation, Message
 from orchestrator.pool.capacity.scaling import Autoscaler
-from orchestrator.pool.routing import PrefixIndex, block_hashes, choose_replica
+from orchestrator.pool.routing import PrefixIndex, block_hashes, route_by_prefix
 
 
 @dataclass
@@ -27,7 +27,7 @@ def test_a_conversation_stays_unless_its_replica_is_much_busier(own, other, stay
     holder.prefixes.note(chat("system", "first"))
     stranger.prefixes.note(chat("system", "another"))
 
-    chosen = choose_replica([stranger, holder], chat("system", "first", "reply", "second"))
+    chosen = route_by_prefix([stranger, holder], chat("system", "first", "reply", "second"))
 
     assert (chosen is holder) == stays
 
@@ -38,13 +38,13 @@ def test_a_start_that_many_share_spreads_sooner(texts, leases, stays):
     holder = Replica(leases)
     holder.prefixes.note(chat("system", "first"))
 
-    assert (choose_replica([Replica(), holder], chat(*texts)) is holder) == stays
+    assert (route_by_prefix([Replica(), holder], chat(*texts)) is holder) == stays
 
 
 def test_a_new_request_goes_to_the_least_busy_and_then_the_longest_idle():
     replicas = [Replica(1, last_used=0), Replica(0, last_used=2), Replica(0, last_used=1)]
 
-    assert choose_replica(replicas, chat("new")) is replicas[2]
+    assert route_by_prefix(replicas, chat("new")) is replicas[2]
 
 
 def test_only_a_start_counts_and_the_oldest_prompt_is_forgotten_from_its_end():

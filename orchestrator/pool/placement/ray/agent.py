@@ -52,43 +52,43 @@ class NodeAgent:
 
     _process: WorkerProcess
 
-    async def start(self, order: LaunchSpec) -> WorkerStarted | NodeUnsuitable:
+    async def start(self, spec: LaunchSpec) -> WorkerStarted | NodeUnsuitable:
         node = f"{socket.gethostname()}-{ray.get_runtime_context().get_node_id()[:6]}"
         host = ray.util.get_node_ip_address()
         host = f"[{host}]" if ":" in host else host
-        folder = Path(os.environ.get(FOLDER_VARIABLE) or order.folder)
-        if not order.has_gpu:
+        folder = Path(os.environ.get(FOLDER_VARIABLE) or spec.folder)
+        if not spec.has_gpu:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # they are reserved for others
         try:
-            if (backend := find_backend(order.backend)) is None:
-                raise LoadFailed(f"Its Podium has no backend {order.backend}. Upgrade it.")
-            listening = TcpListener(f"{host}:0", order.token, folder, _tls_files(order))
-            await asyncio.to_thread(_provide_files, order, folder)
-            self._process = await WorkerProcess.start_on_tcp(backend, listening)
+            if (backend := find_backend(spec.backend)) is None:
+                raise LoadFailed(f"Its Podium has no backend {spec.backend}. Upgrade it.")
+            listener = TcpListener(f"{host}:0", spec.token, folder, _tls_files(spec))
+            await asyncio.to_thread(_provide_files, spec, folder)
+            self._process = await WorkerProcess.start_on_tcp(backend, listener)
         except (LoadFailed, GalleryError, OSError) as error:
             return NodeUnsuitable(node, str(error))
-        self._process.label = f"{order.model} ({order.backend} on {node})"
+        self._process.label = f"{spec.model} ({spec.backend} on {node})"
         return WorkerStarted(node, f"{host}:{self._process.port}", self._process.pid)
 
     async def ended(self) -> str:
         return await self._process.ended
 
 
-def _tls_files(order: LaunchSpec) -> tuple[Path, Path] | None:
+def _tls_files(spec: LaunchSpec) -> tuple[Path, Path] | None:
     cert, key = map(os.environ.get, TLS_VARIABLES)
-    if not order.wants_tls:
+    if not spec.wants_tls:
         return None
     if not (cert and key):
         raise LoadFailed(f"TLS is asked for. Start its Ray with {' and '.join(TLS_VARIABLES)}.")
     return Path(cert), Path(key)
 
 
-def _provide_files(order: LaunchSpec, folder: Path) -> None:
+def _provide_files(spec: LaunchSpec, folder: Path) -> None:
     def missing() -> list[str]:
-        return [name for name in order.files if not (is_hub_id(name) or (folder / name).exists())]
+        return [name for name in spec.files if not (is_hub_id(name) or (folder / name).exists())]
 
     folder.mkdir(parents=True, exist_ok=True)
-    for file in (*order.downloads, *(order.origins if missing() else ())):
+    for file in (*spec.downloads, *(spec.origins if missing() else ())):
         fetch_model_file(file.uri, file.filename, file.sha256, folder, lambda _: None)
     if absent := missing():
         raise LoadFailed(

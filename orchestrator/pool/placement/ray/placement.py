@@ -53,12 +53,12 @@ def connect(address: str) -> None:
 
 class _PlacedProcess(RemoteProcess):
     def __init__(
-        self, started: WorkerStarted, node_id: str, agent: Any, share: Reservation
+        self, started: WorkerStarted, node_id: str, agent: Any, reservation: Reservation
     ) -> None:
         super().__init__(started.node, started.pid)
         self.node_id = node_id
-        self.needs = share.needs
-        self.reservations = [share]
+        self.needs = reservation.needs
+        self.reservations = [reservation]
         self._agent = agent
         self._watching = asyncio.create_task(self._watch())
 
@@ -75,113 +75,119 @@ class _PlacedProcess(RemoteProcess):
 
 
 class RayPlacement:
-    def __init__(self, settings: RemoteSettings, policy: PoolPolicy, room: MemoryAdmission) -> None:
+    def __init__(
+        self, settings: RemoteSettings, policy: PoolPolicy, admission: MemoryAdmission
+    ) -> None:
         self._tls = settings.tls
         self._policy = policy
-        self._room = room
+        self._admission = admission
         # Only a worker can tell, so a model's first one is placed by its CPUs and GPUs alone.
         self._memory: dict[str, tuple[WorkerSpec, int]] = {}
         self._placed: WeakKeyDictionary[Replica, _PlacedProcess] = WeakKeyDictionary()
 
     async def launch(
-        self, resident: Replica, backend: BackendEntry, request: pb.LoadRequest
+        self, replica: Replica, backend: BackendEntry, request: pb.LoadRequest
     ) -> Worker:
-        model, nodes = resident.model, await asyncio.to_thread(live_nodes)
+        model, nodes = replica.model, await asyncio.to_thread(live_nodes)
         make_relative(request, model.folder)
         if not request.threads:
             smallest = min((node.cpus for node in nodes.values()), default=MOST_DEFAULT_THREADS)
             request.threads = max(1, min(int(smallest), MOST_DEFAULT_THREADS))
         spec, memory_bytes = self._memory.get(model.name, (None, 0))
         gpus = _num_gpus(model, backend, has_any=any(node.gpus for node in nodes.values()))
-        needs = ResourceRequest(request.threads, gpus, memory_bytes if spec == resident.spec else 0)
-        order = self._order(model, backend, request, needs)
+        needs = ResourceRequest(request.threads, gpus, memory_bytes if spec == replica.spec else 0)
+        launch_spec = self._launch_spec(model, backend, request, needs)
 
-        unfit: dict[str, NodeUnsuitable] = {}
-        roomy = {name for name, size in nodes.items() if needs.fits_in(size)}
-        while len(unfit) < MOST_NODES_TRIED and not (unfit and roomy <= unfit.keys()):
-            share = await self._find_share(resident, needs, unfit)
+        unsuitable: dict[str, NodeUnsuitable] = {}
+        large_enough = {name for name, size in nodes.items() if needs.fits_in(size)}
+        while len(unsuitable) < MOST_NODES_TRIED and not (
+            unsuitable and large_enough <= unsuitable.keys()
+        ):
+            reservation = await self._reserve_node(replica, needs, unsuitable)
             with ExitStack() as unless_started:
-                unless_started.callback(share.release)
-                node_id = await share.node_id()
-                agent, outcome = await _start_agent(share, order)
+                unless_started.callback(reservation.release)
+                node_id = await reservation.node_id()
+                agent, outcome = await _start_agent(reservation, launch_spec)
                 if isinstance(outcome, WorkerStarted):
-                    process = _PlacedProcess(outcome, node_id, agent, share)
-                    endpoint = Endpoint(outcome.address, order.token, self._tls)
+                    process = _PlacedProcess(outcome, node_id, agent, reservation)
+                    endpoint = Endpoint(outcome.address, launch_spec.token, self._tls)
                     worker = Worker(backend.name, process, endpoint)
                     if not (cause := await worker.why_unreachable()):
                         unless_started.pop_all()
-                        self._placed[resident] = process
+                        self._placed[replica] = process
                         return worker
                     outcome = NodeUnsuitable(
                         outcome.node, UNREACHABLE.format(outcome.address, cause)
                     )
-                unfit[node_id] = outcome
-        raise LoadFailed(_causes(unfit).strip())
+                unsuitable[node_id] = outcome
+        raise LoadFailed(_causes(unsuitable).strip())
 
     async def reserve(
-        self, resident: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
+        self, replica: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
     ) -> bool:
-        process = self._placed[resident]
+        process = self._placed[replica]
         if process.ended.done():
             raise WorkerDied(process.ended.result())
         if not process.needs.memory_bytes:
             memory_bytes = max(footprint_of(estimate).ram_bytes, WORKER_OVERHEAD_BYTES)
-            self._memory[resident.spec.name] = resident.spec, memory_bytes
+            self._memory[replica.spec.name] = replica.spec, memory_bytes
             memory = Reservation(ResourceRequest(memory_bytes=memory_bytes), on=process.node_id)
             process.reservations.append(memory)
             if not await memory.is_granted(GRANT_SECONDS):
                 return False
-        await self._room.reserve(resident, MemoryFootprint(models=1))
+        await self._admission.reserve(replica, MemoryFootprint(models=1))
         return True
 
-    async def _find_share(
-        self, resident: Replica, needs: ResourceRequest, unfit: dict[str, NodeUnsuitable]
+    async def _reserve_node(
+        self, replica: Replica, needs: ResourceRequest, unsuitable: dict[str, NodeUnsuitable]
     ) -> Reservation:
         siblings = {
             process.node_id
             for other, process in self._placed.items()
-            if other.spec == resident.spec and not process.ended.done()
+            if other.spec == replica.spec and not process.ended.done()
         }
         # Replicas on one node would fail together.
-        for avoided in [*([siblings | unfit.keys()] if siblings else []), unfit.keys()]:
-            share = Reservation(needs, not_on=avoided)
+        for avoided in [*([siblings | unsuitable.keys()] if siblings else []), unsuitable.keys()]:
+            reservation = Reservation(needs, not_on=avoided)
             with ExitStack() as unless_granted:
-                unless_granted.callback(share.release)
-                is_last = avoided == unfit.keys()
-                if await share.is_granted(GRANT_SECONDS) or (
-                    is_last and await self._wait_for(share, resident, unfit)
+                unless_granted.callback(reservation.release)
+                is_last = avoided == unsuitable.keys()
+                if await reservation.is_granted(GRANT_SECONDS) or (
+                    is_last and await self._wait_for(reservation, replica, unsuitable)
                 ):
                     unless_granted.pop_all()
-                    return share
+                    return reservation
         raise NoCapacity(
-            f"There is no room for {resident.spec.name!r} on the cluster: it needs {needs} on one "
-            f"node. {await asyncio.to_thread(describe_cluster)} {_causes(unfit)}Add a node, or "
-            "lower its threads, context_size or cache_tokens.",
+            f"There is no room for {replica.spec.name!r} on the cluster: it needs {needs} on one "
+            f"node. {await asyncio.to_thread(describe_cluster)} {_causes(unsuitable)}Add a node, "
+            "or lower its threads, context_size or cache_tokens.",
             retry_after=RETRY_SECONDS,
         )
 
     async def _wait_for(
-        self, share: Reservation, resident: Replica, unfit: dict[str, NodeUnsuitable]
+        self, reservation: Reservation, replica: Replica, unsuitable: dict[str, NodeUnsuitable]
     ) -> bool:
-        """Our own idle models make way meanwhile, where that can help."""
-        deadline, needs = time.monotonic() + self._policy.room_seconds, share.needs
-        while resident.leases or not resident.dismissed:
+        """Our own idle models are evicted meanwhile, where that can help."""
+        deadline, needs = time.monotonic() + self._policy.room_seconds, reservation.needs
+        while replica.leases or not replica.dismissed:
             nodes = await asyncio.to_thread(live_nodes)
-            roomy = {name for name, size in nodes.items() if needs.fits_in(size)} - unfit.keys()
+            large_enough = {
+                name for name, size in nodes.items() if needs.fits_in(size)
+            } - unsuitable.keys()
             lacks_gpus = needs.gpus > (await asyncio.to_thread(free_in_all)).gpus
-            in_the_way = [
+            evictable = [
                 other
                 for other, own in self._placed.items()
-                if own.node_id in roomy and (own.needs.gpus or not lacks_gpus)
+                if own.node_id in large_enough and (own.needs.gpus or not lacks_gpus)
             ]
-            made_way = await self._room.evict_one(resident, in_the_way)
-            if not made_way and time.monotonic() >= deadline:
+            has_evicted = await self._admission.evict_one(replica, evictable)
+            if not has_evicted and time.monotonic() >= deadline:
                 break
-            if await share.is_granted(GRANT_SECONDS):
+            if await reservation.is_granted(GRANT_SECONDS):
                 return True
         return False
 
-    def _order(
+    def _launch_spec(
         self, model: Model, backend: BackendEntry, request: pb.LoadRequest, needs: ResourceRequest
     ) -> LaunchSpec:
         files = (request.model, request.drafting.model, *(lora.path for lora in request.adapters))
@@ -199,23 +205,23 @@ class RayPlacement:
 
 
 async def _start_agent(
-    share: Reservation, order: LaunchSpec
+    reservation: Reservation, launch_spec: LaunchSpec
 ) -> tuple[Any, WorkerStarted | NodeUnsuitable]:
     agent = (
         ray.remote(NodeAgent)
         .options(
-            num_cpus=share.needs.cpus,
-            num_gpus=share.needs.gpus,
-            scheduling_strategy=PlacementGroupSchedulingStrategy(share.group),
+            num_cpus=reservation.needs.cpus,
+            num_gpus=reservation.needs.gpus,
+            scheduling_strategy=PlacementGroupSchedulingStrategy(reservation.group),
         )
         .remote()
     )
     try:
-        return agent, await agent.start.remote(order)
+        return agent, await agent.start.remote(launch_spec)
     except RayError as error:
         last_line = str(error).strip().rpartition("\n")[2]
         cause = f"Ray could not run Podium there ({last_line}). Install it on every node."
-        return agent, NodeUnsuitable(f"node {(await share.node_id())[:6]}", cause)
+        return agent, NodeUnsuitable(f"node {(await reservation.node_id())[:6]}", cause)
 
 
 def _num_gpus(model: Model, backend: BackendEntry, *, has_any: bool) -> float:
@@ -237,5 +243,5 @@ def _origins(model: Model) -> tuple[ModelDownload, ...]:
     return ()
 
 
-def _causes(unfit: dict[str, NodeUnsuitable]) -> str:
-    return "".join(f"On {node.node}: {node.cause} " for node in unfit.values())
+def _causes(unsuitable: dict[str, NodeUnsuitable]) -> str:
+    return "".join(f"On {node.node}: {node.cause} " for node in unsuitable.values())

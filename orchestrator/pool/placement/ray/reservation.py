@@ -1,4 +1,4 @@
-"""Asks Ray for a share of one node, and says what the cluster has when there is none."""
+"""Reserves resources on one Ray node, and describes the cluster when that fails."""
 
 import asyncio
 from collections.abc import Collection

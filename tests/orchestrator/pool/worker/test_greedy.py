@@ -50,7 +50,7 @@ def dying_backend(tmp_path, monkeypatch):
 def test_the_likeliest_backend_goes_first(tmp_path, file, first):
     model = configured(tmp_path, f"parameters: {{model: {file}}}")
 
-    assert backends_to_try(model, last_winner=None)[0].name == first
+    assert backends_to_try(model, last_backend=None)[0].name == first
 
 
 def failure_lines(model):
@@ -88,7 +88,7 @@ def test_an_extra_is_not_advised_for_another_backends_file(tmp_path, monkeypatch
     assert "pip install" not in for_gguf
 
 
-def test_the_winner_is_remembered_and_a_changed_config_gets_a_new_worker(
+def test_the_backend_is_remembered_and_a_changed_config_gets_a_new_worker(
     tmp_path, monkeypatch, dying_backend
 ):
     monkeypatch.setattr(registry, "BACKENDS", (dying_backend, *registry.BACKENDS))

@@ -1,0 +1,29 @@
+"""The choice of which models to unload when memory is short."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from orchestrator.pool.policy import MemoryFootprint
+
+
+@dataclass(frozen=True)
+class EvictionCandidate:
+    name: str
+    footprint: MemoryFootprint
+    last_used: float
+    busy: bool = False
+    pinned: bool = False
+    leaving: bool = False
+
+
+def choose_evictions(
+    candidates: Iterable[EvictionCandidate], shortage: MemoryFootprint
+) -> list[EvictionCandidate] | None:
+    """Idle models go before busy ones, least recently used first. None if all are not enough."""
+    movable = [candidate for candidate in candidates if candidate.leaving or not candidate.pinned]
+    victims = []
+    for candidate in sorted(movable, key=lambda one: (not one.leaving, one.busy, one.last_used)):
+        if (rest := shortage.less(candidate.footprint)) != shortage:
+            victims.append(candidate)
+            shortage = rest
+    return None if shortage else victims
