@@ -8,6 +8,7 @@ import torch
 
 from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.load_warnings import OptionWarning
 from backends.skeleton.errors import CannotLoad
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ def choose_place(
         "Use a smaller model or a GGUF file, or set gpu_layers: 0 to choose the CPU."
     )
     dtype = forced or (torch.bfloat16 if halve else torch.float32)
-    return TorchPlacement(CPU, dtype, ram_bytes, warnings=(warning,))
+    return TorchPlacement(CPU, dtype, ram_bytes, warnings=(OptionWarning("gpu_layers", warning),))
 
 
 def forget_reclaimable(request: pb.LoadRequest) -> None:
@@ -135,7 +136,8 @@ def _candidates(placement: pb.Placement) -> Iterator[torch.device]:
         if placement.main_gpu >= (count := torch.cuda.device_count()):
             raise CannotLoad(
                 f"main_gpu is {placement.main_gpu}, but the GPUs here are numbered 0 to "
-                f"{count - 1}. Choose one of them."
+                f"{count - 1}. Choose one of them.",
+                keys=["main_gpu"],
             )
         yield from (torch.device("cuda", index) for index in range(placement.main_gpu, count))
     elif torch.backends.mps.is_available():

@@ -23,16 +23,30 @@ PodiumError
     └── PoisonRequest
 """
 
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from orchestrator.location import FileLocation
+
 
 class PodiumError(Exception):
     """Its message names the cause and the way out."""
 
     code = "server_error"
 
-    def __init__(self, message: str, *, param: str | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        keys: Sequence[str] = (),
+        location: FileLocation | None = None,
+    ) -> None:
         super().__init__(message)
         self.message = message
-        self.param = param
+        self.param = param  # the request's field that is at fault
+        self.keys = tuple(keys)  # the YAML keys to change, the likeliest first
+        self.location = location
 
 
 class InvalidRequest(PodiumError):
@@ -87,8 +101,25 @@ class WorkerFailed(PodiumError):
     code = "worker_failed"
 
 
+class ExitCause(Enum):
+    EXITED = auto()  # with a status
+    CRASHED = auto()  # by a signal other than SIGKILL
+    KILLED = auto()  # by a SIGKILL from outside Podium
+    STOPPED = auto()  # by Podium
+    UNKNOWN = auto()  # as when its machine cannot be reached
+
+
 class WorkerDied(WorkerFailed):
-    pass
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        keys: Sequence[str] = (),
+        cause: ExitCause = ExitCause.UNKNOWN,
+    ) -> None:
+        super().__init__(message, param=param, keys=keys)
+        self.cause = cause
 
 
 class PoisonRequest(WorkerFailed):
@@ -96,9 +127,11 @@ class PoisonRequest(WorkerFailed):
 
 
 class RetryLater(PodiumError):
-    def __init__(self, message: str, *, retry_after: int | None = None) -> None:
+    def __init__(
+        self, message: str, *, retry_after: int | None = None, keys: Sequence[str] = ()
+    ) -> None:
         """With no `retry_after`, waiting alone will not help."""
-        super().__init__(message)
+        super().__init__(message, keys=keys)
         self.retry_after = retry_after
 
 

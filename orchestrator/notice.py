@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import cast
+
+from orchestrator.location import FileLocation
 
 
 class NoticeCode(StrEnum):
@@ -52,9 +55,18 @@ class NoticeCode(StrEnum):
     NEGATIVE_PROMPT_IGNORED = "negative_prompt_ignored"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Notice:
     """One entry of a reply's `warnings`. Programs match on `code`; people read `message`."""
 
     code: NoticeCode
     message: str
+
+    # Unannotated, so that they are no fields: clients do not get them, and equality ignores them.
+    key = ""  # the dotted YAML key that had no effect or failed
+    location = cast(FileLocation | None, None)
+
+    def __init__(
+        self, code: NoticeCode, message: str, *, key: str = "", location: FileLocation | None = None
+    ) -> None:
+        vars(self).update(code=code, message=message, key=key, location=location)

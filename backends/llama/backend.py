@@ -29,6 +29,7 @@ from backends.llama.pooling import PoolingContext
 from backends.llama.scoring import LlamaScorer
 from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.load_warnings import OptionWarning, warning_fields
 from backends.protocol.memory import combined
 from backends.skeleton.backend import Backend, LoadedModel
 from backends.skeleton.errors import CannotLoad, FatalError, WorkerError
@@ -140,7 +141,8 @@ def _warm_up(
     except (FatalError, WorkerError) as error:
         raise CannotLoad(
             f"The model fails on its first tokens. {error} If it is on a GPU, lower gpu_layers or "
-            "context_size."
+            "context_size.",
+            keys=["gpu_layers", "context_size"],
         ) from error
 
 
@@ -190,7 +192,7 @@ def _facts(
         chat_templates=header.chat_templates,
         vocabulary=vocabulary.facts,
         memory=layout.memory,
-        warnings=[*sizes.warnings, *_rope_warnings(request.attention, header)],
+        **warning_fields([*sizes.warnings, *_rope_warnings(request.attention, header)]),
     )
     return with_sampling_defaults(facts, header, request.model)
 
@@ -203,7 +205,8 @@ def _rope_warnings(attention: pb.Attention, header: GgufHeader) -> Iterator[str]
     else:
         extrapolates = header.size("rope.scaling.type") == "yarn"
     if extrapolates and attention.HasField("yarn_attn_factor"):
-        yield (
+        yield OptionWarning(
+            "yarn_attn_factor",
             "yarn_attn_factor has no effect: under YaRN, llama.cpp works it out from "
-            "rope_freq_scale. Remove it, or set yarn_ext_factor to 0."
+            "rope_freq_scale. Remove it, or set yarn_ext_factor to 0.",
         )

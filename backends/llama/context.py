@@ -195,7 +195,8 @@ def load_adapters(
     loaded = []
     for adapter in adapters:
         if not Path(adapter.path).is_file():
-            raise MissingFile(f"There is no LoRA adapter {adapter.path}. Correct lora_adapter.")
+            message = f"There is no LoRA adapter {adapter.path}. Correct lora_adapter."
+            raise MissingFile(message, keys=["lora_adapter"])
         if not (handle := llama.llama_adapter_lora_init(model, os.fsencode(adapter.path))):
             raise CannotLoad(
                 f"The LoRA adapter {adapter.path} cannot be used: {native.take_errors()}. "

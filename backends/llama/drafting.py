@@ -14,6 +14,7 @@ from backends.llama.model.vocabulary import LlamaVocabulary
 from backends.llama.model.weights import load_weights, vocabulary_only
 from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.load_warnings import add_warning
 from backends.protocol.memory import combined
 from backends.skeleton.errors import CannotLoad, WorkerError
 from backends.text.batching.costs import StepCost
@@ -38,14 +39,14 @@ def make_speculator(
             why = (
                 "speculative is off" if context.can_share else "this model cannot take tokens back"
             )
-            facts.warnings.append(f"draft_model is not used, because {why}.")
+            add_warning(facts, "draft_model", f"draft_model is not used, because {why}.")
         return None
     if request.drafting.model:
         try:
             model = _load_draft_model(request, facts, pieces, planned, on_progress)
             return Speculator(cost, model.draft, model.memory)
         except WorkerError as error:
-            facts.warnings.append(f"draft_model is not used. {error}")
+            add_warning(facts, "draft_model", f"draft_model is not used. {error}")
     return Speculator(cost)
 
 

@@ -53,7 +53,8 @@ def cache_type(name: str) -> int:
     if (number := CACHE_TYPES.get(name.lower() or "f16")) is None:
         raise CannotLoad(
             f"{name!r} is not a cache type. Set cache_type_k and cache_type_v to one of "
-            f"{', '.join(CACHE_TYPES)}."
+            f"{', '.join(CACHE_TYPES)}.",
+            keys=["cache_type_k", "cache_type_v"],
         )
     return number
 
@@ -65,7 +66,14 @@ def new_context(
     if context is None:
         raise CannotLoad(
             f"llama.cpp cannot make a context: {native.take_errors()}. Lower context_size "
-            "and cache_tokens, or remove cache_type_k, cache_type_v and flash_attention."
+            "and cache_tokens, or remove cache_type_k, cache_type_v and flash_attention.",
+            keys=[
+                "context_size",
+                "cache_tokens",
+                "cache_type_k",
+                "cache_type_v",
+                "flash_attention",
+            ],
         )
     return context
 

@@ -15,6 +15,7 @@ KEEPALIVE_OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
 
+ERROR_DETAILS = "podium-error-bin"  # the trailing metadata that holds an ErrorDetails
 TOKEN_VARIABLE = "PODIUM_WORKER_TOKEN"
 LISTENING = "INFO Listening on port "  # how the line starts that a worker on TCP prints
 

@@ -11,6 +11,7 @@ a person can act on:
   RESOURCE_EXHAUSTED   there is no memory for the request now, and it may be sent again later
   UNIMPLEMENTED        the model lacks the capability
   INTERNAL             anything else
+It may add an ErrorDetails in the trailing metadata, under `podium-error-bin`.
 
 A worker on TCP wants `authorization: Bearer TOKEN` with every call, or it is UNAUTHENTICATED.
 
@@ -132,6 +133,28 @@ FINISH_REASON_END_TOKEN: FinishReason.ValueType  # 1
 FINISH_REASON_MAX_TOKENS: FinishReason.ValueType  # 2
 FINISH_REASON_CONTEXT_FULL: FinishReason.ValueType  # 3
 Global___FinishReason: _TypeAlias = FinishReason  # noqa: Y015
+
+@_typing.final
+class ErrorDetails(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONFIG_KEYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def config_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the dotted YAML keys to change, the likeliest first"""
+
+    def __init__(
+        self,
+        *,
+        config_keys: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_keys", b"config_keys"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ErrorDetails: _TypeAlias = ErrorDetails  # noqa: Y015
 
 @_typing.final
 class LoadRequest(_message.Message):
@@ -524,6 +547,26 @@ class ModelFacts(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class WarningKeysEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CAPABILITIES_FIELD_NUMBER: _builtins.int
     ARCHITECTURE_FIELD_NUMBER: _builtins.int
     CONTEXT_SIZE_FIELD_NUMBER: _builtins.int
@@ -535,6 +578,7 @@ class ModelFacts(_message.Message):
     CONFIG_KEYS_FIELD_NUMBER: _builtins.int
     CONTEXT_REASON_FIELD_NUMBER: _builtins.int
     SAMPLING_DEFAULTS_FIELD_NUMBER: _builtins.int
+    WARNING_KEYS_FIELD_NUMBER: _builtins.int
     architecture: _builtins.str
     context_size: _builtins.int
     trained_context_size: _builtins.int
@@ -560,6 +604,10 @@ class ModelFacts(_message.Message):
 
     @_builtins.property
     def sampling_defaults(self) -> Global___SamplingDefaults: ...
+    @_builtins.property
+    def warning_keys(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """by the text of a warning: the YAML key that it is about"""
+
     def __init__(
         self,
         *,
@@ -574,10 +622,11 @@ class ModelFacts(_message.Message):
         config_keys: _abc.Iterable[_builtins.str] | None = ...,
         context_reason: _builtins.str = ...,
         sampling_defaults: Global___SamplingDefaults | None = ...,
+        warning_keys: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory", "sampling_defaults", b"sampling_defaults", "vocabulary", b"vocabulary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "capabilities", b"capabilities", "chat_templates", b"chat_templates", "config_keys", b"config_keys", "context_reason", b"context_reason", "context_size", b"context_size", "memory", b"memory", "sampling_defaults", b"sampling_defaults", "trained_context_size", b"trained_context_size", "vocabulary", b"vocabulary", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "capabilities", b"capabilities", "chat_templates", b"chat_templates", "config_keys", b"config_keys", "context_reason", b"context_reason", "context_size", b"context_size", "memory", b"memory", "sampling_defaults", b"sampling_defaults", "trained_context_size", b"trained_context_size", "vocabulary", b"vocabulary", "warning_keys", b"warning_keys", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,7 @@ a person can act on:
   RESOURCE_EXHAUSTED   there is no memory for the request now, and it may be sent again later
   UNIMPLEMENTED        the model lacks the capability
   INTERNAL             anything else
+It may add an ErrorDetails in the trailing metadata, under `podium-error-bin`.
 
 A worker on TCP wants `authorization: Bearer TOKEN` with every call, or it is UNAUTHENTICATED.
 

@@ -1,10 +1,17 @@
 """The failures that a backend may raise. Each message names the cause and the way out."""
 
+from collections.abc import Sequence
+
 import grpc
 
 
 class WorkerError(Exception):
     status = grpc.StatusCode.INTERNAL
+
+    def __init__(self, *args: object, keys: Sequence[str] = ()) -> None:
+        """`keys` are the dotted YAML keys to change, the likeliest first."""
+        super().__init__(*args)
+        self.keys = keys
 
 
 class BadRequest(WorkerError):

@@ -12,6 +12,7 @@ import grpc
 import psutil
 
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.channel import ERROR_DETAILS
 from backends.protocol.worker_pb2_grpc import WorkerServicer
 from backends.skeleton.backend import Backend, LoadedModel
 from backends.skeleton.errors import CannotLoad, FatalError, NotLoaded, WorkerError
@@ -30,6 +31,8 @@ async def _failures_as_status(context: Context) -> AsyncIterator[None]:
     try:
         yield
     except WorkerError as error:
+        details = pb.ErrorDetails(config_keys=error.keys)
+        context.set_trailing_metadata([(ERROR_DETAILS, details.SerializeToString())])
         await _abort(context, error.status, str(error))
     except FatalError as error:
         log.error("%s", error)

@@ -34,7 +34,8 @@ class Generation:
         if self.num_prompt_tokens > min(context_size, self._most_tokens - 1):
             raise BadRequest(
                 f"The prompt has {self.num_prompt_tokens} tokens, which leaves no room for a "
-                f"reply in a context of {context_size}. Shorten it, or raise context_size."
+                f"reply in a context of {context_size}. Shorten it, or raise context_size.",
+                keys=["context_size"],
             )
         self.num_cached_tokens: int | None = None  # set when it first runs
         self.unsent: deque[pb.Token] = deque()

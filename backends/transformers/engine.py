@@ -56,7 +56,8 @@ class TurnTakingEngine:
             log.exception("A request failed")
             generation.outcome = WorkerError(
                 f"The model failed after {len(generation.tokens)} tokens. If memory ran out, "
-                f"lower parallel or context_size. {type(error).__name__}: {error}"
+                f"lower parallel or context_size. {type(error).__name__}: {error}",
+                keys=["parallel", "context_size"],
             )
         self._drop_what_is_over()
         return [generation]

@@ -7,6 +7,7 @@ import torch
 
 from backends.machine import usable_cores
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.load_warnings import OptionWarning, warning_fields
 from backends.skeleton.backend import LoadedModel
 from backends.text.model import CAPABILITIES, TextModel, choose_context_size
 from backends.text.scoring import AlsoEmbeds
@@ -84,10 +85,11 @@ class CheckpointLoader:
         checkpoint, config = self._checkpoint, self._checkpoint.text_config
         layers = self._request.placement.gpu_layers
         if self._place.gpu and 0 < layers < getattr(config, "num_hidden_layers", 0):
-            warnings.append(
+            message = (
                 f"gpu_layers is {layers}, but the transformers backend puts every layer on the "
                 "GPU. Set it to 0 to stay on the CPU."
             )
+            warnings.append(OptionWarning("gpu_layers", message))
         capabilities = list(CAPABILITIES)
         if checkpoint.encoder_decoder:
             capabilities.remove(pb.CAPABILITY_HEAL)  # its reply does not continue the prompt
@@ -104,7 +106,7 @@ class CheckpointLoader:
             chat_templates=checkpoint.chat_templates,
             vocabulary=self._vocabulary.facts,
             memory=self._fit.memory,
-            warnings=[*self._place.warnings, *warnings, *unhonoured(self._request)],
+            **warning_fields([*self._place.warnings, *warnings, *unhonoured(self._request)]),
         )
 
     def _choose_context_size(self) -> tuple[int, list[str]]:
@@ -118,4 +120,4 @@ class CheckpointLoader:
         warning = (
             f"context_size was lowered from {size} to {limit}: the model has no more positions."
         )
-        return limit, [warning] if requested > 0 else []
+        return limit, [OptionWarning("context_size", warning)] if requested > 0 else []

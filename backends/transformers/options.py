@@ -1,6 +1,7 @@
 """The load options that this backend cannot honour, by their names in the YAML."""
 
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.load_warnings import OptionWarning
 
 
 def unhonoured(request: pb.LoadRequest) -> list[str]:
@@ -23,8 +24,9 @@ def unhonoured(request: pb.LoadRequest) -> list[str]:
         "yarn_beta_fast": attention.HasField("yarn_beta_fast"),
         "yarn_beta_slow": attention.HasField("yarn_beta_slow"),
     }
+    advice = "only the llama-cpp backend has it. Remove it, or use a GGUF file."
     return [
-        f"{name} was ignored: only the llama-cpp backend has it. Remove it, or use a GGUF file."
+        OptionWarning(name, f"{name} was ignored: {advice}")
         for name, given in is_set.items()
         if given
     ]

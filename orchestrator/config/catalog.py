@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from orchestrator.config.sources import (
 )
 from orchestrator.config.templates import TemplateTexts
 from orchestrator.errors import BrokenConfig, ModelDisabled, UnknownModel
+from orchestrator.location import FileLocation
 
 __all__ = ["Catalog", "Model", "TemplateTexts"]
 
@@ -35,7 +36,7 @@ class _Scan:
     sources: dict[Path, ModelSource] = field(default_factory=dict)
     entries: dict[str, Model | BrokenModel] = field(default_factory=dict)
     unlisted: set[str] = field(default_factory=set)
-    problems: list[str] = field(default_factory=list)
+    problems: dict[str, FileLocation | None] = field(default_factory=dict)
     aliases: dict[str, list[Model]] = field(default_factory=dict)  # by the name they stand for
 
     def add_unlisted(self, name: str, entry: Model | BrokenModel) -> None:
@@ -46,11 +47,17 @@ class _Scan:
     def add_or_replace(self, entry: Model | BrokenModel) -> None:
         earlier = self.entries.get(entry.name)
         if isinstance(earlier, Model) and isinstance(entry, Model):
-            self.problems.append(
+            problem = (
                 f"{_origin(earlier)}: This model is not served, because {_origin(entry)} "
                 f"is also called {entry.name!r}. Rename one of them."
             )
+            self.problems[problem] = earlier.locate("name")
         self.entries[entry.name] = entry
+
+    def refuse(self, model: Model, key: tuple[str, ...], cause: str) -> None:
+        problem, place = f"{model.where(*key)}: {cause}", model.locate(*key)
+        self.problems[problem] = place
+        self.entries[model.name] = BrokenModel(model.name, problem, location=place)
 
     def link_aliases(self) -> None:
         models = {name: entry for name, entry in self.entries.items() if isinstance(entry, Model)}
@@ -60,9 +67,8 @@ class _Scan:
             target = models.get(wanted)
             if wanted not in self.entries or (target and target.config.alias):
                 cause = "is an alias too" if target else "is not a model here"
-                problem = f"{alias.where('alias')}: alias names {wanted!r}, which {cause}. "
-                self.problems.append(problem + "Give the name of a model.")
-                self.entries[name] = BrokenModel(name, self.problems[-1])
+                problem = f"alias names {wanted!r}, which {cause}. Give the name of a model."
+                self.refuse(alias, ("alias",), problem)
             elif target and not target.config.disabled:
                 self.entries[name] = replace(alias, location=target.location)
                 self.aliases.setdefault(target.name, []).append(alias)
@@ -79,12 +85,12 @@ class _Scan:
                         fetchers.setdefault(file.filename, {})[model] = file
         for filename, users in fetchers.items():
             for model in () if are_one_file(users.values()) else users:
-                self.problems.append(
-                    f"{model.where('parameters', 'model')}: {' and '.join(m.name for m in users)} "
+                problem = (
+                    f"{' and '.join(m.name for m in users)} "
                     f"fetch different files as {filename}. Give each its own filename under "
                     "download_files, or the same sha256 if they are one file."
                 )
-                self.entries[model.name] = BrokenModel(model.name, self.problems[-1])
+                self.refuse(model, ("parameters", "model"), problem)
 
     def messages_to_log(self) -> dict[str, None]:
         """The problems, and the aliases' own warnings: a reply carries only its target's."""
@@ -124,7 +130,12 @@ class Catalog:
             for message in scan.messages_to_log():
                 if message not in already_logged:
                     log.warning("%s", message)
-            self._scan, self.problems = scan, list(dict.fromkeys(scan.problems))
+            self._scan, self.problems = scan, list(scan.problems)
+
+    @property
+    def problem_locations(self) -> Mapping[str, FileLocation | None]:
+        """Each of `problems`, with the line that it is about."""
+        return self._scan.problems
 
     def models(self) -> list[Model]:
         """The models to list, by name, aliases too. Disabled and broken ones are left out."""
@@ -144,7 +155,7 @@ class Catalog:
         if entry is None:
             raise UnknownModel(self._describe_unknown(name), param="model")
         if isinstance(entry, BrokenModel):
-            raise BrokenConfig(entry.problem)
+            raise BrokenConfig(entry.problem, location=entry.location)
         if entry.config.disabled:
             raise ModelDisabled(
                 f"The model {name!r} is disabled. Remove `disabled` in {entry.where('disabled')}.",
@@ -165,7 +176,7 @@ class Catalog:
         except FileNotFoundError:
             return []  # the first install creates it
         except OSError as error:
-            scan.problems.append(cannot_read(self.folder, error))
+            scan.problems[cannot_read(self.folder, error)] = None
             return []
 
     def _add_configured(self, scan: _Scan, paths: list[Path]) -> None:
@@ -184,7 +195,8 @@ class Catalog:
                     else:
                         scan.add_or_replace(entry)
             elif path == self._config_file:
-                scan.problems.append(f"{path}:1: This is not a file. Name a YAML file of models.")
+                place = FileLocation(str(path), 1)
+                scan.problems[f"{place}: This is not a file. Name a YAML file of models."] = place
 
     def _add_extra(self, scan: _Scan) -> None:
         for path in self._extra_files:
@@ -214,15 +226,13 @@ class Catalog:
         source = self._scan.sources.get(path)
         if source is None or source.files.changed():
             earlier, source = source, read(path)
-            source.problems = [
-                item.problem for item in source.entries if isinstance(item, BrokenModel)
-            ]
+            source.note_problems()
             if earlier:
                 keep_last_good(source, earlier)
                 before = {entry: entry for entry in earlier.entries}
                 source.entries = [before.get(entry, entry) for entry in source.entries]
         scan.sources[path] = source
-        scan.problems += source.problems
+        scan.problems |= source.problem_locations
         return source.entries
 
     def _describe_unknown(self, name: str) -> str:

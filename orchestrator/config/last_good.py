@@ -13,13 +13,14 @@ BROKEN_EDIT = NoticeCode.BROKEN_EDIT
 def keep_last_good(source: ModelSource, earlier: ModelSource) -> None:
     before = {entry.name: entry for entry in earlier.entries if isinstance(entry, Model)}
     source.entries = [_unless_lost(entry, before.get(entry.name)) for entry in source.entries]
-    source.problems = [entry.problem for entry in source.entries if isinstance(entry, BrokenModel)]
+    source.note_problems()
     if not source.problems:
         return
     valid = {entry.name for entry in source.entries if isinstance(entry, Model)}
     message = f"The last good settings are still in force, because of {source.problems[0]}"
+    notice = Notice(BROKEN_EDIT, message, location=source.problem_locations[source.problems[0]])
     kept = {
-        entry.name: replace(entry, notices=(*_own_notices(entry), Notice(BROKEN_EDIT, message)))
+        entry.name: replace(entry, notices=(*_own_notices(entry), notice))
         for entry in earlier.entries
         if isinstance(entry, Model) and entry.name not in valid
     }
@@ -45,5 +46,6 @@ def _unless_lost(entry: Model | BrokenModel, before: Model | None) -> Model | Br
     was_here = Path(before.location).is_absolute() and Path(before.location).exists()
     if is_found or not was_here or entry.config.backend != before.config.backend:
         return entry
-    where = entry.where("parameters", "model")
-    return BrokenModel(entry.name, f"{where}: There is no {entry.location!r} in {entry.folder}.")
+    place = entry.locate("parameters", "model")
+    problem = f"{place}: There is no {entry.location!r} in {entry.folder}."
+    return BrokenModel(entry.name, problem, location=place)

@@ -14,6 +14,7 @@ from orchestrator.config.schema.model import SECTIONS, ModelConfig
 from orchestrator.config.schema.options import OPTION_KEYS
 from orchestrator.config.unused import Key, key_path, unused_notices
 from orchestrator.errors import BrokenConfig
+from orchestrator.location import FileLocation
 from orchestrator.notice import Notice, NoticeCode
 
 _EXPECTED = {
@@ -39,32 +40,33 @@ def model_entries(document: YamlDocument) -> list[tuple[Key, Any]]:
 def parse_config(document: YamlDocument, at: Key, data: Any) -> tuple[ModelConfig, list[Notice]]:
     """Validate one of `model_entries`. Raises BrokenConfig."""
 
-    def where(*key: str | int) -> str:
-        return f"{document.origin}:{document.line(*at, *key)}"
+    def where(*key: str | int) -> FileLocation:
+        return FileLocation(document.origin, document.line(*at, *key))
+
+    def fault_at(place: FileLocation, message: str) -> BrokenConfig:
+        return BrokenConfig(f"{place}: {message}", location=place)
 
     if not isinstance(data, dict):
-        raise BrokenConfig(
-            f"{where()}: A model needs `key: value` lines, such as `name: my-model`, "
-            f"but this is {_shown(data)}."
-        )
+        needs = "A model needs `key: value` lines, such as `name: my-model`"
+        raise fault_at(where(), f"{needs}, but this is {_shown(data)}.")
     notices = []
     if not data.get("name"):
         if at and len(document.data) > 1:
-            raise BrokenConfig(f"{where()}: This model has no name. Each in a list needs `name:`.")
+            raise fault_at(where(), "This model has no name. Each in a list needs `name:`.")
         name = PurePath(document.origin).stem
         data = data | {"name": name}
         message = f"{where()}: There is no `name`, so the model is called {name!r} after its file."
-        notices.append(Notice(NoticeCode.NAME_FROM_FILE, message))
+        notices.append(Notice(NoticeCode.NAME_FROM_FILE, message, location=where()))
     try:
         config = ModelConfig.model_validate(data)
     except ValidationError as error:
         first = min(error.errors(), key=lambda fault: document.line(*at, *fault["loc"]))
-        raise BrokenConfig(f"{where(*first['loc'])}: {_explain(first)}") from None
+        raise fault_at(where(*first["loc"]), _explain(first)) from None
     notices += unused_notices(data, where)
     if document.ignored_line:
         message = "Everything after this `---` is ignored. For several models, write a list."
-        place = f"{document.origin}:{document.ignored_line}"
-        notices.append(Notice(NoticeCode.IGNORED_DOCUMENT, f"{place}: {message}"))
+        place = FileLocation(document.origin, document.ignored_line)
+        notices.append(Notice(NoticeCode.IGNORED_DOCUMENT, f"{place}: {message}", location=place))
     return config, notices
 
 

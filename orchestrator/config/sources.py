@@ -15,6 +15,7 @@ from orchestrator.config.schema.model import ModelConfig
 from orchestrator.config.templates import TEMPLATE_KEYS, TemplateTexts, template_text
 from orchestrator.config.unused import Key
 from orchestrator.errors import BrokenConfig
+from orchestrator.location import FileLocation
 from orchestrator.notice import Notice
 
 _NAME_LINE = re.compile(r"^(?:- | {2})?(name:.*)", re.MULTILINE)
@@ -40,12 +41,16 @@ class Model:
 
     def where(self, *key: str | int) -> str:
         """Where a key is set, or would be, in words that can follow "in"."""
+        return str(self.locate(*key) or f"a new YAML file for {self.name!r} in {self.folder}")
+
+    def locate(self, *key: str | int) -> FileLocation | None:
+        """The line of a key, or of its nearest parent. None if the model has no YAML."""
         if self.file is None:
-            return f"a new YAML file for {self.name!r} in {self.folder}"
+            return None
         path = tuple(map(str, key))
         while path and path not in self.lines:
             path = path[:-1]
-        return f"{self.file}:{self.lines.get(path, 1)}"
+        return FileLocation(str(self.file), self.lines.get(path, 1))
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class BrokenModel:
     name: str
     problem: str
     name_is_guessed: bool = False
+    location: FileLocation | None = None
 
 
 @dataclass
@@ -63,6 +69,13 @@ class ModelSource:
     problems: list[str] = field(default_factory=list)
     named_files: set[str] = field(default_factory=set)
     files: WatchedFiles = field(default_factory=WatchedFiles)
+    problem_locations: dict[str, FileLocation | None] = field(default_factory=dict)
+
+    def note_problems(self) -> None:
+        """They outlast the broken entries, which the last good ones may replace."""
+        broken = [entry for entry in self.entries if isinstance(entry, BrokenModel)]
+        self.problems = [entry.problem for entry in broken]
+        self.problem_locations = {entry.problem: entry.location for entry in broken}
 
 
 def read_yaml_source(path: Path, folder: Path) -> ModelSource:
@@ -71,11 +84,11 @@ def read_yaml_source(path: Path, folder: Path) -> ModelSource:
     try:
         document = source.files.yaml(path)
     except OSError as error:
-        source.entries.append(_broken(None, path, f"{path}:1: {cannot_read(path, error)}"))
+        place = FileLocation(str(path), 1)
+        source.entries.append(_broken(None, path, f"{place}: {cannot_read(path, error)}", place))
     except YamlError as error:
-        source.entries += [
-            _broken(name, path, str(error)) for name in _names_in_broken_file(path) or [""]
-        ]
+        place, names = FileLocation(error.origin, error.line), _names_in_broken_file(path) or [""]
+        source.entries += [_broken(name, path, str(error), place) for name in names]
     else:
         for at, data in model_entries(document):
             source.named_files.update(named_files(data))
@@ -84,7 +97,7 @@ def read_yaml_source(path: Path, folder: Path) -> ModelSource:
                 source.entries.append(model)
             except BrokenConfig as error:
                 name = data.get("name") if isinstance(data, dict) else None
-                source.entries.append(_broken(name, path, error.message))
+                source.entries.append(_broken(name, path, error.message, error.location))
     return source
 
 
@@ -93,7 +106,8 @@ def read_loose_source(path: Path, folder: Path) -> ModelSource:
     try:
         implicit = source.files.template(Path(f"{path}.tmpl")) or ""
     except UnreadableTemplate as error:
-        source.entries.append(BrokenModel(path.name, f"{path}.tmpl:1: {error}"))
+        place = FileLocation(f"{path}.tmpl", 1)
+        source.entries.append(BrokenModel(path.name, f"{place}: {error}", location=place))
     else:
         config, templates = ModelConfig(name=path.name), TemplateTexts(implicit=implicit)
         location = str(path.absolute())
@@ -115,7 +129,8 @@ def _configured_model(
             key = ("template", name)
             texts[name] = template_text(name, getattr(config.template, name), folder, files)
     except UnreadableTemplate as error:
-        raise BrokenConfig(f"{path}:{document.line(*at, *key)}: {error}") from None
+        place = FileLocation(str(path), document.line(*at, *key))
+        raise BrokenConfig(f"{place}: {error}", location=place) from None
     weights = folder.absolute() / written
     is_fetched = any(download.filename == written for download in downloads)
     return Model(
@@ -132,10 +147,10 @@ def _configured_model(
     )
 
 
-def _broken(name: Any, path: Path, problem: str) -> BrokenModel:
+def _broken(name: Any, path: Path, problem: str, location: FileLocation | None) -> BrokenModel:
     if name and isinstance(name, str):
-        return BrokenModel(str(name), problem)
-    return BrokenModel(path.stem, problem, name_is_guessed=True)
+        return BrokenModel(str(name), problem, location=location)
+    return BrokenModel(path.stem, problem, name_is_guessed=True, location=location)
 
 
 def _names_in_broken_file(path: Path) -> list[Any]:

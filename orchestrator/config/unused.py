@@ -3,10 +3,11 @@
 import difflib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.config.schema.model import POOLING_OPTION, SECTIONS
 from orchestrator.config.schema.options import key_of
+from orchestrator.location import FileLocation
 from orchestrator.notice import Notice, NoticeCode
 
 MAX_NOTICES = 100
@@ -51,34 +52,37 @@ _LOCALAI_NAMES = {
 }
 LOCALAI_KEYS = [(*at, name) for at, names in _LOCALAI_NAMES.items() for name in names.split()]
 
-_Unused = Iterator[tuple[Key, NoticeCode, str]]  # the key, a notice's code and its message
+
+class _Unused(NamedTuple):
+    key: Key
+    code: NoticeCode
+    message: str
+    is_unread: bool = False  # Podium does not read the key, though a backend may
 
 
-def unused_notices(data: dict[str, Any], where: Callable[..., str]) -> list[Notice]:
+def unused_notices(data: dict[str, Any], where: Callable[..., FileLocation | str]) -> list[Notice]:
     """`data` is a valid model's YAML, and `where` gives a key's file and line."""
     unused = _unused_by_alias(data) if data.get("alias") else _unused(data, ())
     found = list(islice(unused, MAX_NOTICES + 1))
     if len(found) > MAX_NOTICES:
-        found[-1] = (
-            found[-1][0],
-            NoticeCode.UNKNOWN_KEY,
-            "More keys from here on have no effect either.",
-        )
-    return [Notice(code, f"{where(*key)}: {message}") for key, code, message in found]
+        message = "More keys from here on have no effect either."
+        found[-1] = _Unused(found[-1].key, NoticeCode.UNKNOWN_KEY, message)
+    return [_as_notice(one, where(*one.key)) for one in found]
+
+
+def _as_notice(unused: _Unused, place: FileLocation | str) -> Notice:
+    return Notice(
+        unused.code,
+        f"{place}: {unused.message}",
+        key=".".join(key_path(unused.key)) if unused.is_unread else "",
+        location=place if isinstance(place, FileLocation) else None,
+    )
 
 
 def without_keys(notices: Iterable[Notice], keys: Iterable[str]) -> list[Notice]:
-    """Less those about dotted `keys`, and the keys below them, which a backend acts on itself."""
-    signs = [
-        sign
-        for key in keys
-        for sign in (
-            f" key '{key}'",
-            f" key '{key}.",
-            *([" on option "] if key == "options" else []),
-        )
-    ]
-    return [notice for notice in notices if not any(sign in notice.message for sign in signs)]
+    """Drops the notices about dotted `keys`, which a backend reads, and about keys below them."""
+    sections = tuple(f"{key}." for key in keys)
+    return [notice for notice in notices if not f"{notice.key}.".startswith(sections)]
 
 
 def key_path(key: Key) -> tuple[str, ...]:
@@ -86,57 +90,54 @@ def key_path(key: Key) -> tuple[str, ...]:
     return tuple(step for step in key if isinstance(step, str))
 
 
-def _unused_by_alias(data: dict[str, Any]) -> _Unused:
+def _unused_by_alias(data: dict[str, Any]) -> Iterator[_Unused]:
     for name in data:
         if name not in _ALIAS_KEYS:
             advice = f"Set it in the YAML of {data['alias']!r}."
-            yield (name,), NoticeCode.IGNORED_KEY, f"An alias has no {name!r} of its own. {advice}"
+            message = f"An alias has no {name!r} of its own. {advice}"
+            yield _Unused((name,), NoticeCode.IGNORED_KEY, message)
 
 
-def _unused(data: dict[str, Any], at: Key) -> _Unused:
+def _unused(data: dict[str, Any], at: Key) -> Iterator[_Unused]:
     for name, value in data.items():
         key = (*at, name)
         path = key_path(key)
         dotted = ".".join(path)
         if path in LOCALAI_KEYS:
-            yield key, NoticeCode.IGNORED_KEY, f"Podium does not act on LocalAI's key {dotted!r}."
+            message = f"Podium does not act on LocalAI's key {dotted!r}."
+            yield _Unused(key, NoticeCode.IGNORED_KEY, message, is_unread=True)
         elif path not in _OUR_KEYS:
-            yield (
-                key,
-                NoticeCode.UNKNOWN_KEY,
-                f"The key {dotted!r} is unknown and ignored. {_hint(path)}",
-            )
+            message = f"The key {dotted!r} is unknown and ignored. {_hint(path)}"
+            yield _Unused(key, NoticeCode.UNKNOWN_KEY, message, is_unread=True)
         elif path == ("mmproj",) and value:
             message = (
                 "Images are not supported yet, so mmproj is not loaded. The model serves text."
             )
-            yield key, NoticeCode.IGNORED_KEY, message
+            yield _Unused(key, NoticeCode.IGNORED_KEY, message)
         elif path in SECTIONS and isinstance(value, dict):
             yield from _unused(value, key)
         elif name != "chat_template_kwargs":
             yield from _unused_entries(value, key)
 
 
-def _unused_entries(value: Any, key: Key) -> _Unused:
+def _unused_entries(value: Any, key: Key) -> Iterator[_Unused]:
     path = key_path(key)
     for step, item in _entries(value):
         if item is None:
             advice = "Quote it if it is text such as '###' or 'null'."
-            yield (
-                (*key, step),
-                NoticeCode.EMPTY_VALUE,
-                f"An entry of {'.'.join(path)!r} is empty. {advice}",
-            )
+            message = f"An entry of {'.'.join(path)!r} is empty. {advice}"
+            yield _Unused((*key, step), NoticeCode.EMPTY_VALUE, message)
         elif path == ("function", "grammar", "triggers") and step:
             message = (
                 "Only the first trigger starts the grammar. A call after this one is still read, "
                 "but is not held to its tool's schema."
             )
-            yield (*key, step), NoticeCode.IGNORED_KEY, message
+            yield _Unused((*key, step), NoticeCode.IGNORED_KEY, message)
         elif path in SECTIONS and isinstance(item, dict):
             yield from _unused(item, (*key, step))
         elif path == ("options",) and not _is_honoured(item):
-            yield (*key, step), NoticeCode.IGNORED_KEY, f"Podium does not act on option {item!r}."
+            message = f"Podium does not act on option {item!r}."
+            yield _Unused((*key, step), NoticeCode.IGNORED_KEY, message, is_unread=True)
 
 
 def _entries(value: Any) -> Iterator[tuple[str | int, Any]]:

@@ -38,7 +38,6 @@ from orchestrator.pool.worker.remote import RemoteSettings
 from orchestrator.request import Prompt
 
 CHANGED = "as its YAML or its file has changed"
-SURPLUS = "as fewer replicas are enough"
 SCALE_SECONDS = 1
 RETRY_SECONDS = 1
 
@@ -258,14 +257,11 @@ class Pool:
         model, replicas, now = state.model, self._open_replicas(state.spec), time.monotonic()
         change = state.scaler.change(model.config.replicas, state.num_queued, len(replicas), now)
         for replica in sorted(replicas, key=lambda one: one.leases)[: max(0, -change)]:
-            replica.dismiss(SURPLUS)
+            replica.dismiss("as fewer replicas are enough", scaled_down=True)
             self._changes.announce()
         is_autoscaled = model.config.replicas.most > 1 or self.runs_elsewhere(model)
-        if any(
-            one.spec == state.spec and one.dismissed not in ("", SURPLUS)
-            for one in self._supervisors
-        ):
-            return  # the model is being unloaded
+        if any(one.spec == state.spec and one.unloads_model for one in self._supervisors):
+            return
         if change > 0 and is_autoscaled and state.in_use and not state.backoff.seconds_left(now):
             # The first starts alone, to find the backend and the memory that the others need.
             is_proven = any(replica.is_serving for replica in replicas)
@@ -285,7 +281,7 @@ class Pool:
 
         def forget(_: object) -> None:
             del self._supervisors[replica]
-            if replica.dismissed not in ("", SURPLUS) and replica.spec == state.spec:
+            if replica.unloads_model and replica.spec == state.spec:
                 state.in_use = any(other.leases for other in self._open_replicas(spec))
             self._changes.announce()
 

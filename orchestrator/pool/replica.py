@@ -48,6 +48,7 @@ class Replica:
     paused: bool = False  # another model waits for its memory, so it takes no new request
     dismissed: str = ""  # why it is to stop once its requests have finished
     allocated: MemoryFootprint | None = None  # while it waits for the rest of its footprint
+    is_scaled_down: bool = False  # it was dismissed only as fewer replicas are enough
 
     @property
     def is_open(self) -> bool:
@@ -68,8 +69,14 @@ class Replica:
     def is_serving(self) -> bool:
         return self.state == "ready" and self.is_open and not self.paused
 
-    def dismiss(self, reason: str) -> None:
-        self.dismissed = self.dismissed or reason
+    @property
+    def unloads_model(self) -> bool:
+        """It is leaving for a reason that holds for the whole model, so none may replace it."""
+        return bool(self.dismissed) and not self.is_scaled_down
+
+    def dismiss(self, reason: str, *, scaled_down: bool = False) -> None:
+        if not self.dismissed:
+            self.dismissed, self.is_scaled_down = reason, scaled_down
 
 
 def footprint_of(memory: pb.MemoryEstimate) -> MemoryFootprint:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from orchestrator.errors import PoisonRequest, WorkerDied
+from orchestrator.errors import ExitCause, PoisonRequest, WorkerDied
 from orchestrator.notice import Notice, NoticeCode
-from orchestrator.pool.worker.process import was_killed_from_outside
 
 CRASHES_BEFORE_ALONE = 2
 STRIKES = 2  # one might be chance
@@ -34,12 +33,13 @@ class CrashRecovery:
     def note(self, death: WorkerDied) -> None:
         """Raises if there is to be no further try."""
         stuck = self.alone and self.num_tokens == self._num_tokens_at_crash
-        strike = STRIKE_FOR_A_KILL if was_killed_from_outside(death.message) else 1
+        strike = STRIKE_FOR_A_KILL if death.cause is ExitCause.KILLED else 1
         self._strikes = self._strikes + strike if stuck else 0
         self._num_tokens_at_crash = self.num_tokens
         self.crashes += 1
         if self._strikes >= STRIKES or self.crashes == MOST_CRASHES:
             raise PoisonRequest(
                 f"The worker of {self.model!r} died {self.crashes} times during this request, also "
-                f"when it ran alone. {death.message}"
+                f"when it ran alone. {death.message}",
+                keys=death.keys,
             )

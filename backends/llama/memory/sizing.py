@@ -17,6 +17,7 @@ from backends.llama.params import CACHE_TYPES as CACHE_TYPES
 from backends.llama.params import ContextShape, with_cells
 from backends.llama.params import cache_type as cache_type
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.load_warnings import OptionWarning
 from backends.skeleton.errors import CannotLoad
 from backends.text.batching.speculation import MOST_DRAFT_TOKENS
 from backends.text.model import choose_context_size
@@ -98,10 +99,11 @@ def choose_sizes(
     longest, reason, warnings = _longest_context(request, header, batching.cache_tokens)
     parallel = min(batching.parallel or DEFAULT_PARALLEL, MAX_PARALLEL)
     if 0 < batching.cache_tokens < longest:
-        warnings.append(
+        message = (
             f"cache_tokens was raised from {batching.cache_tokens} to the context size of "
             f"{longest}, since one request must fit. Lower context_size for a smaller cache."
         )
+        warnings.append(OptionWarning("cache_tokens", message))
     # What the YAML asks for is allocated at once, so that it is never short later.
     is_open = not (request.context_size or batching.cache_tokens)
     least = (
@@ -127,7 +129,8 @@ def choose_sizes(
     parallel = model.limit_slots(parallel)
     shape = replace(shape, num_slots=model.limit_slots(shape.num_slots))
     if batching.parallel > parallel:
-        warnings.append(f"parallel was lowered to its limit of {parallel}.")
+        message = f"parallel was lowered to its limit of {parallel}."
+        warnings.append(OptionWarning("parallel", message))
     budget = planner.budget.for_cache(usage(least))
     cache_tokens = estimate_cells(budget, usage, least, most)
     context_size = verify_cells(budget, usage, least, min(longest, cache_tokens))
@@ -218,13 +221,15 @@ def check_fits(sizes: ContextSizes, free_ram: int) -> ContextSizes:
     if cache_bytes > free_ram:
         raise CannotLoad(
             f"A cache of {sizes.shape.num_cells:,} tokens needs {cache_bytes / 1e9:.1f} GB, "
-            f"{free}. Lower context_size and cache_tokens."
+            f"{free}. Lower context_size and cache_tokens.",
+            keys=["context_size", "cache_tokens"],
         )
     pinned_bytes = weights_bytes - (0 if sizes.placement.mlock else memory.mapped_bytes)
     if pinned_bytes + cache_bytes > free_ram:
         raise CannotLoad(
             f"The weights need {pinned_bytes / 1e9:.1f} GB that cannot be paged out, beside the "
-            f"cache, {free}. Use a smaller quantisation, or set mmap: true and mmlock: false."
+            f"cache, {free}. Use a smaller quantisation, or set mmap: true and mmlock: false.",
+            keys=["mmap", "mmlock"],
         )
     return sizes
 
@@ -242,7 +247,7 @@ def _longest_context(
     if size <= trained or "position_embd.weight" not in header.tensor_names:
         return size, "", []
     warning = f"context_size was lowered from {size} to {trained}: the model has no more positions."
-    return trained, "", [warning]
+    return trained, "", [OptionWarning("context_size", warning)]
 
 
 def _long_rope_cells(header: GgufHeader) -> int:

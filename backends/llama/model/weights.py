@@ -100,7 +100,8 @@ def _place(params: llama.llama_model_params, placement: pb.Placement) -> None:
     if placement.tensor_split:
         most = llama.llama_max_devices()
         if len(placement.tensor_split) > most:
-            raise CannotLoad(f"tensor_split has more than {most} shares. Give one for each GPU.")
+            message = f"tensor_split has more than {most} shares. Give one for each GPU."
+            raise CannotLoad(message, keys=["tensor_split"])
         params.tensor_split = (ctypes.c_float * most)(*placement.tensor_split)
     elif placement.HasField("main_gpu"):
         # llama.cpp reads main_gpu only when it is told not to spread the layers.
@@ -118,7 +119,8 @@ def _overrides(placement: pb.Placement) -> ctypes.Array[TensorOverride]:
         if name not in devices:
             raise CannotLoad(
                 f"override_tensor names the device {name!r}, which is not here. Use one of "
-                f"{', '.join(devices)}."
+                f"{', '.join(devices)}.",
+                keys=["override_tensor"],
             )
         override.pattern = pattern.encode()
         override.buffer_type = native.device_buffer_type(devices[name])
@@ -129,17 +131,22 @@ def _load(path: Path, params: llama.llama_model_params) -> llama.llama_model_p:
     model = llama.llama_model_load_from_file(os.fsencode(path), params)
     if model is None:
         errors = native.take_errors()
-        raise CannotLoad(f"llama.cpp cannot load {path}: {errors}. {_advice(errors)}")
+        advice, *keys = _advice(errors)
+        raise CannotLoad(f"llama.cpp cannot load {path}: {errors}. {advice}", keys=keys)
     return model
 
 
-def _advice(errors: str) -> str:
+def _advice(errors: str) -> list[str]:
+    """The way out, and then the YAML key that it names, if any."""
     if "unknown" in errors:
-        return "The model may be newer than this llama.cpp: upgrade Podium, or use another model."
+        return ["The model may be newer than this llama.cpp: upgrade Podium, or use another model."]
     if "regex" in errors.lower() or "regular expression" in errors:
-        return "Correct the pattern in override_tensor."
+        return ["Correct the pattern in override_tensor.", "override_tensor"]
     if "main_gpu" in errors:
-        return "Set main_gpu to one of the GPUs, which are counted from 0."
+        return ["Set main_gpu to one of the GPUs, which are counted from 0.", "main_gpu"]
     if "alloc" in errors or "out of memory" in errors:
-        return "It does not fit in memory: lower gpu_layers, or use a smaller quantisation."
-    return "Download it again, or use another build of the model."
+        return [
+            "It does not fit in memory: lower gpu_layers, or use a smaller quantisation.",
+            "gpu_layers",
+        ]
+    return ["Download it again, or use another build of the model."]

@@ -125,7 +125,8 @@ class Checkpoint:
         if "trust_remote_code=True" in str(error):
             return CannotLoad(
                 f"{self.name} needs Python code of its own to run. If you trust its publisher, "
-                "set trust_remote_code: true in the model's YAML."
+                "set trust_remote_code: true in the model's YAML.",
+                keys=["trust_remote_code"],
             )
         return CannotLoad(
             f"Cannot load the {part} of {self.name}. Check that its files are whole, and that "

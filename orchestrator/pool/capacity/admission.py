@@ -209,6 +209,7 @@ class MemoryAdmission:
     ) -> NoCapacity:
         free = self._free(newcomer, gpu_capacity)
         shortage = need.less(free)
+        keys = ["context_size", "cache_tokens"]
         if shortage.ram_bytes:
             lack = (
                 f"it needs {_size(need.ram_bytes)} of memory, and {_size(free.ram_bytes)} are free"
@@ -218,14 +219,15 @@ class MemoryAdmission:
             needed, left = _size(need.by_gpu[gpu]), _size(free.by_gpu.get(gpu, 0))
             lack = f"it needs {needed} on {gpu}, and {left} are free"
             advice = "Remove or lower its gpu_layers, or lower its context_size or cache_tokens."
+            keys = ["gpu_layers", *keys]
         else:
             lack = f"--max-active-backends allows {self._policy.max_models} at a time"
-            advice = "Raise that limit."
+            advice, keys = "Raise that limit.", []
         if newcomer.state == "ready":
-            advice = "Unload another model, or send a shorter conversation."
+            advice, keys = "Unload another model, or send a shorter conversation.", []
         loaded = ", ".join(map(_describe, self._others(newcomer))) or "none"
         message = f"There is no room for {newcomer.spec.name!r}: {lack}. {why} Loaded: {loaded}."
-        return NoCapacity(f"{message} {advice}", retry_after=retry)
+        return NoCapacity(f"{message} {advice}", retry_after=retry, keys=keys)
 
 
 def _is_busy(replica: Replica) -> bool:

@@ -124,7 +124,7 @@ class ReplicaSupervisor:
                 if self._idle_seconds_left() == 0:
                     replica.dismiss(f"after {self._policy.idle_seconds:g} idle seconds")
         log.error("%s: %s", self._name, ended.result())
-        self._note_crash(ended.result())
+        self._note_crash(ended.result().message)
         if node := worker.process.node:
             self._model_state.lost_at[node] = time.monotonic()
 

@@ -8,7 +8,7 @@ import grpc
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.worker_pb2_grpc import WorkerStub
 from backends.registry import BackendEntry, find_backend
-from orchestrator.errors import LoadFailed, NoCapacity, PodiumError
+from orchestrator.errors import ExitCause, LoadFailed, NoCapacity, PodiumError
 from orchestrator.pool.capacity.admission import RETRY_SECONDS, MemoryAdmission
 from orchestrator.pool.policy import MemoryFootprint
 from orchestrator.pool.replica import Replica
@@ -64,7 +64,7 @@ class _HeldProcess(RemoteProcess):
         call.add_done_callback(lambda _: self.note_end("The worker died, or cannot be reached."))
 
     async def stop(self, why: str = "") -> None:
-        self.note_end(why or "The worker was stopped.")
+        self.note_end(why or "The worker was stopped.", ExitCause.STOPPED)
         await self._channel.close()
 
 

@@ -10,8 +10,9 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from backends.protocol import worker_pb2 as pb
+from backends.protocol.channel import ERROR_DETAILS
 from backends.protocol.worker_pb2_grpc import WorkerStub
-from orchestrator.errors import InvalidRequest, NoCapacity, PodiumError, WorkerDied, WorkerFailed
+from orchestrator.errors import InvalidRequest, NoCapacity, PodiumError, WorkerFailed
 from orchestrator.pool.worker.endpoint import Endpoint
 from orchestrator.pool.worker.process import Process
 
@@ -138,7 +139,7 @@ class Worker:
         try:
             await asyncio.wait([check, self.process.ended], return_when=asyncio.FIRST_COMPLETED)
             if self.process.ended.done():
-                raise WorkerDied(self.process.ended.result())
+                raise self.process.ended.result().as_error()
             await check
         finally:
             check.cancel()
@@ -160,17 +161,25 @@ class Worker:
                 task and task.cancelling()
             ):
                 raise
-            raise WorkerDied(self.process.ended.result()) from None
+            raise self.process.ended.result().as_error() from None
 
     async def _translate(self, error: grpc.aio.AioRpcError) -> PodiumError:
         details = error.details() or error.code().name
+        keys = _config_keys(error)
         if error.code() in CLIENT_ERROR_CODES:
-            return InvalidRequest(details)
+            return InvalidRequest(details, keys=keys)
         if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
-            return NoCapacity(details, retry_after=OUT_OF_MEMORY_RETRY_SECONDS)
+            return NoCapacity(details, retry_after=OUT_OF_MEMORY_RETRY_SECONDS, keys=keys)
         if error.code() == grpc.StatusCode.UNAVAILABLE:
             await asyncio.wait([self.process.ended], timeout=EXIT_SECONDS)
             await self.stop(f"The connection to the worker broke: {details}.")
         if self.process.ended.done():
-            return WorkerDied(self.process.ended.result())
-        return WorkerFailed(f"On {self.process.node}: {details}" if self.process.node else details)
+            return self.process.ended.result().as_error()
+        node = self.process.node
+        return WorkerFailed(f"On {node}: {details}" if node else details, keys=keys)
+
+
+def _config_keys(error: grpc.aio.AioRpcError) -> Sequence[str]:
+    """An older worker sends none."""
+    details = (error.trailing_metadata() or grpc.aio.Metadata()).get(ERROR_DETAILS)
+    return pb.ErrorDetails.FromString(details).config_keys if isinstance(details, bytes) else ()

@@ -28,7 +28,8 @@ def backends_to_try(
         raise BrokenConfig(
             f"{model.where('backend')}: {model.name!r} needs backend {name}, which is not here. "
             f"Attach it with --external-grpc-backends, use one of {names}, or remove the line to "
-            "try each."
+            "try each.",
+            location=model.locate("backend"),
         )
     return [entry]
 
@@ -39,7 +40,7 @@ async def try_backends(
     backends: list[BackendEntry],
     attempt: Callable[[BackendEntry], Awaitable[T]],
 ) -> T:
-    failures = []
+    failures, keys = [], list[str]()
     for backend in backends:
         log.debug("%s: trying the %s backend", name, backend.name)
         try:
@@ -57,4 +58,5 @@ async def try_backends(
                 else error
             )
             failures.append(f"- {backend.name}: {why}")
-    raise LoadFailed("\n".join([f"The model {name!r} could not be loaded.", *failures]))
+            keys += error.keys
+    raise LoadFailed("\n".join([f"The model {name!r} could not be loaded.", *failures]), keys=keys)

@@ -19,7 +19,8 @@ import psutil
 
 from backends.protocol.channel import LISTENING, TOKEN_VARIABLE
 from backends.registry import BackendEntry
-from orchestrator.errors import LoadFailed
+from orchestrator.errors import ExitCause, LoadFailed
+from orchestrator.pool.worker.exit import WorkerExit
 
 log = logging.getLogger("podium.worker")
 
@@ -50,8 +51,7 @@ class Process(Protocol):
     node: str | None  # None is this machine
 
     @property
-    def ended(self) -> asyncio.Future[str]:
-        """Its result says how."""
+    def ended(self) -> asyncio.Future[WorkerExit]: ...
 
     def usage(self) -> ResourceUsage: ...
 
@@ -104,7 +104,7 @@ class WorkerProcess:
         started = cls(backend.name, process, None)
         await started._listens.wait()
         if not started.port:
-            raise LoadFailed(await started.ended)
+            raise LoadFailed((await started.ended).message)
         return started
 
     @property
@@ -123,13 +123,13 @@ class WorkerProcess:
     async def stop(self, why: str = "") -> None:
         """A worker holds nothing worth saving, and one that hangs would ignore a gentler signal."""
         if self._process.returncode is None:
-            self._why_stopped = self._why_stopped or why
+            self._why_stopped = self._why_stopped or why or "The worker was stopped."
         if not self.ended.done():  # what it started may outlive it, and hold its output open
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
         await asyncio.shield(self.ended)
 
-    async def _watch(self) -> str:
+    async def _watch(self) -> WorkerExit:
         assert self._process.stdout is not None
         while True:
             try:
@@ -143,7 +143,9 @@ class WorkerProcess:
         self._listens.set()
         if self.socket:
             shutil.rmtree(self.socket.parent, ignore_errors=True)
-        return self._why_stopped or self._describe_end(status)
+        if self._why_stopped:
+            return WorkerExit(ExitCause.STOPPED, self._why_stopped)
+        return WorkerExit(_cause_of(status), self._describe_end(status))
 
     def _read_line(self, line: str) -> None:
         if line.startswith(LISTENING) and not (self.socket or self.port):
@@ -170,9 +172,10 @@ class WorkerProcess:
         )
 
 
-def was_killed_from_outside(how: str) -> bool:
-    """By what `Process.ended` output, which is all that arrives from another node."""
-    return SIGNAL_ADVICE[signal.SIGKILL] in how
+def _cause_of(status: int) -> ExitCause:
+    if status == -signal.SIGKILL:
+        return ExitCause.KILLED
+    return ExitCause.CRASHED if status < 0 else ExitCause.EXITED
 
 
 def _check_installed(backend: BackendEntry) -> None:

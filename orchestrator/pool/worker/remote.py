@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from backends.protocol import worker_pb2 as pb
+from orchestrator.errors import ExitCause
 from orchestrator.pool.worker.endpoint import Tls
+from orchestrator.pool.worker.exit import WorkerExit
 from orchestrator.pool.worker.process import ResourceUsage
 
 
@@ -20,14 +22,14 @@ class RemoteProcess:
     def __init__(self, node: str, pid: int) -> None:
         self.node: str | None = node
         self.pid = pid
-        self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.ended: asyncio.Future[WorkerExit] = asyncio.get_running_loop().create_future()
 
     def usage(self) -> ResourceUsage:
         return ResourceUsage()  # it takes nothing of this machine
 
-    def note_end(self, how: str) -> None:
+    def note_end(self, how: str, cause: ExitCause = ExitCause.UNKNOWN) -> None:
         if not self.ended.done():
-            self.ended.set_result(f"On {self.node}: {how}")
+            self.ended.set_result(WorkerExit(cause, f"On {self.node}: {how}"))
 
 
 def make_relative(request: pb.LoadRequest, folder: Path) -> None:

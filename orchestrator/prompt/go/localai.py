@@ -221,6 +221,7 @@ class _MessageRenderer:
                 NoticeCode.TEMPLATE_FAILED,
                 f"template.chat_message failed ({self._error}), so the plain form was used for "
                 f"{_name(self._messages, self._failed)}. Fix that template.",
+                key="template.chat_message",
             )
         for name, what in (("Content", "text"), ("FunctionCall", "tool calls")):
             if indexes := self._lost[name]:
@@ -228,6 +229,7 @@ class _MessageRenderer:
                     NoticeCode.MESSAGE_LOST,
                     f"template.chat_message left the {what} of {_name(self._messages, indexes)} "
                     f"out of the prompt. Make it write .{name} there.",
+                    key="template.chat_message",
                 )
 
 

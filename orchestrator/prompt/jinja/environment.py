@@ -21,6 +21,10 @@ MAX_PROMPT_LENGTH = 64 * 1024**2
 class BrokenTemplate(Exception):
     """No conversation could make it render."""
 
+    def __init__(self, *args: object, line: int | None = None) -> None:
+        super().__init__(*args)
+        self.line = line
+
 
 class _GenerationTag(Extension):
     """`{% generation %}` marks text for training, and renders as its body."""
@@ -82,7 +86,7 @@ def _compile(source: str) -> jinja2.Template:
     try:
         return _environment.from_string(source)
     except jinja2.TemplateSyntaxError as error:
-        raise BrokenTemplate(f"line {error.lineno}: {error.message}") from None
+        raise BrokenTemplate(f"line {error.lineno}: {error.message}", line=error.lineno) from None
     except (SyntaxError, RecursionError) as error:
         raise BrokenTemplate(f"it cannot be compiled: {error}") from None
 

@@ -9,10 +9,11 @@ from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.conversation import Conversation, Message
 from orchestrator.events import ChoiceEnded, Ended, Reasoning, Text
+from orchestrator.location import FileLocation
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.prompt.markers import looks_like_marker
 from orchestrator.request import Request
-from orchestrator.service.doctor.findings import FileLocation, Finding, error, from_notice, place_of
+from orchestrator.service.doctor.findings import Finding, error, from_notice, place_of
 from orchestrator.service.doctor.templates import chat_template_place
 from orchestrator.service.service import Service
 

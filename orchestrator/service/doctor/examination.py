@@ -15,17 +15,17 @@ from orchestrator.errors import (
     PodiumError,
     TemplateRefused,
 )
+from orchestrator.location import FileLocation
 from orchestrator.service.doctor.answers import ask, check_answer
 from orchestrator.service.doctor.findings import (
-    FileLocation,
     Finding,
     ModelReport,
     Report,
     error,
     from_notice,
-    place_named_in,
     place_of,
-    split_place,
+    place_of_first,
+    without_place,
 )
 from orchestrator.service.doctor.folder import (
     attached_backend,
@@ -105,9 +105,8 @@ class _Examination:
             except ModelDisabled:
                 self._reports[name] = ModelReport(name, unchecked="anything, as it is disabled")
             except PodiumError as fault:
-                place, message = split_place(fault.message, folder)
-                if not isinstance(fault, BrokenConfig):
-                    place, message = folder, fault.message
+                place = fault.location or folder
+                message = without_place(fault.message, place)
                 self._findings.append(Finding(name, "error", fault.code, *place, message))
         if not (names or models or problems):
             message = "There are no models here. Name their folder with --models-path."
@@ -173,7 +172,7 @@ class _Examination:
             self.record_failure(model, fault, has_own="default" in facts.chat_templates)
 
     def record_failure(self, model: Model, fault: PodiumError, *, has_own: bool = False) -> None:
-        code, place = fault.code, place_named_in(model, fault.message)
+        code, place = fault.code, place_of_first(model, fault.keys)
         if isinstance(fault, BrokenConfig | TemplateRefused):
             code, place = "bad_template", chat_template_place(model, has_own=has_own)
         elif isinstance(fault, ContextOverflow):

@@ -1,17 +1,15 @@
 """The doctor's findings and reports, and the line that each finding points to."""
 
-import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from orchestrator.config.catalog import Model
+from orchestrator.location import FileLocation
 from orchestrator.notice import Notice, NoticeCode
 
 Severity = Literal["error", "warning"]
 
-_PLACED = re.compile(r"([^\n]+?):(\d+): (.*)", re.DOTALL)
-# Keys that a backend's message may name. Others, such as `name`, are also ordinary words.
-_KEY_IN_PROSE = re.compile(r"\b(?:[a-z]+_[a-z_]+|mmap|mmlock|parallel)\b")
 _ERROR_NOTICES = frozenset(
     {
         NoticeCode.UNKNOWN_KEY,
@@ -22,11 +20,6 @@ _ERROR_NOTICES = frozenset(
         NoticeCode.EMPTY_REPLY,
     }
 )
-
-
-class FileLocation(NamedTuple):
-    file: str
-    line: int | None = None  # a model file and a folder have no lines
 
 
 @dataclass(frozen=True)
@@ -67,29 +60,25 @@ def warning(model: Model, code: str, place: FileLocation, message: str) -> Findi
 
 
 def from_notice(model: Model, notice: Notice, otherwise: FileLocation) -> Finding:
-    place, message = split_place(notice.message, otherwise)
+    place = notice.location or otherwise
     rate = error if notice.code in _ERROR_NOTICES else warning
-    return rate(model, notice.code, place, message)
+    return rate(model, notice.code, place, without_place(notice.message, place))
+
+
+def without_place(message: str, place: FileLocation) -> str:
+    """A finding has its place in fields, so its message need not start with it."""
+    return message.removeprefix(f"{place}: ")
 
 
 def place_of(model: Model, *key: str | int) -> FileLocation:
     """The line of a key, or of its nearest parent. A model with no YAML has only its own file."""
-    if model.file is None:
-        return FileLocation(model.location)
-    file, _, line = model.where(*key).rpartition(":")
-    return FileLocation(file, int(line))
+    return model.locate(*key) or FileLocation(model.location)
 
 
-def place_named_in(model: Model, message: str) -> FileLocation:
-    """The first key that the message names and the YAML sets; else the model file's line."""
-    for name in _KEY_IN_PROSE.findall(message):
-        for key in ((name,), ("parameters", name)):
+def place_of_first(model: Model, keys: Iterable[str]) -> FileLocation:
+    """The line of the first of these dotted keys that the YAML sets, or else the model file's."""
+    for dotted in keys:
+        for key in (tuple(dotted.split(".")), ("parameters", dotted)):
             if key in model.lines:
                 return place_of(model, *key)
     return place_of(model, "parameters", "model")
-
-
-def split_place(message: str, otherwise: FileLocation) -> tuple[FileLocation, str]:
-    """Messages about a config start with `file:line: `."""
-    found = _PLACED.fullmatch(message)
-    return (FileLocation(found[1], int(found[2])), found[3]) if found else (otherwise, message)

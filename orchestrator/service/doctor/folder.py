@@ -9,16 +9,16 @@ from orchestrator.config.listing import is_yaml
 from orchestrator.config.sources import BrokenModel, read_yaml_source
 from orchestrator.errors import BrokenConfig, InvalidRequest
 from orchestrator.grammar.builder import gbnf_as_lark
+from orchestrator.location import FileLocation
 from orchestrator.notice import NoticeCode
 from orchestrator.pool.worker.greedy import backends_to_try
 from orchestrator.reply.edits import Edits
 from orchestrator.service.doctor.findings import (
-    FileLocation,
     Finding,
     error,
     from_notice,
     place_of,
-    split_place,
+    without_place,
 )
 from orchestrator.tools.function_block.planning import call_patterns
 
@@ -31,22 +31,19 @@ _WEIGHTS_ON_HUB = (
 def check_catalog(catalog: Catalog) -> Iterator[Finding]:
     """The faults that keep models out of the catalog."""
     causes: dict[str, dict[FileLocation, tuple[str, str]]] = {}
-    for problem in catalog.problems:
-        place, message = split_place(problem, FileLocation(str(catalog.folder)))
+    for problem, location in catalog.problem_locations.items():
+        place = location or FileLocation(str(catalog.folder))
         if place.file not in causes:
             causes[place.file] = dict(_possible_causes(Path(place.file), catalog.folder))
         name, code = causes[place.file].get(place, (None, "broken_config"))
-        yield Finding(name, "error", code, *place, message)
+        yield Finding(name, "error", code, *place, without_place(problem, place))
 
 
 def _possible_causes(file: Path, folder: Path) -> Iterator[tuple[FileLocation, tuple[str, str]]]:
     """A model that is sound in itself can only be a problem through its name or its alias."""
     for entry in read_yaml_source(file, folder).entries if is_yaml(file.name) else ():
         if isinstance(entry, BrokenModel):
-            yield (
-                split_place(entry.problem, FileLocation(str(file)))[0],
-                (entry.name, "broken_config"),
-            )
+            yield entry.location or FileLocation(str(file)), (entry.name, "broken_config")
         else:
             yield place_of(entry, "name"), (entry.name, "duplicate_name")
             if entry.config.alias:
@@ -87,7 +84,8 @@ def _check_backend(model: Model, external: Sequence[BackendEntry]) -> Iterator[F
     try:
         backends_to_try(model, None, external)
     except BrokenConfig as fault:
-        yield error(model, "unknown_backend", *split_place(fault.message, place_of(model)))
+        place = fault.location or place_of(model)
+        yield error(model, "unknown_backend", place, without_place(fault.message, place))
 
 
 def _check_files(model: Model, external: Sequence[BackendEntry]) -> Iterator[Finding]:

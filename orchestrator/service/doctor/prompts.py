@@ -9,16 +9,16 @@ from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model, TemplateTexts
 from orchestrator.conversation import Conversation, Message
 from orchestrator.errors import PodiumError
+from orchestrator.location import FileLocation
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.prompt.go.localai import render_chat
 from orchestrator.request import Request
 from orchestrator.service.doctor.findings import (
-    FileLocation,
     Finding,
     error,
     from_notice,
-    place_named_in,
     place_of,
+    place_of_first,
     warning,
 )
 from orchestrator.service.doctor.templates import chat_template_place
@@ -90,8 +90,12 @@ class PromptChecks:
 
     def _place_of(self, notice: Notice) -> FileLocation:
         if notice.code == NoticeCode.OPTION_IGNORED:
-            return place_named_in(self._model, notice.message)
-        return self._place(of_message=notice.message.startswith("template.chat_message"))
+            return place_of_first(self._model, [notice.key])
+        if notice.code == NoticeCode.FOREIGN_MARKERS:  # its way out is to change the YAML's key
+            for key in ("jinja", "chat", "chat_message"):
+                if getattr(self._model.templates, key):
+                    return place_of(self._model, "template", key)
+        return self._place(of_message=notice.key == "template.chat_message")
 
     def _check_system_text(self, explained: Explanation) -> Iterator[Finding]:
         already_told = any(notice.code == NoticeCode.MESSAGE_LOST for notice in explained.warnings)

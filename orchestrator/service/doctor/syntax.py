@@ -1,23 +1,30 @@
-"""Whether a template parses. These run in the sandbox, and return the fault in words."""
+"""Parses a template. These functions run in the sandbox."""
+
+from typing import NamedTuple
 
 from orchestrator.errors import TemplateRefused
 from orchestrator.prompt.go.interpreter import GoTemplateError, parse
 from orchestrator.prompt.jinja.environment import BrokenTemplate, render_jinja
 
 
-def go_fault(source: str) -> str | None:
+class SyntaxFault(NamedTuple):
+    message: str
+    line: int | None = None  # in the template's own text
+
+
+def check_go(source: str) -> SyntaxFault | None:
     try:
         parse(source)
     except GoTemplateError as error:
-        return str(error)
+        return SyntaxFault(str(error), error.line)
     return None
 
 
-def jinja_fault(source: str) -> str | None:
+def check_jinja(source: str) -> SyntaxFault | None:
     try:
         render_jinja(source, {"messages": [{"role": "user", "content": "Hello"}]})
     except BrokenTemplate as error:
-        return str(error)
+        return SyntaxFault(str(error), error.line)
     except TemplateRefused:
         return None  # it may only want the variables that come with the model
     return None

@@ -1,15 +1,13 @@
 """Checks that a model's templates parse, and finds the line where each is written."""
 
-import re
 from contextlib import suppress
 from dataclasses import asdict
 
 from orchestrator.config.catalog import Model
-from orchestrator.service.doctor.findings import FileLocation, Finding, error, place_of
-from orchestrator.service.doctor.syntax import go_fault, jinja_fault
+from orchestrator.location import FileLocation
+from orchestrator.service.doctor.findings import Finding, error, place_of
+from orchestrator.service.doctor.syntax import SyntaxFault, check_go, check_jinja
 from orchestrator.service.sandbox import LimitExceeded, Sandbox
-
-_LINE = re.compile(r"line (\d+): ")
 
 
 async def check_syntax(model: Model, sandbox: Sandbox) -> list[Finding]:
@@ -19,15 +17,14 @@ async def check_syntax(model: Model, sandbox: Sandbox) -> list[Finding]:
             continue
         try:
             fault = await sandbox.call(
-                model.name, jinja_fault if key == "jinja" else go_fault, source
+                model.name, check_jinja if key == "jinja" else check_go, source
             )
         except LimitExceeded as limit:
-            fault = str(limit)
+            fault = SyntaxFault(str(limit))
         if fault:
-            line = _LINE.match(fault)
-            place = template_place(model, key, int(line[1]) if line else None)
+            place, cause = template_place(model, key, fault.line), fault.message.rstrip(".")
             which = "The template" if key == "implicit" else f"template.{key}"
-            message = f"{which} cannot be used ({fault.rstrip('.')}). Correct it, or remove it."
+            message = f"{which} cannot be used ({cause}). Correct it, or remove it."
             findings.append(error(model, "bad_template", place, message))
     return findings
 

@@ -65,4 +65,4 @@ def _with_regex_markers(format: ChatFormat, model: Model, markers: frozenset[str
 
 def _unused(model: Model, section: str, key: str, cause: str) -> Notice:
     message = f"{model.where(section, key)}: {section}.{key} has no effect here, as {cause}."
-    return Notice(NoticeCode.IGNORED_KEY, message)
+    return Notice(NoticeCode.IGNORED_KEY, message, location=model.locate(section, key))

@@ -116,11 +116,14 @@ async def build_profile(model: Model, facts: pb.ModelFacts, sandbox: Sandbox) ->
 
 
 def _load_notices(model: Model, facts: pb.ModelFacts) -> list[Notice]:
-    notices = [Notice(NoticeCode.OPTION_IGNORED, warning) for warning in facts.warnings]
+    notices = [
+        Notice(NoticeCode.OPTION_IGNORED, warning, key=facts.warning_keys.get(warning, ""))
+        for warning in facts.warnings
+    ]
     config = model.config
     if config.grammar and pb.CAPABILITY_TOKENIZE not in facts.capabilities:
         message = f"{model.where('grammar')}: grammar is ignored, as this backend takes no grammar."
-        notices.append(Notice(NoticeCode.IGNORED_KEY, message))
+        notices.append(Notice(NoticeCode.IGNORED_KEY, message, location=model.locate("grammar")))
     stretched = config.rope_scaling or config.parameters.rope_freq_scale
     if 0 < facts.trained_context_size < facts.context_size and not stretched:
         message = (
@@ -128,7 +131,8 @@ def _load_notices(model: Model, facts: pb.ModelFacts) -> list[Notice]:
             f"than the {facts.trained_context_size} that the model was trained on. Replies past "
             "that length may make no sense."
         )
-        notices.append(Notice(NoticeCode.CONTEXT_BEYOND_TRAINING, message))
+        place = model.locate("context_size")
+        notices.append(Notice(NoticeCode.CONTEXT_BEYOND_TRAINING, message, location=place))
     return notices
 
 

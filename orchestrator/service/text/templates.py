@@ -60,9 +60,9 @@ def choose_chat_template(model: Model, facts: pb.ModelFacts, name: str) -> Chose
             f"{model.where('template', 'use_tokenizer_template')}: use_tokenizer_template is set, "
             f"but the model has no template of its own, so {go_source} was used."
         )
-        return ChosenTemplate(
-            go, Setting("go", go_source), (Notice(NoticeCode.NO_TEMPLATE, message),)
-        )
+        place = model.locate("template", "use_tokenizer_template")
+        notice = Notice(NoticeCode.NO_TEMPLATE, message, location=place)
+        return ChosenTemplate(go, Setting("go", go_source), (notice,))
     return ChosenTemplate(go, Setting("go", go_source))
 
 

@@ -13,6 +13,7 @@ from gallery.errors import GalleryError
 from gallery.install.model_files import fetch_model_file
 from orchestrator.config.downloads import ModelDownload
 from orchestrator.errors import LoadFailed
+from orchestrator.pool.worker.exit import WorkerExit
 from orchestrator.pool.worker.process import TcpListener, WorkerProcess
 
 FOLDER_VARIABLE = "PODIUM_MODELS_PATH"
@@ -70,7 +71,7 @@ class NodeAgent:
         self._process.label = f"{spec.model} ({spec.backend} on {node})"
         return WorkerStarted(node, f"{host}:{self._process.port}", self._process.pid)
 
-    async def ended(self) -> str:
+    async def ended(self) -> WorkerExit:
         return await self._process.ended
 
 

@@ -19,7 +19,7 @@ from gallery.store.layout import ModelPaths
 from gallery.store.record import read_record
 from orchestrator.config.catalog import Model
 from orchestrator.config.downloads import ModelDownload
-from orchestrator.errors import LoadFailed, NoCapacity, WorkerDied
+from orchestrator.errors import ExitCause, LoadFailed, NoCapacity
 from orchestrator.pool.capacity.admission import RETRY_SECONDS, MemoryAdmission
 from orchestrator.pool.placement.ray.agent import (
     LaunchSpec,
@@ -38,6 +38,7 @@ from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, MemoryFootprint, Poo
 from orchestrator.pool.replica import Replica, WorkerSpec, footprint_of
 from orchestrator.pool.worker.client import Worker
 from orchestrator.pool.worker.endpoint import Endpoint
+from orchestrator.pool.worker.exit import WorkerExit
 from orchestrator.pool.worker.remote import RemoteProcess, RemoteSettings, make_relative
 
 # Ray grants what is free within milliseconds, so longer than this means that it is not.
@@ -63,13 +64,14 @@ class _PlacedProcess(RemoteProcess):
         self._watching = asyncio.create_task(self._watch())
 
     async def stop(self, why: str = "") -> None:
-        self.note_end(why or "The worker was stopped.")
+        self.note_end(why or "The worker was stopped.", ExitCause.STOPPED)
         while self.reservations:
             await asyncio.to_thread(self.reservations.pop().release)
 
     async def _watch(self) -> None:
         try:
-            self.note_end(await self._agent.ended.remote())
+            ending: WorkerExit = await self._agent.ended.remote()
+            self.note_end(ending.message, ending.cause)
         except RayError:
             self.note_end("Ray has lost the node, or the worker's agent on it.")
 
@@ -127,7 +129,7 @@ class RayPlacement:
     ) -> bool:
         process = self._placed[replica]
         if process.ended.done():
-            raise WorkerDied(process.ended.result())
+            raise process.ended.result().as_error()
         if not process.needs.memory_bytes:
             memory_bytes = max(footprint_of(estimate).ram_bytes, WORKER_OVERHEAD_BYTES)
             self._memory[replica.spec.name] = replica.spec, memory_bytes
@@ -162,6 +164,7 @@ class RayPlacement:
             f"node. {await asyncio.to_thread(describe_cluster)} {_causes(unsuitable)}Add a node, "
             "or lower its threads, context_size or cache_tokens.",
             retry_after=RETRY_SECONDS,
+            keys=("threads", "context_size", "cache_tokens"),
         )
 
     async def _wait_for(
