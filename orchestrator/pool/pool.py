@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import math
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -19,6 +18,7 @@ from orchestrator.errors import (
     ShuttingDown,
     WorkerDied,
 )
+from orchestrator.pool import clock
 from orchestrator.pool.capacity.admission import MemoryAdmission
 from orchestrator.pool.changes import ChangeNotifier
 from orchestrator.pool.facts_cache import FactsCache
@@ -95,7 +95,7 @@ class Pool:
     def admit(self, model: Model, num_choices: int = 1) -> Iterator[None]:
         """A place in the model's queue, for a whole request with all of its retries."""
         state = self._follow(model)
-        seconds = math.ceil(state.backoff.seconds_left(time.monotonic()))
+        seconds = math.ceil(state.backoff.seconds_left(clock.now()))
         if seconds and not any(replica.is_serving for replica in self._open_replicas(state.spec)):
             raise BackingOff(
                 f"{model.name!r} has crashed {state.backoff.crashes} times in a row, and will be "
@@ -220,13 +220,13 @@ class Pool:
                 raise ShuttingDown("The server is stopping. Try again.", retry_after=RETRY_SECONDS)
             replicas = self._open_replicas(spec)
             if serving := [replica for replica in replicas if replica.is_serving]:
-                trusted = [one for one in serving if not state.suspects(one, time.monotonic())]
+                trusted = [one for one in serving if not state.suspects(one, clock.now())]
                 replica = route_by_prefix(trusted or serving, hashes)
             else:
                 replica = replicas[0] if replicas else self._start(spec, model, state)
             if not replica.paused:
                 replica.leases += 1
-                state.last_used = time.monotonic()
+                state.last_used = clock.now()
                 replica.prefixes.note(hashes)
                 self._changes.announce()
                 return replica
@@ -237,7 +237,7 @@ class Pool:
 
     def _release(self, replica: Replica, state: ModelState) -> None:
         replica.leases -= 1
-        replica.last_used = state.last_used = time.monotonic()
+        replica.last_used = state.last_used = clock.now()
         if replica.spec != state.spec and not replica.leases:
             replica.dismiss(CHANGED)
         self._changes.announce()
@@ -254,7 +254,7 @@ class Pool:
 
     def _scale(self, state: ModelState) -> None:
         """Also replaces what has died. A single local worker is left to the next request."""
-        model, replicas, now = state.model, self._open_replicas(state.spec), time.monotonic()
+        model, replicas, now = state.model, self._open_replicas(state.spec), clock.now()
         change = state.scaler.change(model.config.replicas, state.num_queued, len(replicas), now)
         for replica in sorted(replicas, key=lambda one: one.leases)[: max(0, -change)]:
             replica.dismiss("as fewer replicas are enough", scaled_down=True)
@@ -281,6 +281,7 @@ class Pool:
 
         def forget(_: object) -> None:
             del self._supervisors[replica]
+            replica.state = "stopping"  # a task that is cancelled before it starts runs no cleanup
             if replica.unloads_model and replica.spec == state.spec:
                 state.in_use = any(other.leases for other in self._open_replicas(spec))
             self._changes.announce()

@@ -1,6 +1,5 @@
 """One replica of a model, from the first request for it until its process has ended."""
 
-import time
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,6 +7,7 @@ from backends.protocol import worker_pb2 as pb
 from backends.protocol.memory import gpus_of, ram_bytes
 from orchestrator.config.catalog import Model
 from orchestrator.errors import PodiumError
+from orchestrator.pool import clock
 from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, MemoryFootprint
 from orchestrator.pool.routing import PrefixIndex
 from orchestrator.pool.worker.client import Worker
@@ -43,8 +43,8 @@ class Replica:
     footprint: MemoryFootprint = field(default_factory=MemoryFootprint)  # empty until admitted
     holds: str = ""  # the engine that it has to itself
     leases: int = 0
-    started: float = field(default_factory=time.monotonic)
-    last_used: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=clock.now)
+    last_used: float = field(default_factory=clock.now)
     paused: bool = False  # another model waits for its memory, so it takes no new request
     dismissed: str = ""  # why it is to stop once its requests have finished
     allocated: MemoryFootprint | None = None  # while it waits for the rest of its footprint

@@ -1,12 +1,12 @@
 """The per-model state that outlives workers, and the status reports for `ps` and metrics."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.errors import PodiumError
+from orchestrator.pool import clock
 from orchestrator.pool.capacity.scaling import Autoscaler
 from orchestrator.pool.lifecycle.backoff import Backoff
 from orchestrator.pool.lifecycle.quarantine import CrashQuarantine
@@ -96,7 +96,7 @@ async def status_of(replica: Replica) -> WorkerStatus:
         cached_tokens=status.cached_tokens,
         cache_tokens=memory.cache_tokens,
         generated_tokens=worker.num_generated if worker else 0,
-        idle_seconds=0 if replica.leases else time.monotonic() - replica.last_used,
+        idle_seconds=0 if replica.leases else clock.now() - replica.last_used,
         context_size=facts.context_size,
         placement=memory.placement,
     )

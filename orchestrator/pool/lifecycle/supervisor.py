@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry
 from orchestrator.errors import LoadFailed, PodiumError, WorkerDied
+from orchestrator.pool import clock
 from orchestrator.pool.capacity.admission import MemoryAdmission
 from orchestrator.pool.capacity.growth import answer_growth
 from orchestrator.pool.changes import ChangeNotifier
@@ -46,12 +46,12 @@ class ReplicaSupervisor:
         self._watchdog: asyncio.Task[None] | None = None
 
     async def run(self, backends: list[BackendEntry]) -> None:
-        replica, started = self._replica, time.monotonic()
+        replica, started = self._replica, clock.now()
         try:
             worker = await try_backends(
                 self._name, replica.model.location, backends, self._load_with_retries
             )
-            seconds = time.monotonic() - started
+            seconds = clock.now() - started
             where = " at ".join(filter(None, [worker.backend, worker.process.node]))
             log.info("%s: loaded on %s in %.1f s", self._name, where, seconds)
             if summary := _summary(worker.facts):
@@ -59,7 +59,7 @@ class ReplicaSupervisor:
             self._model_state.winner = worker.backend
             self._model_state.num_loads += 1
             self._model_state.scaler.note_success()
-            replica.state, replica.last_used = "ready", time.monotonic()
+            replica.state, replica.last_used = "ready", clock.now()
             self._changes.announce()
             if self._admission and not worker.process.node:
                 self._growth = asyncio.create_task(answer_growth(self._admission, replica, worker))
@@ -67,8 +67,8 @@ class ReplicaSupervisor:
         except Exception as error:
             log.error("%s", error, exc_info=not isinstance(error, PodiumError))
             replica.failure = error if isinstance(error, PodiumError) else LoadFailed(repr(error))
-            self._model_state.failed_at[replica.address] = time.monotonic()
-            self._model_state.scaler.note_failure(time.monotonic())
+            self._model_state.failed_at[replica.address] = clock.now()
+            self._model_state.scaler.note_failure(clock.now())
         finally:
             replica.state = "stopping"
             await self._stop_worker()
@@ -126,14 +126,14 @@ class ReplicaSupervisor:
         log.error("%s: %s", self._name, ended.result())
         self._note_crash(ended.result().message)
         if node := worker.process.node:
-            self._model_state.lost_at[node] = time.monotonic()
+            self._model_state.lost_at[node] = clock.now()
 
     def _idle_seconds_left(self) -> float | None:
         replica = self._replica
         if not self._policy.idle_seconds or replica.pinned or replica.leases:
             return None
         last_used = max(replica.last_used, self._model_state.last_used)
-        return max(0, last_used + self._policy.idle_seconds - time.monotonic())
+        return max(0, last_used + self._policy.idle_seconds - clock.now())
 
     def _has_waiters(self) -> bool:
         return self._replica.state == "loading" or (
@@ -142,7 +142,7 @@ class ReplicaSupervisor:
 
     def _note_crash(self, cause: str) -> None:
         self._model_state.num_crashes += 1
-        self._model_state.backoff.note_crash(cause, time.monotonic())
+        self._model_state.backoff.note_crash(cause, clock.now())
 
     async def _stop_worker(self) -> None:
         for task in filter(None, (self._watchdog, self._growth)):

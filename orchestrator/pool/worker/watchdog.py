@@ -1,10 +1,10 @@
 """The watchdog, which ends a worker that hangs and leaves alone one that is only slow."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from orchestrator.errors import PodiumError
+from orchestrator.pool import clock
 from orchestrator.pool.worker.client import Worker
 from orchestrator.pool.worker.process import ResourceUsage
 
@@ -14,14 +14,14 @@ CHECKS_PER_LIMIT = 10
 async def watch(worker: Worker, is_wanted: Callable[[], bool], hang_seconds: float) -> None:
     """Runs until it has ended the worker. `is_wanted` says whether anyone is waiting for it."""
     last_progress: object = None
-    last_change = time.monotonic()
-    while time.monotonic() - last_change < hang_seconds:
+    last_change = clock.now()
+    while clock.now() - last_change < hang_seconds:
         await asyncio.sleep(hang_seconds / CHECKS_PER_LIMIT)
         # Clients may give up before the limit, and must not reset it by that.
         is_watched = is_wanted() or (worker.is_loaded and last_progress is not None)
         progress = await _progress_marker(worker, hang_seconds) if is_watched else None
         if progress is None or progress != last_progress:
-            last_progress, last_change = progress, time.monotonic()
+            last_progress, last_change = progress, clock.now()
     await worker.stop(f"The worker made no progress for {hang_seconds:g} seconds, and was ended.")
 
 

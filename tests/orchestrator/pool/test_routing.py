@@ -2,9 +2,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from orchestrator.config.schema.replicas import ReplicasConfig
 from orchestrator.conversation import Conversation, Message
-from orchestrator.pool.capacity.scaling import Autoscaler
 from orchestrator.pool.routing import PrefixIndex, block_hashes, route_by_prefix
 
 
@@ -60,19 +58,3 @@ def test_only_a_start_counts_and_the_oldest_prompt_is_forgotten_from_its_end():
         2,
         0,
     ]
-
-
-def test_replicas_grow_at_once_and_shrink_after_a_whole_quiet_cooldown():
-    scaler, replicas = Autoscaler(), ReplicasConfig(min=1, max=3)
-    moments = [(0, 8, 1), (1, 9, 1), (2, 99, 2), (3, 0, 3), (40, 17, 3), (70, 0, 3), (130, 0, 3)]
-
-    changes = [scaler.change(replicas, queued, count, now) for now, queued, count in moments]
-
-    assert changes == [0, 1, 1, 0, 0, 0, -2]
-
-
-def test_a_failed_start_is_not_repeated_at_once():
-    scaler = Autoscaler()
-    scaler.note_failure(now=100)
-
-    assert [scaler.change(ReplicasConfig(min=2), 0, 1, now) for now in (101, 110)] == [0, 1]

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-import time
 from contextlib import ExitStack, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,6 +19,7 @@ from gallery.store.record import read_record
 from orchestrator.config.catalog import Model
 from orchestrator.config.downloads import ModelDownload
 from orchestrator.errors import ExitCause, LoadFailed, NoCapacity
+from orchestrator.pool import clock
 from orchestrator.pool.capacity.admission import RETRY_SECONDS, MemoryAdmission
 from orchestrator.pool.placement.ray.agent import (
     LaunchSpec,
@@ -171,7 +171,7 @@ class RayPlacement:
         self, reservation: Reservation, replica: Replica, unsuitable: dict[str, NodeUnsuitable]
     ) -> bool:
         """Our own idle models are evicted meanwhile, where that can help."""
-        deadline, needs = time.monotonic() + self._policy.room_seconds, reservation.needs
+        deadline, needs = clock.now() + self._policy.room_seconds, reservation.needs
         while replica.leases or not replica.dismissed:
             nodes = await asyncio.to_thread(live_nodes)
             large_enough = {
@@ -184,7 +184,7 @@ class RayPlacement:
                 if own.node_id in large_enough and (own.needs.gpus or not lacks_gpus)
             ]
             has_evicted = await self._admission.evict_one(replica, evictable)
-            if not has_evicted and time.monotonic() >= deadline:
+            if not has_evicted and clock.now() >= deadline:
                 break
             if await reservation.is_granted(GRANT_SECONDS):
                 return True

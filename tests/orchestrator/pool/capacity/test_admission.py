@@ -1,0 +1,189 @@
+"""Models that compete for memory, and the races between them."""
+
+import asyncio
+
+import pytest
+
+from orchestrator.errors import NoCapacity
+from tests.support.fake_pool import LOAD_SECONDS, STOP_SECONDS, edited, fake_machine, model
+from tests.support.virtual_time import elapse, in_virtual_time
+
+A, B, C = map(model, "abc")
+SWAP_SECONDS = STOP_SECONDS + LOAD_SECONDS
+
+
+@pytest.mark.parametrize("limit", [{"gb": 2}, {"max_models": 2}], ids=str)
+@in_virtual_time
+async def test_the_least_recently_used_has_exited_before_the_newcomer_loads(limit):
+    async with fake_machine(**limit) as machine:
+        for one in (A, B, A):
+            await machine.use(one)
+
+        await machine.request(C)
+
+        states = [(one.name, one.state) for one in await machine.pool.statuses()]
+        assert states == [("a", "ready"), ("b", "stopping"), ("c", "waiting")]
+        await elapse(SWAP_SECONDS)
+        assert machine.loaded == ["a", "c"]
+
+
+@in_virtual_time
+async def test_two_newcomers_for_one_victim_take_its_place_in_turn():
+    async with fake_machine(gb=1) as machine:
+        await machine.use(A)
+        first, second = await machine.request(B), await machine.request(C)
+
+        await elapse(60)
+        assert (machine.loaded, second.worker) == (["b"], None)
+        await first.finish()
+        await second.finish()
+        assert machine.loaded == ["c"]
+
+
+@in_virtual_time
+async def test_a_busy_victim_finishes_but_takes_no_new_request():
+    async with fake_machine(gb=1) as machine:
+        busy = await machine.running(A)
+        newcomer, late = await machine.request(B), await machine.request(A)
+        await elapse(60)
+        assert (newcomer.worker, late.worker) == (None, None)
+
+        await busy.finish()
+        await elapse(SWAP_SECONDS)
+
+        assert machine.loaded == ["b"]
+        await newcomer.finish()
+        await late.finish()
+        assert machine.loaded == ["a"]
+
+
+@in_virtual_time
+async def test_a_newcomer_that_times_out_lets_its_victim_serve_again():
+    async with fake_machine(gb=1, room_seconds=30) as machine:
+        busy = await machine.running(A)
+        newcomer, late = await machine.request(B), await machine.request(A)
+        await elapse(29)
+        assert not newcomer.task.done()
+
+        await elapse(1 + STOP_SECONDS)
+
+        assert "waited 30 seconds" in newcomer.task.exception().message
+        assert late.worker is busy.worker
+
+
+@in_virtual_time
+async def test_another_model_that_falls_idle_first_spares_the_chosen_victim():
+    async with fake_machine(gb=2) as machine:
+        chosen, other = await machine.running(A), await machine.running(B)
+        await machine.request(C)
+        late = await machine.request(A)
+        assert late.worker is None
+
+        await other.finish()
+        await elapse(SWAP_SECONDS)
+
+        assert (machine.loaded, late.worker) == (["a", "c"], chosen.worker)
+
+
+@in_virtual_time
+async def test_a_victim_that_dies_during_the_wait_frees_its_memory():
+    async with fake_machine(gb=1) as machine:
+        busy = await machine.running(A)
+        await machine.request(B)
+
+        busy.worker.die()
+
+        await elapse(SWAP_SECONDS)
+        assert machine.loaded == ["b"]
+
+
+@in_virtual_time
+async def test_a_small_newcomer_does_not_take_what_was_freed_for_a_large_one():
+    async with fake_machine(gb=2) as machine:
+        busy = await machine.running(A)
+        await machine.request(model("large", gb=2))
+        await machine.request(B)
+        await elapse(60)
+        assert machine.loaded == ["a"]
+
+        await busy.finish()
+        await elapse(SWAP_SECONDS)
+
+        assert machine.loaded == ["large"]
+
+
+@in_virtual_time
+async def test_nothing_is_evicted_if_a_pinned_model_leaves_too_little():
+    async with fake_machine(gb=2) as machine:
+        await machine.use(edited(A, pinned=True))
+        await machine.use(B)
+
+        with pytest.raises(NoCapacity, match="not pinned would not be enough") as refusal:
+            await machine.use(model("large", gb=2))
+
+        assert (refusal.value.retry_after, refusal.value.keys[0]) == (None, "context_size")
+        assert machine.loaded == ["a", "b"]
+
+
+@pytest.mark.parametrize(("required", "loaded"), [(True, ["a"]), (False, ["b", "a"])])
+@in_virtual_time
+async def test_only_growth_that_a_request_needs_evicts(required, loaded):
+    async with fake_machine(gb=2) as machine:
+        await machine.use(B)
+        request = await machine.running(A)
+
+        refusal = await request.worker.grow(2, required)
+
+        assert (not refusal, machine.loaded) == (required, loaded)
+
+
+@in_virtual_time
+async def test_a_newcomer_during_growth_does_not_take_what_was_freed_for_it():
+    async with fake_machine(gb=2) as machine:
+        await machine.use(B)
+        request = await machine.running(A)
+        growth = asyncio.create_task(request.worker.grow(2))
+        await elapse(STOP_SECONDS / 2)
+
+        await machine.request(C)
+
+        assert await growth == ""
+        await elapse(60)
+        assert machine.loaded == ["a"]
+
+
+@in_virtual_time
+async def test_growth_during_its_own_eviction_does_not_wait_for_the_newcomer():
+    async with fake_machine(gb=2) as machine:
+        victim = await machine.running(A)
+        newcomer = await machine.request(model("large", gb=2))
+
+        assert await asyncio.wait_for(victim.worker.grow(2), 1) == ""
+
+        await victim.finish()
+        await newcomer.finish()
+        assert machine.loaded == ["large"]
+
+
+@in_virtual_time
+async def test_two_models_that_grow_at_once_do_not_wait_for_each_other():
+    async with fake_machine(gb=2) as machine:
+        first, second = await machine.running(A), await machine.running(B)
+        growth = asyncio.create_task(first.worker.grow(2))
+        await elapse()
+
+        assert "unloaded itself" in await asyncio.wait_for(second.worker.grow(2), 1)
+
+        await second.finish()
+        assert (await growth, machine.loaded) == ("", ["a"])
+
+
+@in_virtual_time
+async def test_growth_that_times_out_gives_its_booking_back():
+    async with fake_machine(gb=3, room_seconds=30) as machine:
+        request, _ = await machine.running(A), await machine.running(B)
+
+        assert "waited 30 seconds" in await request.worker.grow(3)
+
+        await machine.use(C)
+        assert machine.loaded == ["a", "b", "c"]
