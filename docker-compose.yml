@@ -1,4 +1,4 @@
-# Podium behind nginx. See docs/deploy.md.
+# Podium behind nginx. See docs/guides/deploy.md.
 name: podium
 
 services:

@@ -1,7 +1,7 @@
 # The built-in gallery, in the shape of a LocalAI index.
 # `podium_import` is our own key: the model is made here from a hub repository's safetensors.
 # Files and checksums are those of LocalAI's gallery, but for gpt-oss, which was renamed since.
-# docs/gallery.md says where the revisions come from. Each `size` is approximate.
+# docs/reference/built-in-models.md says where the revisions come from. Each `size` is approximate.
 # No entry sets context_size, so each model gets as much of its trained length as fits.
 
 # Chat

@@ -1,4 +1,4 @@
-"""Rewrite docs/model.schema.json from ModelConfig: `python scripts/yaml_schema.py`.
+"""Rewrite docs/model.schema.json from ModelConfig: `python -m scripts.yaml_schema`.
 
 An editor types a value by its spelling and Podium by its key, so the schema is looser than the
 one that pydantic gives: it takes every usual spelling, and is strict about the keys.

@@ -160,7 +160,7 @@ def _hint(written: tuple[str, ...]) -> str:
         keys = _KEY_BY_NAME | keys
     close = difflib.get_close_matches(_SYNONYMS.get(name, name), keys, n=1, cutoff=0.75)
     if not close:
-        return "docs/yaml.md lists the keys."
+        return "docs/reference/yaml.md lists the keys."
     *section, meant = keys[close[0]]
     place = f"under {'.'.join(section)!r}" if section else "at the top level"
     return f"Did you mean {meant!r} {place}?"

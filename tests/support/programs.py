@@ -14,6 +14,6 @@ def program(name):
     """Its path. Where it is absent the test is skipped, except in CI."""
     path = shutil.which(name, path=os.pathsep.join(map(str, FOLDERS)))
     if not path:
-        reason = f"needs {name} (see docs/development.md)"
+        reason = f"needs {name} (see docs/internals/development.md)"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return path

@@ -12,7 +12,7 @@ def shared(relative):
     """The path of a data file. Where it is absent the test or module is skipped, except in CI."""
     path = SHARED / relative
     if not path.exists():
-        reason = f"needs the public test data at {path} (see docs/development.md)"
+        reason = f"needs the public test data at {path} (see docs/internals/development.md)"
         if os.environ.get("CI"):
             pytest.fail(reason)
         pytest.skip(reason, allow_module_level=True)

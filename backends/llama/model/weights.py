@@ -46,7 +46,7 @@ def load_weights(
     if asks_for_gpu and not _has_gpu():
         log.warning(
             "gpu_layers, main_gpu and tensor_split have no effect: this build of llama.cpp finds "
-            "no GPU, so the model runs on the CPU. See docs/gpu.md."
+            "no GPU, so the model runs on the CPU. See docs/guides/gpu.md."
         )
     return _load(path, params)
 

@@ -1,4 +1,4 @@
-"""The schema of a model's YAML. `docs/yaml.md` is generated from these classes.
+"""The schema of a model's YAML. `docs/reference/yaml.md` is generated from these classes.
 
 None means that the YAML leaves a value unset, so that the service can apply its default and
 report where each value came from.
@@ -193,7 +193,7 @@ class ModelConfig(Section):
     )
     mmap: bool | None = key(
         "Maps the weights from disk instead of copying them.",
-        "true, unless [huge pages](performance.md#huge-pages) pay",
+        "true, unless [huge pages](../internals/speed.md#huge-pages) pay",
     )
     mmlock: bool = key("Locks the weights in memory.", "false", default=False)
     gpu_layers: Annotated[int | None, Field(ge=-1, le=INT32_MAX)] = key(
@@ -217,12 +217,12 @@ class ModelConfig(Section):
     no_kv_offloading: bool = key("Keeps the KV cache off the GPU.", "false", default=False)
 
     worker: Addresses = key(
-        "`HOST:PORT` of a [`podium worker`](cluster.md) that runs the model, or a list with one "
+        "`HOST:PORT` of a `podium worker` that runs the model, or a list with one "
         "for each replica. Podium only.",
         default=(),
     )
     gpus: Annotated[float | None, Field(ge=0, le=64)] = key(
-        "GPUs that each replica reserves [on Ray](cluster.md#ray). 0.5 shares one. Podium only.",
+        "GPUs that each replica reserves on Ray. 0.5 shares one. Podium only.",
         "1, or one for each share of `tensor_split`",
     )
 
@@ -297,7 +297,7 @@ class ModelConfig(Section):
     function: FunctionConfig = key("How tools are called under a Go template.", default={})
     reasoning: ReasoningConfig = key("How thinking is told from the answer.", default={})
     replicas: Annotated[ReplicasConfig, AS_RANGE] = key(
-        "How many [workers](cluster.md#replicas) run the model. A number sets `min`. Podium only.",
+        "How many workers run the model. A number sets `min`. Podium only.",
         default={},
     )
     tts: Tts = key("Text to speech.", default={})

@@ -10,7 +10,7 @@ from orchestrator.config.schema.model import ModelConfig
 from tests.support.models.random_model import write_random_model
 from tests.support.workers import running_worker
 
-PAGE = (Path(__file__).parents[3] / "docs" / "yaml.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/reference/yaml.md").read_text(encoding="utf-8")
 
 
 def documented(key):

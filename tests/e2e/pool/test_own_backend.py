@@ -1,4 +1,4 @@
-"""The example of docs/backends.md, as it stands there."""
+"""The example of docs/guides/write-a-backend.md, as it stands there."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from tests.support.server import running_server
 
 pytestmark = pytest.mark.slow
 
-PAGE = Path(__file__).parents[3] / "docs" / "backends.md"
+PAGE = Path(__file__).parents[3] / "docs/guides/write-a-backend.md"
 
 
 def test_the_documented_backend_loads_greedily_and_answers(tmp_path):

@@ -37,7 +37,7 @@ def test_every_entry_pins_a_commit_or_the_manual_says_that_it_does_not():
         if not all(re.fullmatch("[0-9a-f]{40}", source.revision) for source in sources):
             assert len(sources) == len(entry.files), "only a checksum can stand in for a commit"
             unpinned.add(entry.name)
-    page = (BUILTIN_INDEX.parents[1] / "docs" / "gallery.md").read_text(encoding="utf-8")
+    page = (BUILTIN_INDEX.parents[1] / "docs/reference/built-in-models.md").read_text("utf-8")
     assert set(re.findall("`(.+?)`", re.search(r"(.*)\| None is known", page)[1])) == unpinned
 
 

@@ -51,7 +51,7 @@ def test_every_entry_is_a_valid_model_or_names_the_backend_it_needs(entries, tmp
             (tmp_path / f"{plan.name}.yaml").write_text(plan.config_text, encoding="utf-8")
             served.append(plan.name)
             backends[backend.name if backend else "not named"] += 1
-    assert backends == {  # docs/gallery.md gives these
+    assert backends == {  # docs/reference/localai.md gives these
         "llama-cpp": 1154,
         "piper": 143,
         "whisper": 22,

@@ -117,7 +117,7 @@ def test_a_bad_value_is_refused_at_its_line(text, message):
         ("Temperature: 1", "unknown_key", 2, "'temperature' under 'parameters'"),
         ("parameters.top_k: 1", "unknown_key", 2, "'top_k' under 'parameters'"),
         ("parameters:\n  context_size: 1", "unknown_key", 3, "'context_size' at the top level"),
-        ("colour: blue", "unknown_key", 2, "docs/yaml.md"),
+        ("colour: blue", "unknown_key", 2, "docs/reference/yaml.md"),
         ("mmproj: eyes.gguf", "ignored_key", 2, "Images are not supported yet"),
         ("function:\n  grammar: {disabled: true}", "unknown_key", 3, "'disable' under 'function.g"),
         (

@@ -6,7 +6,7 @@ from scripts.yaml_reference import PAGE, updated
 
 def test_the_reference_matches_the_config():
     page = PAGE.read_text(encoding="utf-8")
-    assert page == updated(page), "run `python scripts/yaml_reference.py`"
+    assert page == updated(page), "run `python -m scripts.yaml_reference`"
 
 
 def test_the_example_is_a_model_without_warnings(tmp_path):

@@ -22,7 +22,7 @@ def podium_accepts(text):
 
 
 def test_the_schema_matches_the_config():
-    assert FILE.read_text(encoding="utf-8") == schema_text(), "run `python scripts/yaml_schema.py`"
+    assert FILE.read_text(encoding="utf-8") == schema_text(), "run `python -m scripts.yaml_schema`"
     Draft7Validator.check_schema(VALIDATOR.schema)
 
 
