@@ -1,0 +1,1 @@
+"""Tools for those who work on Podium. Run one as `python -m scripts.NAME`."""
