@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 from orchestrator.cli.main import app
-from orchestrator.cli.variables import BARE_NAMES
+from orchestrator.cli.flags.variables import BARE_NAMES
 from scripts.generated import table, with_generated
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference" / "cli.md"

@@ -5,9 +5,9 @@ import shutil
 
 import yaml
 
-from tests.support.media import write_tiny_pipeline
-from tests.support.puppet import byte_vocab, write_puppet
-from tests.support.real_models import TEST_MODELS, smollm2_135m, smollm2_135m_checkpoint
+from tests.support.models.media import write_tiny_pipeline
+from tests.support.models.puppet import byte_vocab, write_puppet
+from tests.support.models.real_models import TEST_MODELS, smollm2_135m, smollm2_135m_checkpoint
 from tests.support.server import podium
 from tests.support.shared_data import chat_template
 
