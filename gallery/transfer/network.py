@@ -16,9 +16,10 @@ TIMEOUT_SECONDS = 60
 
 _HUB_ADVICE = {
     401: "Check the name. If the model is private or gated, set HF_TOKEN to a valid token.",
-    403: "Accept the model's terms on its page, and set HF_TOKEN to that account's token.",
+    403: "Check that HF_TOKEN may read the repository, and that no proxy or mirror blocks it.",
     404: "Check the name, and HF_ENDPOINT if it is set: a mirror may lack the model.",
 }
+_GATED_ADVICE = "Accept the model's terms on its page, and set HF_TOKEN to that account's token."
 
 _tls_context = functools.cache(httpx.create_ssl_context)
 
@@ -100,6 +101,15 @@ def _is_hub(url: httpx.URL) -> bool:
     return (url.scheme, url.host, _port(url)) == (hub.scheme, hub.host, _port(hub))
 
 
+def _advice(url: str, refusal: httpx.Response) -> str:
+    if refusal.status_code not in _HUB_ADVICE:
+        return "Try again later: a download will resume."
+    if not _is_hub(httpx.URL(url)):
+        return "Check the address, and who may read it."
+    is_gated = refusal.headers.get("x-error-code") == "GatedRepo"
+    return _GATED_ADVICE if is_gated else _HUB_ADVICE[refusal.status_code]
+
+
 @contextmanager
 def explaining_http_errors(url: str) -> Iterator[None]:
     shown = without_password(url)
@@ -107,10 +117,7 @@ def explaining_http_errors(url: str) -> Iterator[None]:
         yield
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
-        way_out = "Try again later: a download will resume."
-        if status in _HUB_ADVICE:
-            on_hub = _is_hub(httpx.URL(url))
-            way_out = _HUB_ADVICE[status] if on_hub else "Check the address, and who may read it."
+        way_out = _advice(url, error.response)
         kind = NotFound if status == httpx.codes.NOT_FOUND else GalleryError
         raise kind(
             f"{shown} answered {status} {error.response.reason_phrase}. {way_out}"

@@ -18,7 +18,7 @@ PAGE_SIZE = 3
 
 
 @dataclass(frozen=True)
-class Request:
+class SeenRequest:
     path: str
     range: str | None
     authorization: str | None
@@ -31,6 +31,7 @@ class MockHub(ThreadingHTTPServer):
         self.files = dict(files)
         self.requests = []
         self.status = None  # answers everything with this
+        self.error_code = ""  # the hub's reason for that status
         self.honours_range = True
         self.served_instead = {}  # bytes that differ from those in the listing
         self.weights_break_at = None  # the connection drops when the weights reach this offset
@@ -57,12 +58,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append(
-            Request(self.path, self.headers["Range"], self.headers["Authorization"])
+            SeenRequest(self.path, self.headers["Range"], self.headers["Authorization"])
         )
         api = f"/api/models/{REPOSITORY}"
         name = re.sub(f"^/({REPOSITORY}/resolve/({COMMIT}|main)/)?", "", self.path)
         if hub.status:
-            self.answer(hub.status)
+            self.answer(hub.status, **{"X-Error-Code": hub.error_code})
         elif self.path in (f"{api}/revision/main", f"{api}/revision/{COMMIT}"):
             self.answer(200, json.dumps({"sha": COMMIT}).encode())
         elif self.path.startswith(f"{api}/tree/{COMMIT}?"):

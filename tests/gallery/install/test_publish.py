@@ -133,10 +133,18 @@ def test_names_cannot_leave_the_folder(entry, hub, folder, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("status", "way_out"), [(401, "HF_TOKEN"), (403, "terms"), (404, "HF_ENDPOINT"), (503, "later")]
+    ("status", "error_code", "way_out"),
+    [
+        (401, "", "HF_TOKEN"),
+        (401, "GatedRepo", "terms"),
+        (403, "GatedRepo", "terms"),
+        (403, "", "proxy or mirror"),
+        (404, "", "HF_ENDPOINT"),
+        (503, "", "later"),
+    ],
 )
-def test_a_hubs_refusal_is_explained(entry, hub, folder, status, way_out):
-    hub.status = status
+def test_a_hubs_refusal_is_explained(entry, hub, folder, status, error_code, way_out):
+    hub.status, hub.error_code = status, error_code
     with pytest.raises(GalleryError, match=f"{REPOSITORY}.*{status}.*{way_out}"):
         install(entry, folder, quietly)
     assert names(folder) == []
