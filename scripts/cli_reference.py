@@ -6,8 +6,9 @@ from typing import Any
 
 import typer
 
-from orchestrator.cli.main import app
 from orchestrator.cli.flags.variables import BARE_NAMES
+from orchestrator.cli.help import argument_usage
+from orchestrator.cli.main import app
 from scripts.generated import table, with_generated
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference" / "cli.md"
@@ -32,7 +33,7 @@ def code(texts: list[str]) -> str:
     return ", ".join(f"`{text}`" for text in texts)
 
 
-def spelling(flag: Flag) -> str:
+def synopsis(flag: Flag) -> str:
     value = "" if flag.is_flag else f" {flag.metavar or 'VALUE'}"
     return code([name + value for name in flag.opts + flag.secondary_opts])
 
@@ -55,20 +56,15 @@ def variables(flag: Flag) -> str:
 
 
 def row(flag: Flag) -> tuple[str, ...]:
-    return spelling(flag), flag.help, default(flag), variables(flag)
-
-
-def usage(argument: Flag) -> str:
-    name = argument.name.upper()
-    return argument.metavar or (name if argument.required else f"[{name}]")
+    return synopsis(flag), flag.help, default(flag), variables(flag)
 
 
 def describe(name: str, command: Command, of_run: set[tuple[str, ...]]) -> Iterator[str]:
     arguments = [param for param in command.params if param.param_type_name == "argument"]
     yield f"## {name}"
-    yield f"```text\n{' '.join([name, *map(usage, arguments)])}\n```"
+    yield f"```text\n{' '.join([name, *map(argument_usage, arguments)])}\n```"
     yield command.help
-    if explained := [f"- `{usage(one)}`: {one.help}" for one in arguments if one.help]:
+    if explained := [f"- `{argument_usage(one)}`: {one.help}" for one in arguments if one.help]:
         yield "\n".join(explained)
     panels: dict[str | None, list[tuple[str, ...]]] = {}
     for flag in flags_of(command):
@@ -83,7 +79,7 @@ def describe(name: str, command: Command, of_run: set[tuple[str, ...]]) -> Itera
     if ignored := flags_of(command, hidden=True):
         yield "### LocalAI's flags that are ignored"
         yield "These are accepted, so that an existing setup starts. Each gives one warning."
-        rows = [(spelling(flag), flag.help, variables(flag)) for flag in ignored]
+        rows = [(synopsis(flag), flag.help, variables(flag)) for flag in ignored]
         yield table(["Flag", "Why", "Variables"], rows)
 
 

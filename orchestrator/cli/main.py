@@ -15,14 +15,13 @@ from orchestrator.cli.commands.ps import ps
 from orchestrator.cli.commands.run import run
 from orchestrator.cli.commands.worker import worker
 from orchestrator.cli.flags.variables import read_env_files
+from orchestrator.cli.help import HelpCommand, HelpGroup
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(run)
-app.command()(chat)
-app.command()(ps)
-app.command()(explain)
-app.command()(doctor)
-app.command()(worker)
+app = typer.Typer(
+    cls=HelpGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+for command in (run, chat, ps, explain, doctor, worker):
+    app.command(cls=HelpCommand)(command)
 app.add_typer(models.app, name="models")
 
 

@@ -22,7 +22,8 @@ Messages = list[dict[str, str]]
 
 def chat(
     model: Annotated[
-        str | None, typer.Argument(help="A model, a gallery name or a GGUF file. Else the first.")
+        str | None,
+        typer.Argument(help="A model, a gallery name or a GGUF file. By default, the first model."),
     ] = None,
     system: Annotated[str, typer.Option(help="A system message.")] = "",
     models_path: ModelsPath = DEFAULT_MODELS_PATH,

@@ -28,7 +28,9 @@ def doctor(
     *,
     models: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[MODEL]...", help="Models or GGUF files. Else the whole folder."),
+        typer.Argument(
+            metavar="[MODEL]...", help="Models or GGUF files. By default, all in the folder."
+        ),
     ] = None,
     load: Annotated[bool, typer.Option(help="Load each model, and check its answers.")] = True,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,

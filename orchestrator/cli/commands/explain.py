@@ -24,7 +24,9 @@ def explain(
     completion: Annotated[
         bool, typer.Option("--completion", help="The text is a raw prompt, not a message.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print what /v1/explain gave.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the reply of /v1/explain as JSON.")
+    ] = False,
     models_path: ModelsPath = DEFAULT_MODELS_PATH,
     address: AddressText = DEFAULT_ADDRESS,
     api_key: ApiKey = "",

@@ -35,8 +35,8 @@ def print_explanation(explanation: dict[str, Any]) -> None:
     lines = _prompt_lines(explanation, console.width - INDENT, shaded=shaded)
     section("Prompt", *lines, remark=f"{count:,} token{'' if count == 1 else 's'}   {legend}")
     if healed := explanation["healed"]:
-        said = " is held back, and the reply's first token starts with it."
-        section("Healed", Text.assemble((_visible(healed), SHADES[0] if shaded else ""), said))
+        caption = " is held back, and the reply's first token starts with it."
+        section("Healed", Text.assemble((_visible(healed), SHADES[0] if shaded else ""), caption))
     stops = [Text(_visible(stop)) for stop in explanation["stop"]]
     section("Stops", Text("  ").join(stops) if stops else Text("none", "dim"))
     section("Settings", _settings(explanation["settings"]))

@@ -4,7 +4,7 @@ import gc
 import logging
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backends.registry import BackendEntry
+from gallery.errors import explaining_file_errors
 from orchestrator.cli.flags.backends import BackendFlags
 from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsConfigFile, ModelsPath
 from orchestrator.cli.flags.gallery import GalleriesText
 from orchestrator.cli.flags.groups import with_flag_groups
+from orchestrator.cli.help import HelpCommand, HelpGroup
 from orchestrator.cli.installing import (
     failing_on_gallery_errors,
     install_by_name,
@@ -28,7 +30,7 @@ from orchestrator.cli.output import fail, note, printable, start_logging
 if TYPE_CHECKING:
     from gallery.sources.entry import Entry
 
-app = typer.Typer(no_args_is_help=True)
+app = typer.Typer(cls=HelpGroup, no_args_is_help=True)
 
 Names = Annotated[list[str], typer.Argument(metavar="MODEL...", show_default=False)]
 Variant = Annotated[str, typer.Option(help="Which build of a gallery's model.", show_default=False)]
@@ -44,7 +46,7 @@ def models(context: typer.Context) -> None:
         gc.disable()  # they end at once, and collecting doubles the time to read a large index
 
 
-@app.command("list")
+@app.command("list", cls=HelpCommand)
 @with_flag_groups
 def list_models(
     *,
@@ -67,11 +69,12 @@ def list_models(
     _print_table(rows + _entry_rows(absent, entries, backend_flags.backends(models_path)))
 
 
-@app.command()
+@app.command(cls=HelpCommand)
 @with_flag_groups
 def search(
     *,
     words: Annotated[list[str] | None, typer.Argument(metavar="[WORD]...")] = None,
+    models_path: ModelsPath = DEFAULT_MODELS_PATH,
     galleries: GalleriesText = "",
     backend_flags: BackendFlags,
 ) -> None:
@@ -81,22 +84,29 @@ def search(
     entries, query = open_galleries(galleries).entries(), " ".join(words or [])
     if not (found := matching(entries, query)):
         fail(f"No model matches {query!r}. Try fewer words, or add an index with --galleries.")
-    _print_table(_entry_rows(found, entries, backend_flags.backends(DEFAULT_MODELS_PATH)))
+    external = backend_flags.backends(models_path)
+    _print_table(_entry_rows(found, entries, external, _installed(models_path)))
 
 
-@app.command()
+@app.command(cls=HelpCommand)
 @with_flag_groups
 def show(
-    *, model: str, variant: Variant = "", galleries: GalleriesText = "", backend_flags: BackendFlags
+    *,
+    model: str,
+    variant: Variant = "",
+    models_path: ModelsPath = DEFAULT_MODELS_PATH,
+    galleries: GalleriesText = "",
+    backend_flags: BackendFlags,
 ) -> None:
     """Describe a model, with the files and the YAML that installing it would make."""
     from gallery.install.plan import plan_install
     from gallery.uris import without_password
 
-    external = backend_flags.backends(DEFAULT_MODELS_PATH)
-    installer = make_installer(DEFAULT_MODELS_PATH, open_galleries(galleries), external)
+    external = backend_flags.backends(models_path)
+    installer = make_installer(models_path, open_galleries(galleries), external)
     with failing_on_gallery_errors():
         entry = installer.resolve(model)
+        is_installed = _is_among(entry, _installed(models_path))
         entry = installer.choose_build(entry, variant or entry.name)
         plan = plan_install(entry)
     files = [f"{d.file.filename} from {without_password(d.file.uri)}" for d in plan.downloads]
@@ -107,7 +117,7 @@ def show(
     facts = {
         "Model": [entry.source],
         "Build": [entry.variant],
-        "State": [_state(plan.backend, external)],
+        "State": ["installed" if is_installed else _state(plan.backend, external)],
         "Licence": [entry.license],
         "Size": [_size(entry.size_bytes)],
         "Tags": [", ".join(entry.tags)],
@@ -120,7 +130,7 @@ def show(
     print(printable("\n\n".join(filter(None, parts))), end="")
 
 
-@app.command()
+@app.command(cls=HelpCommand)
 @with_flag_groups
 def install(
     *,
@@ -143,7 +153,7 @@ def install(
         note(f"`podium run` serves it as {install_by_name(reference, installer, choices)}.")
 
 
-@app.command()
+@app.command(cls=HelpCommand)
 def remove(
     names: Names,
     models_path: ModelsPath = DEFAULT_MODELS_PATH,
@@ -164,16 +174,44 @@ def remove(
 _Row = tuple[str, str, str, str | None]
 
 
+def _installed(folder: Path) -> set[str]:
+    """The source of each whole install, in lower case. LocalAI's records give only a name."""
+    from gallery.install.installer import is_installed
+    from gallery.store.record import read_records
+
+    with failing_on_gallery_errors(), explaining_file_errors(folder):
+        return {
+            ((record.podium and record.podium.source) or name).lower()
+            for name, record in read_records(folder).items()
+            if is_installed(name, folder)
+        }
+
+
+def _is_among(entry: "Entry", installed: Set[str]) -> bool:
+    return entry.source.lower() in installed or entry.name.lower() in installed
+
+
 def _entry_rows(
-    shown: Sequence["Entry"], every: Sequence["Entry"], external: Sequence[BackendEntry]
+    shown: Sequence["Entry"],
+    every: Sequence["Entry"],
+    external: Sequence[BackendEntry],
+    installed: Set[str] = frozenset(),
 ) -> list[_Row]:
     """A name that an earlier gallery also has is shown as `gallery@name`."""
     first = {entry.name.lower(): entry.source for entry in reversed(every)}
     state_of = cache(partial(_state, external=external))  # looking for an extra reads the disk
+
+    def state(entry: "Entry") -> str:
+        if _is_among(entry, installed):
+            return "installed"
+        return (
+            "available" if entry.variants else state_of(str(entry.overrides.get("backend") or ""))
+        )
+
     return [
         (
             entry.name if first.get(entry.name.lower()) == entry.source else entry.source,
-            "available" if entry.variants else state_of(str(entry.overrides.get("backend") or "")),
+            state(entry),
             _size(entry.size_bytes),
             entry.summary,
         )

@@ -26,7 +26,9 @@ HEADINGS = (
 
 
 def ps(
-    as_json: Annotated[bool, typer.Option("--json", help="Print what /backend/ps gave.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the reply of /backend/ps as JSON.")
+    ] = False,
     address: AddressText = DEFAULT_ADDRESS,
     api_key: ApiKey = "",
 ) -> None:

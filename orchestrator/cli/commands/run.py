@@ -60,7 +60,9 @@ def run(
     ] = None,
     wished_for: Annotated[
         list[str] | None,
-        flag("models", "More of them. One that fails is skipped.", metavar="NAMES"),
+        flag(
+            "models", "More models to install and serve, skipping any that fails.", metavar="NAMES"
+        ),
     ] = None,
     models_path: ModelsPath = DEFAULT_MODELS_PATH,
     models_config_file: ModelsConfigFile = None,
@@ -69,7 +71,8 @@ def run(
         bool, flag("debug", "Log configs, prompts, backends tried and the workers' output.")
     ] = False,
     log_level: Annotated[
-        LogLevel, flag("log-level", "debug is the same as --debug.", case_sensitive=False)
+        LogLevel,
+        flag("log-level", "How much to log. `debug` is the same as --debug.", case_sensitive=False),
     ] = LogLevel.INFO,
     model_flags: ModelFlags,
     pool_flags: PoolFlags,

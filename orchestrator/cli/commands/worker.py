@@ -22,16 +22,27 @@ _file = partial(flag, exists=True, dir_okay=False)
 
 
 def worker(
-    backend: Annotated[str, flag("backend", "The engine.")] = BACKENDS[0].name,
+    backend: Annotated[str, flag("backend", "The backend that runs the model.")] = BACKENDS[0].name,
     listen: Annotated[
-        str, flag("listen", "Where a controller finds it.", metavar="HOST:PORT")
+        str, flag("listen", "The address on which to wait for a controller.", metavar="HOST:PORT")
     ] = "127.0.0.1:50051",
     token: Annotated[
         str,
-        flag("worker-token", "What a controller must send.", parser=parse_token, metavar="TOKEN"),
+        flag(
+            "worker-token",
+            "The secret token that a controller must send.",
+            parser=parse_token,
+            metavar="TOKEN",
+        ),
     ] = "",
-    tls_cert: Annotated[Path | None, _file("worker-tls-cert", "Use TLS, with this.")] = None,
-    tls_key: Annotated[Path | None, _file("worker-tls-key", "The certificate's key.")] = None,
+    tls_cert: Annotated[
+        Path | None,
+        _file("worker-tls-cert", "Serve with TLS, using the certificate in this PEM file."),
+    ] = None,
+    tls_key: Annotated[
+        Path | None,
+        _file("worker-tls-key", "The PEM file with the private key of --worker-tls-cert."),
+    ] = None,
     models_path: ModelsPath = DEFAULT_MODELS_PATH,
     debug: Annotated[bool, flag("debug", "Log all of the engine's output.")] = False,
 ) -> None:

@@ -37,30 +37,36 @@ def _parse_origins(text: str) -> str:
 class AccessFlags:
     api_keys: Annotated[
         list[str] | None,
-        _access("api-keys", "Clients must send one of these.", also="API_KEY", metavar="KEYS"),
+        _access(
+            "api-keys", "API keys. A client must send one of them.", also="API_KEY", metavar="KEYS"
+        ),
     ] = None
     admin_keys: Annotated[
         list[str] | None,
         _access(
             "admin-keys",
-            "Only these may install, remove, load and unload.",
+            "If set, only these keys may install, remove, load and unload models.",
             also="ADMIN_KEY",
             metavar="KEYS",
         ),
     ] = None
     allow_insecure_public_bind: Annotated[
-        bool, _access("allow-insecure-public-bind", "Listen beyond this machine with no key.")
+        bool, _access("allow-insecure-public-bind", "Accept other machines without an API key.")
     ] = False
     allowed_hosts: Annotated[
         list[str] | None,
-        _access("allowed-hosts", "Names that it answers to with no key.", metavar="NAMES"),
+        _access(
+            "allowed-hosts",
+            "More host names to answer to, when there is no API key.",
+            metavar="NAMES",
+        ),
     ] = None
-    cors: Annotated[bool, _access("cors", "Let pages of any origin call it.")] = False
+    cors: Annotated[bool, _access("cors", "Let web pages of any origin call the server.")] = False
     cors_allow_origins: Annotated[
         list[str] | None,
         _access(
             "cors-allow-origins",
-            "Let only pages of these call it.",
+            "Let web pages of only these origins call the server.",
             metavar="ORIGINS",
             parser=_parse_origins,
         ),
@@ -93,17 +99,21 @@ class AccessFlags:
 @dataclass(frozen=True)
 class ProxyFlags:
     root_path: Annotated[
-        str, _proxy("root-path", "The prefix that it is served under, such as /llm.")
+        str, _proxy("root-path", "The path prefix that a proxy serves Podium under, such as /llm.")
     ] = ""
     external_base_url: Annotated[
         str,
-        _proxy("external-base-url", "Where links point, whatever headers say.", also="BASE_URL"),
+        _proxy(
+            "external-base-url",
+            "The public URL to use in links, whatever a request's headers say.",
+            also="BASE_URL",
+        ),
     ] = ""
     trusted_proxies: Annotated[
         list[str] | None,
         _proxy(
             "trusted-proxies",
-            "Whose X-Forwarded headers count.",
+            "The proxies whose X-Forwarded headers are believed.",
             metavar="NETWORKS",
             show_default="loopback",
         ),

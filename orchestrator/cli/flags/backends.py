@@ -23,7 +23,11 @@ _flag = partial(flag, rich_help_panel="LocalAI's backends")
 class BackendFlags:
     external_grpc_backends: Annotated[
         list[str] | None,
-        _flag("external-grpc-backends", "NAME:HOST:PORT, or NAME:/path/run.sh.", metavar="LIST"),
+        _flag(
+            "external-grpc-backends",
+            "Backends to attach, each as NAME:HOST:PORT or NAME:/path/run.sh.",
+            metavar="LIST",
+        ),
     ] = None
     backends_path: Annotated[
         Path, _flag("backends-path", "The folder in which LocalAI installed its backends.")

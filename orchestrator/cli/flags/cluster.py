@@ -32,14 +32,27 @@ class ClusterFlags:
     ] = ""
     worker_token: Annotated[
         str,
-        _flag("worker-token", "That of `podium worker`.", parser=parse_token, metavar="TOKEN"),
+        _flag(
+            "worker-token",
+            "The secret token that each `podium worker` was started with.",
+            parser=parse_token,
+            metavar="TOKEN",
+        ),
     ] = ""
     worker_tls_ca: Annotated[
         Path | None,
-        _flag("worker-tls-ca", "Use TLS to workers, and trust this.", exists=True, dir_okay=False),
+        _flag(
+            "worker-tls-ca",
+            "Connect to workers with TLS, and trust the certificates in this PEM file.",
+            exists=True,
+            dir_okay=False,
+        ),
     ] = None
     worker_tls_name: Annotated[
-        str, _flag("worker-tls-name", "The name in their certificates, if not their hosts'.")
+        str,
+        _flag(
+            "worker-tls-name", "The name in the workers' certificates, if it is not their host's."
+        ),
     ] = ""
 
     def connect(self) -> "RemoteSettings":

@@ -66,7 +66,7 @@ ModelsConfigFile = Annotated[
     Path | None,
     flag(
         "models-config-file",
-        "One more YAML of models, from anywhere.",
+        "One more YAML file of models, which may be outside the models folder.",
         also="CONFIG_FILE",
         old_name="config-file",
         exists=True,
@@ -79,6 +79,9 @@ AddressText = Annotated[
 ApiKey = Annotated[
     str,
     flag(
-        "api-key", "The server's key. Of several, the first.", also="API_KEYS", show_default=False
+        "api-key",
+        "The server's API key. If several are given, the first is used.",
+        also="API_KEYS",
+        show_default=False,
     ),
 ]

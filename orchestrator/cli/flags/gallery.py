@@ -28,7 +28,7 @@ GalleriesText = Annotated[
     str,
     flag(
         "galleries",
-        'More indexes: URLs or paths with commas between, or [{"name": ..., "url": ...}].',
+        'More galleries: URLs or paths with commas between, or [{"name": ..., "url": ...}].',
         show_default=False,
     ),
 ]
@@ -46,20 +46,30 @@ class GalleryFlags:
         str,
         _flag(
             "preload-models",
-            "A JSON list of /models/apply bodies.",
+            "Models to install at the start, as a JSON list of /models/apply bodies.",
             show_default=False,
             check_bare=_check_list,
         ),
     ] = ""
     preload_models_config: Annotated[
-        Path | None, _flag("preload-models-config", "The same, in a YAML file.", dir_okay=False)
+        Path | None,
+        _flag(
+            "preload-models-config",
+            "A YAML file of models to install at the start, listed as for --preload-models.",
+            dir_okay=False,
+        ),
     ] = None
     allowed_download_hosts: Annotated[
         list[str] | None,
-        _flag("allowed-download-hosts", "Private hosts that a request may name.", metavar="HOSTS"),
+        _flag(
+            "allowed-download-hosts",
+            "Private hosts that an API request may install models from.",
+            metavar="HOSTS",
+        ),
     ] = None
     disable_gallery_endpoint: Annotated[
-        bool, _flag("disable-gallery-endpoint", "Serve no routes that install or remove.")
+        bool,
+        _flag("disable-gallery-endpoint", "Turn off the routes that install and remove models."),
     ] = False
 
     def settings(

@@ -17,7 +17,11 @@ _limit = partial(flag, min=1, rich_help_panel="Limits")
 @dataclass(frozen=True)
 class HttpFlags:
     keep_alive: Annotated[
-        float, _duration("keep-alive", "Silence before a stream gets a comment; 0: never.")
+        float,
+        _duration(
+            "keep-alive",
+            "Send a keep-alive comment to a stream that is silent for this long; 0 never does.",
+        ),
     ] = HttpSettings.keep_alive_seconds
     drain_timeout: Annotated[
         float, _duration("drain-timeout", "How long requests may go on after a signal to stop.")
@@ -53,19 +57,30 @@ class HttpFlags:
 
 @dataclass(frozen=True)
 class LimitFlags:
-    upload_limit: Annotated[int, _limit("upload-limit", "MB in a body.")] = Limits.upload_limit
-    max_json_depth: Annotated[
-        int, _limit("max-json-depth", "Levels of nesting in a body.", max=DEEPEST_JSON)
-    ] = Limits.max_json_depth
-    max_json_values: Annotated[int, _limit("max-json-values", "Items and members in a body.")] = (
-        Limits.max_json_values
+    upload_limit: Annotated[int, _limit("upload-limit", "The largest request body, in MB.")] = (
+        Limits.upload_limit
     )
+    max_json_depth: Annotated[
+        int, _limit("max-json-depth", "The deepest nesting in a JSON body.", max=DEEPEST_JSON)
+    ] = Limits.max_json_depth
+    max_json_values: Annotated[
+        int, _limit("max-json-values", "The most array items and object members in a JSON body.")
+    ] = Limits.max_json_values
     max_json_objects: Annotated[
-        int, _limit("max-json-objects", "Objects and arrays in a body.")
+        int, _limit("max-json-objects", "The most objects and arrays in a JSON body.")
     ] = Limits.max_json_objects
-    max_messages: Annotated[int, _limit("max-messages", "In a chat.")] = Limits.max_messages
-    max_choices: Annotated[int, _limit("max-choices", "Prompts times n.")] = Limits.max_choices
-    max_stops: Annotated[int, _limit("max-stops", "Stop strings in a request.")] = Limits.max_stops
+    max_messages: Annotated[
+        int, _limit("max-messages", "The most messages in one chat request.")
+    ] = Limits.max_messages
+    max_choices: Annotated[
+        int,
+        _limit(
+            "max-choices", "The most replies that one request may ask for: its prompts times `n`."
+        ),
+    ] = Limits.max_choices
+    max_stops: Annotated[int, _limit("max-stops", "The most stop strings in one request.")] = (
+        Limits.max_stops
+    )
 
     def limits(self) -> Limits:
         return Limits(**asdict(self))

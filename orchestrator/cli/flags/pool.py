@@ -21,12 +21,14 @@ _duration = partial(_flag, parser=parse_positive_seconds, metavar="DURATION")
 
 @dataclass(frozen=True)
 class ModelFlags:
-    threads: Annotated[int | None, _default("threads", "CPU threads.", min=0, max=1024)] = None
+    threads: Annotated[
+        int | None, _default("threads", "The CPU threads that a model uses.", min=0, max=1024)
+    ] = None
     context_size: Annotated[
         int | None,
         _default(
             "context-size",
-            "Tokens in one request; unset: the trained size, cut to what fits in memory.",
+            "The most tokens in one request. By default, the trained size or what fits in memory.",
             min=-1,
             max=INT32_MAX,
         ),
@@ -45,29 +47,50 @@ class PoolFlags:
         list[str] | None, _flag("load-to-memory", "Models to load at the start.", metavar="NAMES")
     ] = None
     max_active_backends: Annotated[
-        int, _flag("max-active-backends", "Models loaded at once; 0: no limit.", min=0)
+        int, _flag("max-active-backends", "The most models loaded at once; 0 is no limit.", min=0)
     ] = PoolPolicy.max_models
     single_active_backend: Annotated[
         bool, _flag("single-active-backend", "The same as --max-active-backends 1.")
     ] = False
     max_memory: Annotated[
         int,
-        _flag("max-memory", "Such as 8GB; 0: what is free.", parser=parse_bytes, metavar="SIZE"),
+        _flag(
+            "max-memory",
+            "The memory that all loaded models may take, such as 8GB; 0 allows what is free.",
+            parser=parse_bytes,
+            metavar="SIZE",
+        ),
     ] = PoolPolicy.max_memory_bytes
     enable_watchdog_idle: Annotated[
         bool, _flag("enable-watchdog-idle", "Unload idle models.", also="WATCHDOG_IDLE")
     ] = False
     watchdog_idle_timeout: Annotated[
-        float, _duration("watchdog-idle-timeout", "After this long.", show_default="15m")
+        float,
+        _duration(
+            "watchdog-idle-timeout",
+            "How long a model may be idle before --enable-watchdog-idle unloads it.",
+            show_default="15m",
+        ),
     ] = 15 * 60
     room_timeout: Annotated[
-        float, _duration("room-timeout", "How long a load waits for room.", parser=parse_seconds)
+        float,
+        _duration(
+            "room-timeout",
+            "How long a load waits for memory, or for another model to unload.",
+            parser=parse_seconds,
+        ),
     ] = PoolPolicy.room_seconds
     hang_timeout: Annotated[
         float, _duration("hang-timeout", "Replace a worker that is stuck for this long.")
     ] = PoolPolicy.hang_seconds
     max_queue: Annotated[
-        int, _flag("max-queue", "Choices in hand for one model.", min=1, rich_help_panel="Limits")
+        int,
+        _flag(
+            "max-queue",
+            "The most replies that one model may have running or waiting.",
+            min=1,
+            rich_help_panel="Limits",
+        ),
     ] = PoolPolicy.max_queue
 
     def policy(self) -> PoolPolicy:

@@ -39,6 +39,8 @@ def test_a_model_is_found_shown_installed_and_removed(tmp_path):
         assert "needs backend vllm" in models("install", "zebra-vllm", status=1)
         assert "100%" in models("install", "zebra", "--name", "mine")
         assert tree(folder) == ["._gallery_mine.yaml", "mine.yaml", "z.gguf"]
+        assert r"zebra installed Stripes \x1b[2J zebra-vllm needs" in models("search", "zebra")
+        assert "State installed" in models("show", "zebra")
         models("remove", "mine")
         assert tree(folder) == []
 
