@@ -6,6 +6,7 @@ PodiumError
 │   ├── TemplateRefused
 │   └── TooLarge
 ├── Unauthorized          no key, or a wrong one
+│   └── AdminUnauthorized
 ├── Forbidden
 │   ├── NotAdmin
 │   └── ForeignHost
@@ -67,6 +68,10 @@ class TooLarge(InvalidRequest):
 
 class Unauthorized(PodiumError):
     code = "invalid_api_key"
+
+
+class AdminUnauthorized(Unauthorized):
+    """No known key was sent to a route that needs an admin key."""
 
 
 class Forbidden(PodiumError):

@@ -97,6 +97,8 @@ def error_info(error: Exception) -> ErrorInfo:
 
 def error_response(error: Exception, scope: Scope) -> JSONResponse:
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    if isinstance(error, errors.AdminUnauthorized | errors.NotAdmin):
+        headers["x-admin-key-needed"] = "true"  # the web page then asks for that kind
     if isinstance(error, errors.Unauthorized):
         headers["www-authenticate"] = "Bearer"
     elif isinstance(error, errors.RetryLater) and error.retry_after:

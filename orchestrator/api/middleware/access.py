@@ -18,7 +18,7 @@ from orchestrator.api.http.origin import external_origin
 from orchestrator.api.http.tags import ADMIN, PUBLIC
 from orchestrator.api.middleware.paths import tags_of
 from orchestrator.api.settings import HOST, Access
-from orchestrator.errors import ForeignHost, NotAdmin, PodiumError, Unauthorized
+from orchestrator.errors import AdminUnauthorized, ForeignHost, NotAdmin, PodiumError, Unauthorized
 
 LOOPBACK_NAMES = ("localhost", "*.localhost", "127.0.0.1", "::1")
 SHOWN_CHARS = 100
@@ -50,7 +50,7 @@ class AccessMiddleware:
         needs_admin = bool(self._admin_keys) and ADMIN in tags_of(scope)
         if (self._api_keys or needs_admin) and not (is_user or is_admin):
             flag = "--admin-keys" if needs_admin else "--api-keys"
-            raise Unauthorized(
+            raise (AdminUnauthorized if needs_admin else Unauthorized)(
                 f"{'This key is not known' if given else 'A key is needed'}. Send one of the "
                 f"server's {flag} as `Authorization: Bearer KEY` or as `x-api-key: KEY`."
             )

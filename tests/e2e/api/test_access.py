@@ -99,6 +99,8 @@ def test_loading_and_unloading_need_an_admin_key(locked, path):
 
     assert refusal(post(USER)) == (403, "admin_key_needed")
     assert refusal(post(ADMIN)) == (404, "model_not_found")
+    assert [post(key).headers["x-admin-key-needed"] for key in (USER, "wrong")] == ["true"] * 2
+    assert "x-admin-key-needed" not in locked.http.get("/v1/models").headers
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ async function send(path, { body, signal, quiet } = {}) {
     const error = await errorOf(response);
     if (quiet || !["invalid_api_key", "admin_key_needed"].includes(error.code)) throw error;
     if (attempt) useKey(before); // a wrong key must not replace one that does for other calls
-    asking ??= askForKey(error, attempt > 0).finally(() => (asking = null));
+    asking ??= askForKey(response.headers.has("x-admin-key-needed"), attempt > 0).finally(() => (asking = null));
     const given = await asking;
     if (!given) throw error;
     useKey(given);
@@ -82,8 +82,7 @@ async function errorOf(response) {
   return new ApiError(body?.error?.message ? body.error : { message }, response.status);
 }
 
-function askForKey(error, wasRefused) {
-  const forAdmin = error.message.includes("--admin-keys");
+function askForKey(forAdmin, wasRefused) {
   const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "current-password" });
   const form = h(
     "form.stack",
