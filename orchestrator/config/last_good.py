@@ -17,7 +17,9 @@ def keep_last_good(source: ModelSource, earlier: ModelSource) -> None:
     if not source.problems:
         return
     valid = {entry.name for entry in source.entries if isinstance(entry, Model)}
-    message = f"The last good settings are still in force, because of {source.problems[0]}"
+    message = (
+        f"The YAML has an error, so the model keeps its earlier settings. {source.problems[0]}"
+    )
     notice = Notice(BROKEN_EDIT, message, location=source.problem_locations[source.problems[0]])
     kept = {
         entry.name: replace(entry, notices=(*_own_notices(entry), notice))

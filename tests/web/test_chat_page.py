@@ -3,9 +3,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.pages import ask, button, inspect, open_chat
 from tests.support.streams import add_endless
 from tests.support.waiting import eventually
+from tests.web.pages import ask, button, inspect, open_chat
 
 pytestmark = pytest.mark.slow
 

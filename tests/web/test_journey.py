@@ -12,8 +12,8 @@ from tests.gallery.mock_hub import Handler, serving
 from tests.gallery.sites import host, model, publish, tree
 from tests.support.models.puppet import write_puppet
 from tests.support.nginx import running_nginx
-from tests.support.pages import ask, button, inspect
 from tests.support.server import running_server
+from tests.web.pages import ask, button, inspect
 
 pytestmark = pytest.mark.slow
 

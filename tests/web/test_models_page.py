@@ -3,8 +3,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.pages import button
 from tests.support.streams import add_endless, streaming
+from tests.web.pages import button
 
 pytestmark = pytest.mark.slow
 

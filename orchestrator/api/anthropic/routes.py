@@ -21,10 +21,10 @@ def anthropic_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
     async def create_message(request: Request) -> Response:
         body = validated(MessagesBody, await read_json(request))
         asked = check_request(limits_of(request), body.to_request())
-        events, wording = observed(body.model, service.answer(asked)), MessageWriter(body)
+        events, writer = observed(body.model, service.answer(asked)), MessageWriter(body)
         if body.stream:
-            return StreamResponse(wording.chunks(events), keep_alive_seconds)
-        return WholeResponse(lambda: wording.whole(events))
+            return StreamResponse(writer.chunks(events), keep_alive_seconds)
+        return WholeResponse(lambda: writer.whole(events))
 
     @router.post("/messages/count_tokens")
     @described(takes=CountBody, gives=TokenCount)

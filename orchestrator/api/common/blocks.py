@@ -66,28 +66,28 @@ class BlockWriter(ABC):
     async def whole(self, stream: Events) -> Json:
         async with aclosing(stream):
             async for events in stream:
-                self._tell(events)
+                self._translate_all(events)
         return self.reply
 
     async def chunks(self, stream: Events) -> AsyncGenerator[bytes]:
         async with aclosing(stream):
             async for events in stream:
-                if said := self._tell(events):
-                    yield framed(said)
+                if translated := self._translate_all(events):
+                    yield framed(translated)
 
-    def _tell(self, events: list[Event]) -> list[Json]:
-        return [said for event in events for said in self._hear(event)]
+    def _translate_all(self, events: list[Event]) -> list[Json]:
+        return [item for event in events for item in self._translate(event)]
 
-    def _hear(self, event: Event) -> JsonEvents:
+    def _translate(self, event: Event) -> JsonEvents:
         block = self._block
         match event:
             case Started():
                 yield from self.start(event)
             case CallStarted():
-                yield from self._turn_to(Block(event))
+                yield from self._switch_block(Block(event))
             case Text() | Reasoning() if not (block and type(block.first) is type(event)):
-                yield from self._turn_to(Block(event))
-                yield from self._hear(event)
+                yield from self._switch_block(Block(event))
+                yield from self._translate(event)
             case Text() | Reasoning() | CallText() if block:
                 block.pieces.append(event.text)
                 yield from self.grow(block, event.text)
@@ -99,12 +99,12 @@ class BlockWriter(ABC):
                     block.is_cut = event.reason != FinishReason.TOOL_CALLS
                 elif block:
                     block.is_cut = event.reason == FinishReason.LENGTH
-                yield from self._turn_to(None)
+                yield from self._switch_block(None)
             case Ended():
                 assert self._choice_ended
                 yield from self.end(self._choice_ended, event)
 
-    def _turn_to(self, block: Block | None) -> JsonEvents:
+    def _switch_block(self, block: Block | None) -> JsonEvents:
         if self._block:
             yield from self.close(self._block)
         self._block = block

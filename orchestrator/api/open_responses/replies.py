@@ -142,15 +142,17 @@ class ResponseWriter(BlockWriter):
 class ResponseEventStream(StreamResponse):
     """Once it is open, a failure is told in numbered events like everything else."""
 
-    def __init__(self, wording: ResponseWriter, events: Events, keep_alive_seconds: float) -> None:
-        super().__init__(self._told(wording, events), keep_alive_seconds)
+    def __init__(self, writer: ResponseWriter, events: Events, keep_alive_seconds: float) -> None:
+        super().__init__(self._chunks_or_failure(writer, events), keep_alive_seconds)
 
-    async def _told(self, wording: ResponseWriter, events: Events) -> AsyncGenerator[bytes]:
+    async def _chunks_or_failure(
+        self, writer: ResponseWriter, events: Events
+    ) -> AsyncGenerator[bytes]:
         try:
-            async with aclosing(wording.chunks(events)) as chunks:
+            async with aclosing(writer.chunks(events)) as chunks:
                 async for chunk in chunks:
                     yield chunk
         except Exception as error:
             if not self._opened:
                 raise
-            yield framed(list(wording.fail(error_info(error))))
+            yield framed(list(writer.fail(error_info(error))))

@@ -32,10 +32,10 @@ def response_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
     async def create_response(request: Request) -> Response:
         exchange = ResponseContext(await read_json(request), store, limits_of(request))
         events = observed(exchange.body.model, service.answer(exchange.request))
-        wording = ResponseWriter(exchange)
+        writer = ResponseWriter(exchange)
         if exchange.body.stream:
-            return ResponseEventStream(wording, events, keep_alive_seconds)
-        return WholeResponse(lambda: wording.whole(events))
+            return ResponseEventStream(writer, events, keep_alive_seconds)
+        return WholeResponse(lambda: writer.whole(events))
 
     @router.get("/responses/{response_id}")
     @described(gives=ResponseObject)

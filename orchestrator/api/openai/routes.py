@@ -35,14 +35,14 @@ def openai_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
     router = APIRouter(prefix="/v1")
     started = int(time.time())
 
-    def answer(request: Request, body: GenerationBody, wording: ChunkWriter) -> Response:
+    def answer(request: Request, body: GenerationBody, writer: ChunkWriter) -> Response:
         asked = check_request(limits_of(request), body.to_request())
         events = observed(body.model, service.answer(asked))
         why = body.include_stopped_by
         if not body.stream:
-            return WholeResponse(lambda: wording.whole(events, include_stopped_by=why))
+            return WholeResponse(lambda: writer.whole(events, include_stopped_by=why))
         usage = body.stream_options.include_usage
-        chunks = wording.chunks(events, include_usage=usage, include_stopped_by=why)
+        chunks = writer.chunks(events, include_usage=usage, include_stopped_by=why)
         return StreamResponse(chunks, keep_alive_seconds)
 
     def describe(card: ModelInfo) -> Json:

@@ -94,9 +94,9 @@ def _load_settings(model: Model, facts: pb.ModelFacts) -> Settings:
 
 
 def _format_settings(rendered: RenderedPrompt) -> Settings:
-    if not (rendered.dialect and rendered.tools):
+    if not (rendered.probed and rendered.tools):
         return {}
-    return {"tool_format": Setting(rendered.dialect.format.calls.name, rendered.template.source)}
+    return {"tool_format": Setting(rendered.probed.format.calls.name, rendered.template.source)}
 
 
 def _as_text(piece: bytes) -> str:

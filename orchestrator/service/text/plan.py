@@ -96,7 +96,7 @@ class GenerationPlan:
             heals=bool(prompt.heal_prefix),
             lead=echoed + (profile.model.config.template.reply_prefix or ""),
             edits=profile.edits,
-            format=rendered.dialect.format if rendered.dialect else None,
+            format=rendered.probed.format if rendered.probed else None,
             prompt=rendered.text,
             tool_calling=rendered.tool_calling,
             splits_reasoning=self._splits_reasoning(prompt),
@@ -121,11 +121,11 @@ class GenerationPlan:
 
     def _probed(self, prompt: PreparedPrompt) -> ProbedTemplate:
         """A completion's prompt may be a chat written out by hand, so it ends as a chat does."""
-        return prompt.rendered.dialect or self.profile.chat
+        return prompt.rendered.probed or self.profile.chat
 
     def _hidden_tokens(self, prompt: PreparedPrompt) -> frozenset[int]:
         read = ""
-        if probed := prompt.rendered.dialect:
+        if probed := prompt.rendered.probed:
             format = probed.format
             read = " ".join(format.markers if prompt.rendered.tools else format.reasoning.markers)
         controls = self.profile.control_tokens
@@ -135,7 +135,7 @@ class GenerationPlan:
 
     def _model_stops(self, prompt: PreparedPrompt) -> tuple[str, ...]:
         profile, probed = self.profile, self._probed(prompt)
-        labels = probed.turn_end.labels if prompt.rendered.dialect else ()
+        labels = probed.turn_end.labels if prompt.rendered.probed else ()
         learned = () if self.settings["ignore_eos"].value else profile.end_markers(probed) + labels
         # Control tokens are gone by the time the request's stops apply, so these go earlier.
         controls = profile.control_tokens.values()

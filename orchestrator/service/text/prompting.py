@@ -72,7 +72,7 @@ async def _tokenized(
     rendered: RenderedPrompt, profile: ModelProfile, worker: Worker
 ) -> PreparedPrompt:
     log.debug("%s: prompt after templating: %r", profile.model.name, rendered.text)
-    param = "messages" if rendered.dialect else "prompt"
+    param = "messages" if rendered.probed else "prompt"
     _check_fits(_fewest_tokens(rendered.prompt, profile), profile, param, exact=False)
     plain = [pb.Range(start=start, end=end) for start, end in rendered.prompt.plain]
     tokens = await worker.tokenize(

@@ -30,7 +30,7 @@ class RenderedPrompt:
     prompt: PromptText
     template: Setting = NO_TEMPLATE
     notices: tuple[Notice, ...] = ()
-    dialect: ProbedTemplate | None = None  # a completion has none
+    probed: ProbedTemplate | None = None  # a completion has none
     tools: tuple[Tool, ...] = ()
     opens_turn: bool = False  # the reply is a new message, and continues no text
     calling: ToolCalling | None = None  # None is the usual way for its format
@@ -40,8 +40,13 @@ class RenderedPrompt:
         return self.prompt.text
 
     @property
+    def dialect(self) -> ProbedTemplate | None:
+        """The released name of `probed`."""
+        return self.probed
+
+    @property
     def format(self) -> ChatFormat:
-        return self.dialect.format if self.dialect else PLAIN
+        return self.probed.format if self.probed else PLAIN
 
     @property
     def tool_calling(self) -> ToolCalling:
@@ -95,7 +100,7 @@ class Renderer:
         calling = rendered.tool_calling
         if not calling.needs_grammar(constraints):
             return ""
-        prompt = rendered.text if rendered.dialect else ""
+        prompt = rendered.text if rendered.probed else ""
         controls = {text: token for token, text in self.profile.control_tokens.items()}
         try:
             grammar = await self._sandbox.call(
