@@ -16,7 +16,7 @@ FILE_NAME = re.compile(r"# ([\w./-]+\.\w+)\n")
 
 
 @dataclass(frozen=True)
-class Block:
+class CodeBlock:
     place: str
     language: str
     text: str
@@ -54,7 +54,7 @@ def blocks_of(page):
         comments = re.findall(r"<!-- (.*) -->", found[1])
         marks = dict(comment.partition(": ")[::2] for comment in comments)
         line = text.count("\n", 0, found.start(2)) + 1
-        yield Block(f"{name_of(page)}:{line}", found[2], found[3], marks)
+        yield CodeBlock(f"{name_of(page)}:{line}", found[2], found[3], marks)
 
 
 def prose_of(page):

@@ -56,3 +56,20 @@ def test_every_page_that_the_source_names_exists():
 
     assert mentions
     assert [(file, link) for file, link in mentions if not leads_somewhere(link, README)] == []
+
+
+def test_every_source_path_in_the_manual_exists():
+    """A path may leave out its first folders, as `pool/placement/` does."""
+    files = (
+        file for folder in [*SOURCE_FOLDERS, "tests"] for file in (ROOT / folder).rglob("*.py")
+    )
+    tree = "\n".join(map(str, [*files, *ROOT.glob("podium_compat/**/*.py"), *ROOT.glob("*/*")]))
+    paths = {
+        (name_of(page), path)
+        for page in PAGES
+        for path in re.findall(r"`([\w/]+(?:\.py|/))`", prose_of(page))
+        if path.endswith(".py") or page.name == "architecture.md"
+    }
+    missing = {(page, path) for page, path in paths if f"/{path}" not in tree}
+
+    assert missing == {("docs/guides/write-a-backend.md", "backends/reciter/__main__.py")}
