@@ -23,15 +23,21 @@ class PoolPolicy:
 @dataclass(frozen=True)
 class MemoryFootprint:
     ram_bytes: int = 0
-    gpu_bytes: int = 0  # on all GPUs that have memory of their own
+    gpu_bytes: int = 0  # on all GPUs
     models: int = 0
     by_gpu: Mapping[str, int] = field(default_factory=dict, hash=False)  # of gpu_bytes
-    # Of ram_bytes, what lies on unified GPUs.
-    unified: Mapping[str, int] = field(default_factory=dict, compare=False)
+    # What lies on unified GPUs. It counts against two limits, so ram_bytes and gpu_bytes have it.
+    unified_bytes: int = field(default=0, compare=False)
 
     def __post_init__(self) -> None:
         if self.gpu_bytes and not self.by_gpu:
             object.__setattr__(self, "by_gpu", {ANY_GPU: self.gpu_bytes})
+
+    def __add__(self, other: "MemoryFootprint") -> "MemoryFootprint":
+        by_gpu = Counter(self.by_gpu) + Counter(other.by_gpu)
+        return MemoryFootprint(
+            self.ram_bytes + other.ram_bytes, by_gpu.total(), self.models + other.models, by_gpu
+        )
 
     def less(self, other: "MemoryFootprint") -> "MemoryFootprint":
         by_gpu = Counter(self.by_gpu) - Counter(other.by_gpu)

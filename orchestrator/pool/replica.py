@@ -51,6 +51,11 @@ class Replica:
     is_scaled_down: bool = False  # it was dismissed only as fewer replicas are enough
 
     @property
+    def held(self) -> MemoryFootprint:
+        """Once it is loaded, the part of its footprint that it has allocated."""
+        return self.allocated or self.footprint
+
+    @property
     def is_open(self) -> bool:
         """Whether a new request may join it, now or when it is ready."""
         dead = self.state == "ready" and self.worker and self.worker.process.ended.done()
@@ -80,13 +85,11 @@ class Replica:
 
 
 def footprint_of(memory: pb.MemoryEstimate) -> MemoryFootprint:
-    by_gpu, unified = (
-        {gpu.name: gpu.used_bytes for gpu in gpus_of(memory) if gpu.unified == wanted}
-        for wanted in (False, True)
-    )
+    by_gpu = {gpu.name: gpu.used_bytes for gpu in gpus_of(memory)}
+    unified_bytes = sum(gpu.used_bytes for gpu in gpus_of(memory) if gpu.unified)
     in_ram = ram_bytes(memory) + WORKER_OVERHEAD_BYTES
-    return MemoryFootprint(in_ram, sum(by_gpu.values()), 1, by_gpu, unified)
+    return MemoryFootprint(in_ram, sum(by_gpu.values()), 1, by_gpu, unified_bytes)
 
 
 def free_on_gpus(memory: pb.MemoryEstimate) -> dict[str, int]:
-    return {gpu.name: gpu.free_bytes for gpu in gpus_of(memory) if not gpu.unified}
+    return {gpu.name: gpu.free_bytes for gpu in gpus_of(memory)}

@@ -31,8 +31,24 @@ def edited(model, **config):
     return replace(model, config=model.config.model_copy(update=config))
 
 
-def _memory(gb):
-    return pb.MemoryEstimate(weights_bytes=gb * GB - WORKER_OVERHEAD_BYTES)
+class FakeGpu:
+    """A worker puts on it as much of its model as the budget allows, as llama.cpp's does."""
+
+    def __init__(self, gb, unified=False):
+        self.total_bytes, self.unified = gb * GB, unified
+        self.held = {}  # by worker
+
+    @property
+    def free_bytes(self):
+        held = (size for worker, size in self.held.items() if not worker.ended.done())
+        return self.total_bytes - sum(held)
+
+    def room(self, budget):
+        return min(self.total_bytes, self.free_bytes + budget.reclaimable_bytes["GPU"])
+
+    def take(self, worker, size):
+        self.held[worker] = size
+        assert self.free_bytes >= 0, "the GPU is out of memory"
 
 
 class FakeWorker:
@@ -40,7 +56,7 @@ class FakeWorker:
 
     node, pid, num_generated = None, 1, 0
 
-    def __init__(self, backend, name, load_seconds):
+    def __init__(self, backend, name, load_seconds, plan_seconds, gpu):
         self.backend, self.name, self.process = backend, name, self
         self.ended = asyncio.get_running_loop().create_future()
         self.facts = pb.ModelFacts()
@@ -49,6 +65,8 @@ class FakeWorker:
         self.is_stuck = False  # it makes no progress
         self.is_mute = False  # it does not answer Status
         self._load_seconds = load_seconds
+        self._plan_seconds = plan_seconds
+        self._gpu = gpu
         self._progress = 0
 
     def die(self, cause=ExitCause.CRASHED, message="It crashed."):
@@ -57,19 +75,27 @@ class FakeWorker:
 
     async def grow(self, gb, required=True):
         """Why it may not, or nothing if it may."""
-        return (await self._decide(pb.Growth(memory=_memory(gb), required=required))).refusal
+        memory = self._memory(gb, gb * GB)
+        return (await self._decide(pb.Growth(memory=memory, required=required))).refusal
 
     def usage(self):
         return ResourceUsage()
 
     async def glance(self, request):
-        return pb.ModelFacts(memory=_memory(request.context_size))
+        if self._plan_seconds:
+            await elapse(self._plan_seconds)
+        gb, on_cpu = request.context_size, request.placement.HasField("gpu_layers")
+        room = self._gpu.room(request.budget) if self._gpu and not on_cpu else 0
+        self._plan = pb.ModelFacts(memory=self._memory(gb, min(gb * GB, room)))
+        return self._plan
 
     async def load(self, request):
+        if self._gpu:
+            self._gpu.take(self, self._plan.memory.gpu_bytes)
         await asyncio.wait([self.ended], timeout=self._load_seconds)
         if self.ended.done():
             raise self.ended.result().as_error()
-        self.facts, self.is_loaded = await self.glance(request), True
+        self.facts, self.is_loaded = self._plan, True
 
     async def status(self, seconds):
         if self.is_mute:
@@ -85,11 +111,22 @@ class FakeWorker:
         await asyncio.wait([self.ended], timeout=STOP_SECONDS)
         self.die(ExitCause.STOPPED, why)
 
+    def _memory(self, gb, gpu_bytes):
+        """With a GPU, the process's own memory comes on top of the model's."""
+        if not (gpu := self._gpu):
+            return pb.MemoryEstimate(weights_bytes=gb * GB - WORKER_OVERHEAD_BYTES)
+        share = pb.DeviceMemory(
+            name="GPU", unified=gpu.unified, used_bytes=gpu_bytes, free_bytes=gpu.free_bytes
+        )
+        return pb.MemoryEstimate(weights_bytes=gb * GB, gpu_bytes=gpu_bytes, gpus=[share])
+
 
 class FakeLauncher:
     def __init__(self):
         self.workers = []
         self.load_seconds = LOAD_SECONDS
+        self.plan_seconds = 0
+        self.gpu = None
 
     def stock(self):
         pass
@@ -98,8 +135,9 @@ class FakeLauncher:
         pass
 
     async def launch(self, backend, model):
-        self.workers.append(FakeWorker(backend.name, model, self.load_seconds))
-        return self.workers[-1]
+        worker = FakeWorker(backend.name, model, self.load_seconds, self.plan_seconds, self.gpu)
+        self.workers.append(worker)
+        return worker
 
 
 class HeldRequest:
@@ -154,8 +192,9 @@ class FakeMachine:
 
 
 @asynccontextmanager
-async def fake_machine(gb=100, **policy):
+async def fake_machine(gb=100, gpu=None, **policy):
     machine = FakeMachine(PoolPolicy(max_memory_bytes=gb * GB, **policy))
+    machine.launcher.gpu = gpu
     machine.pool.start()
     try:
         yield machine

@@ -1,6 +1,7 @@
 """Admission control: finds memory for a model by evicting others or waiting, or refuses it."""
 
 import asyncio
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from backends.protocol import worker_pb2 as pb
 from backends.protocol.memory import ANY_GPU
 from orchestrator.errors import NoCapacity
 from orchestrator.pool.capacity.eviction import EvictionCandidate, choose_evictions
+from orchestrator.pool.capacity.planning import GpuPlanning
 from orchestrator.pool.changes import ChangeNotifier
 from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, MemoryFootprint, PoolPolicy
 from orchestrator.pool.replica import Replica
@@ -26,39 +28,35 @@ class MemoryAdmission:
         self._replicas = replicas
         self._changes = changes
         self._queue = asyncio.Lock()
+        self._waiting: dict[Replica, MemoryFootprint] = {}  # what those in the queue need
+        self.gpu_planning = GpuPlanning(replicas, changes)
 
     def budget(self, name: str) -> pb.MemoryBudget:
         """The memory that evictions could give a model, so that it is not shrunk needlessly."""
         others = [other for other in self._replicas if other.footprint]
         movable = [other for other in others if other.is_movable or other.spec.name == name]
         ram_bytes = self._free_ram(others) + sum(other.footprint.ram_bytes for other in movable)
-        on_gpus = (
-            Counter(one.footprint.by_gpu) + Counter(one.footprint.unified) for one in movable
-        )
         return pb.MemoryBudget(
             ram_bytes=max(0, ram_bytes - WORKER_OVERHEAD_BYTES),
-            reclaimable_bytes=sum(on_gpus, Counter[str]()),
+            reclaimable_bytes=_total(other.held for other in movable).by_gpu,
         )
 
-    async def until_gpus_settle(self) -> None:
-        """While a model loads, nobody can tell how much of its share it has taken."""
-
-        def is_loading(other: Replica) -> bool:
-            return other.state == "loading" and bool(other.footprint.gpu_bytes)
-
-        await self._changes.until(lambda: not any(map(is_loading, self._replicas)))
+    def immovable(self) -> set[Replica]:
+        """The models whose memory no eviction can free."""
+        return {other for other in self._replicas if other.footprint and not other.is_movable}
 
     async def reserve(
         self, newcomer: Replica, need: MemoryFootprint, free_gpu_bytes: int | Mapping[str, int] = 0
     ) -> None:
         """Returns once the newcomer's footprint is counted, and those it displaced have exited."""
         gpu_capacity = self._gpu_capacity(free_gpu_bytes)
-        if not self._shortage(newcomer, need, gpu_capacity) and not self._queue.locked():
+        if self._fits_beside_queue(newcomer, need, gpu_capacity):
             newcomer.footprint = need
             return
         if newcomer.is_extra:
             why = "No model is unloaded for a further replica."
             raise self._refusal(newcomer, need, gpu_capacity, why, RETRY_SECONDS)
+        self._waiting[newcomer] = need
         try:
             async with asyncio.timeout(self._policy.room_seconds), self._queue:
                 await self._evict_for(newcomer, need, gpu_capacity)
@@ -67,6 +65,8 @@ class MemoryAdmission:
             raise self._refusal(
                 newcomer, need, gpu_capacity, self._timeout_reason, RETRY_SECONDS
             ) from None
+        finally:
+            del self._waiting[newcomer]
 
     async def grow(
         self,
@@ -137,6 +137,15 @@ class MemoryAdmission:
         await self._changes.until(lambda: victim not in self._replicas)
         return True
 
+    def _fits_beside_queue(
+        self, newcomer: Replica, need: MemoryFootprint, gpu_capacity: Counter[str]
+    ) -> bool:
+        """It fits now, and takes nothing that a waiting model counts on."""
+        free = self._free(newcomer, gpu_capacity)
+        freed = _total(other.footprint for other in self._replicas if other.paused)
+        left = (free + freed).less(_total(self._waiting.values()))
+        return not (need.less(free) or need.less(left))
+
     async def _evict_for(
         self, newcomer: Replica, need: MemoryFootprint, gpu_capacity: Counter[str]
     ) -> None:
@@ -176,7 +185,7 @@ class MemoryAdmission:
         capacity = Counter({ANY_GPU: free} if isinstance(free, int) else free)
         for other in self._replicas:
             if other.state in ("ready", "stopping"):
-                capacity.update((other.allocated or other.footprint).by_gpu)
+                capacity.update(other.held.by_gpu)
         return capacity
 
     def _shortage(
@@ -190,7 +199,7 @@ class MemoryAdmission:
         own = newcomer.footprint.ram_bytes
         ram = self._free_ram([*others, newcomer] if own else others) + own
         gpus = gpu_capacity - sum((Counter(other.footprint.by_gpu) for other in others), Counter())
-        slots = policy.max_models - len(others) if policy.max_models else 1
+        slots = policy.max_models - len(others) if policy.max_models else sys.maxsize
         # RAM and slots may be overdrawn, and then more than the newcomer's share has to go.
         return MemoryFootprint(ram, gpus.total(), slots, gpus)
 
@@ -230,6 +239,10 @@ class MemoryAdmission:
         return NoCapacity(f"{message} {advice}", retry_after=retry, keys=keys)
 
 
+def _total(footprints: Iterable[MemoryFootprint]) -> MemoryFootprint:
+    return sum(footprints, MemoryFootprint())
+
+
 def _is_busy(replica: Replica) -> bool:
     return bool(replica.leases) or replica.state == "loading"
 
@@ -250,7 +263,7 @@ def _not_yet_counted(replica: Replica) -> int:
     """The system counts mapped weights as free, and a model that is loading as small."""
     own = replica.worker.process.usage().private_bytes if replica.worker else 0
     if replica.state == "ready":  # the driver holds these, outside the process
-        own += sum((replica.allocated or replica.footprint).unified.values())
+        own += replica.held.unified_bytes
     return max(0, replica.footprint.ram_bytes - own)
 
 

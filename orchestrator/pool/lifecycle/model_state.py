@@ -90,7 +90,7 @@ async def status_of(replica: Replica) -> WorkerStatus:
         resident_bytes=usage.resident_bytes or status.resident_bytes,
         mapped_bytes=usage.resident_bytes - usage.private_bytes,
         estimated_bytes=footprint.ram_bytes,
-        gpu_bytes=footprint.gpu_bytes + sum(footprint.unified.values()),
+        gpu_bytes=footprint.gpu_bytes,
         running=status.running,
         waiting=status.waiting,
         cached_tokens=status.cached_tokens,

@@ -97,9 +97,7 @@ class ReplicaSupervisor:
             self._watchdog = asyncio.create_task(
                 watch(worker, self._has_waiters, self._policy.hang_seconds)
             )
-            replica.state = "loading"
-            replica.facts = await worker.glance(request)
-            replica.state = "waiting"
+            replica.facts = await self._plan(worker, backend, request)
             if await placement.reserve(replica, backend, replica.facts.memory):
                 break
             await self._stop_worker()
@@ -110,6 +108,27 @@ class ReplicaSupervisor:
             replica.footprint = footprint_of(worker.facts.memory)
         replica.prefixes.fit_to(worker.facts.memory.cache_tokens)
         return worker
+
+    async def _plan(
+        self, worker: Worker, backend: BackendEntry, request: pb.LoadRequest
+    ) -> pb.ModelFacts:
+        """The worker's estimate. It leaves in `request` the budget that the estimate is for."""
+        admission, placement = self._admission, request.placement
+        stays_on_cpu = placement.HasField("gpu_layers") and not placement.gpu_layers
+        if not (admission and backend.uses_gpu) or stays_on_cpu or worker.process.node:
+            return await self._glance(worker, request)
+
+        async def make_plan() -> pb.ModelFacts:
+            request.budget.CopyFrom(admission.budget(self._name))
+            return await self._glance(worker, request)
+
+        return await admission.gpu_planning.plan(make_plan)
+
+    async def _glance(self, worker: Worker, request: pb.LoadRequest) -> pb.ModelFacts:
+        self._replica.state = "loading"
+        facts = await worker.glance(request)
+        self._replica.state = "waiting"
+        return facts
 
     async def _serve(self, worker: Worker) -> None:
         replica, ended = self._replica, worker.process.ended

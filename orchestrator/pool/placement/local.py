@@ -5,6 +5,7 @@ from typing import Protocol
 from backends.machine import usable_cores
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry
+from orchestrator.errors import NoCapacity
 from orchestrator.pool.capacity.admission import MemoryAdmission
 from orchestrator.pool.replica import Replica, footprint_of, free_on_gpus
 from orchestrator.pool.worker.client import Worker
@@ -20,7 +21,7 @@ class Placement(Protocol):
     async def reserve(
         self, replica: Replica, backend: BackendEntry, estimate: pb.MemoryEstimate
     ) -> bool:
-        """Reserves the model's memory where its worker is. False asks for a launch elsewhere."""
+        """Reserves the model's memory where its worker is. False asks for another launch."""
 
 
 class LocalPlacement:
@@ -33,8 +34,6 @@ class LocalPlacement:
     ) -> Worker:
         if (most := replica.model.config.replicas.most) > 1 and not request.threads:
             request.threads = max(1, usable_cores() // most)
-        if backend.uses_gpu:
-            await self._admission.until_gpus_settle()
         request.budget.CopyFrom(self._admission.budget(replica.spec.name))
         return await self._launcher.launch(backend, replica.spec.name)
 
@@ -43,5 +42,11 @@ class LocalPlacement:
     ) -> bool:
         if backend.single:
             await self._admission.take_over(replica, f"The backend {backend.name}")
-        await self._admission.reserve(replica, footprint_of(estimate), free_on_gpus(estimate))
+        planned_around = self._admission.immovable()
+        try:
+            await self._admission.reserve(replica, footprint_of(estimate), free_on_gpus(estimate))
+        except NoCapacity as refusal:
+            if refusal.retry_after or self._admission.immovable() <= planned_around:
+                raise
+            return False  # a pinned model was ahead in the queue, and a new plan may fit around it
         return True

@@ -175,8 +175,33 @@ def test_unified_memory_is_one_budget(serving):
         assert status_of(server, two)["placement"] == "all 5 layers on TEST0"
 
 
-def test_a_default_context_fills_the_gpu_only_when_it_is_used(serving):
-    with serving(90) as server:
+def test_a_unified_gpu_has_a_limit_of_its_own_too(serving):
+    with serving(80, unified=True) as server:
+        one, two = (server.add_model("experts.gguf", name=name, **SMALL) for name in ("one", "two"))
+
+        assert ask(server, one) == ask(server, two)
+
+        assert history(server) == ["one loaded", "one unloaded", "two loaded"]
+        status = status_of(server, two)
+        assert status["placement"] == "all 5 layers on TEST0"
+        assert status["gpu_bytes"] == pytest.approx(sum(server.held_bytes()), rel=0.02)
+        assert status["estimated_bytes"] == pytest.approx(150 * MB + status["gpu_bytes"], rel=0.05)
+
+
+def test_two_cold_loads_at_once_end_as_two_in_turn(serving):
+    with serving(95) as server, ThreadPoolExecutor(2) as clients:
+        models = [server.add_model("experts.gguf", name=name, **SMALL) for name in ("one", "two")]
+
+        assert len(set(clients.map(lambda model: ask(server, model), models))) == 1
+
+        for model in models:
+            placement = server.wait_for_log(f"{model}: a context of 256 tokens; (.*)")[1]
+            assert placement == "all 5 layers on TEST0"
+
+
+@pytest.mark.parametrize("unified", [False, True])
+def test_a_default_context_fills_the_gpu_only_when_it_is_used(serving, unified):
+    with serving(90, unified=unified) as server:
         idle = server.add_model("experts.gguf", name="idle", **SMALL)
         long = server.add_model("tiny.gguf", name="long", parameters={"batch": 64})
         ask(server, idle)

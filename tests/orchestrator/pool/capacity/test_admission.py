@@ -113,6 +113,22 @@ async def test_a_small_newcomer_does_not_take_what_was_freed_for_a_large_one():
 
 
 @in_virtual_time
+async def test_a_newcomer_that_takes_nothing_from_a_waiting_one_passes_it():
+    async with fake_machine(gb=5) as machine:
+        busy = await machine.running(model("busy", gb=3))
+        await machine.request(model("large", gb=4))
+        await machine.request(B)
+        await machine.request(C)
+        await elapse(LOAD_SECONDS)
+        assert machine.loaded == ["busy", "b"]
+
+        await busy.finish()
+        await elapse(SWAP_SECONDS)
+
+        assert machine.loaded == ["large", "b"]
+
+
+@in_virtual_time
 async def test_nothing_is_evicted_if_a_pinned_model_leaves_too_little():
     async with fake_machine(gb=2) as machine:
         await machine.use(edited(A, pinned=True))
