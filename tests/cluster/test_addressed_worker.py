@@ -1,6 +1,5 @@
 """`podium worker`, and a YAML that names it."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -9,7 +8,6 @@ import pytest
 
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.worker_pb2_grpc import WorkerStub
-from orchestrator.pool.pool import SCALE_SECONDS
 from tests.support.models.puppet import write_puppet
 from tests.support.nginx import free_port
 from tests.support.remote import SAMPLED, TOKEN, replicas_of, running_worker, write_certificate
@@ -72,7 +70,9 @@ def test_a_busy_model_that_makes_way_does_not_come_back_unasked(server, box):
         with streaming(server, endless):
             answer = threads.submit(server.chat, bye)
             eventually(lambda: replicas_of(server, bye, "waiting"))
-            time.sleep(2 * SCALE_SECONDS)  # nothing must happen, so there is no event to wait for
+            # Another model's second replica shows that the autoscaler has been round since.
+            server.chat(pair := server.add_puppet(["Hi"], {"replicas": 2}))
+            eventually(lambda: len(replicas_of(server, pair)) == 2)
             assert replicas_of(server, endless, "waiting") == []
         assert answer.result().text == "Bye"
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-# One more than a single request can cause, so that it cannot shut a model down for everyone.
+# One more than a prompt that always crashes causes, so that it cannot shut a model down for all.
 CRASHES_ALLOWED = 5
 FIRST_PAUSE_SECONDS = 10
 LONGEST_PAUSE_SECONDS = 300

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.models.puppet import write_puppet
@@ -17,20 +18,51 @@ from tests.support.streams import add_endless, add_noisy, status_of, streaming
 from tests.support.waiting import eventually
 
 LETTERS = {"grammar": 'root ::= [a-z] (" " [a-z])*', "ignore_eos": True}
-POISON = {"PYTHONPATH": str(Path(__file__).parents[2] / "support" / "poison")}
+POISON_FOLDER = str(Path(__file__).parents[2] / "support" / "poison")
+POISON = {"PYTHONPATH": os.pathsep.join(filter(None, [POISON_FOLDER, os.getenv("PYTHONPATH")]))}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Its workers have the faults that tests/support/poison describes."""
+    with running_server(tmp_path_factory.mktemp("models"), env=os.environ | POISON) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def impatient(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    with running_server(folder, "--hang-timeout", "1.5s", env=os.environ | POISON) as server:
+        yield server
 
 
 @pytest.fixture
-def server(tmp_path):
+def own_server(tmp_path):
     with running_server(tmp_path) as server:
         yield server
 
 
-@pytest.fixture
-def poisonable(tmp_path):
-    """Its workers die on any step that reads the character "!", and hang on "?"."""
-    with running_server(tmp_path, env=os.environ | POISON) as server:
-        yield server
+@pytest.fixture(scope="module")
+def noisy(server):
+    return add_noisy(server)
+
+
+@pytest.fixture(scope="module")
+def smollm(server):
+    (server.folder / "smollm.gguf").symlink_to(smollm2_135m())
+    return server.add_model("smollm.gguf", context_size=512, speculative=False)
+
+
+def add_slow_loader(server):
+    file = write_puppet(server.folder / "slow.gguf", ["Hi"])
+    file.with_suffix(".slow").touch()
+    return server.add_model(file.name)
+
+
+def worker_of(server, model):
+    workers = server.http.get("/backend/ps").json()["workers"]
+    (pid,) = [worker["pid"] for worker in workers if worker["name"] == model]
+    return psutil.Process(pid)
 
 
 @pytest.mark.parametrize(
@@ -38,13 +70,12 @@ def poisonable(tmp_path):
     [{"temperature": 1, "frequency_penalty": 0.01, "repeat_penalty": 1.1}, {"mirostat": 2}],
     ids=["penalties", "mirostat"],
 )
-def test_a_reply_goes_on_exactly_after_a_kill(server, sampling):
-    model = add_noisy(server)
+def test_a_reply_goes_on_exactly_after_a_kill(server, noisy, sampling):
     body = {"temperature": 1, "seed": 3, "max_tokens": 1500, **LETTERS} | sampling
-    expected = server.whole(COMPLETIONS, model=model, prompt="x", **body)
-    (worker,) = server.workers()
+    expected = server.whole(COMPLETIONS, model=noisy, prompt="x", **body)
+    worker = worker_of(server, noisy)
 
-    with streaming(server, model, **body, stream_options={"include_usage": True}) as stream:
+    with streaming(server, noisy, **body, stream_options={"include_usage": True}) as stream:
         worker.kill()
         stream.read()
 
@@ -53,7 +84,6 @@ def test_a_reply_goes_on_exactly_after_a_kill(server, sampling):
     assert stream.chunks[-1]["usage"]["completion_tokens"] == 1500
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "fields",
     [
@@ -63,27 +93,25 @@ def test_a_reply_goes_on_exactly_after_a_kill(server, sampling):
     ],
     ids=["greedy", "seeded", "constrained"],
 )
-def test_a_real_models_reply_goes_on_after_a_kill(server, fields):
-    (server.folder / "smollm.gguf").symlink_to(smollm2_135m())
-    model = server.add_model("smollm.gguf", context_size=512, speculative=False)
+def test_a_real_models_reply_goes_on_after_a_kill(server, smollm, fields):
     # Counting has no near ties for rounding to tip.
     body = {"prompt": "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,", "max_tokens": 60} | fields
-    expected = server.whole(COMPLETIONS, model=model, **body)["choices"][0]["text"]
+    expected = server.whole(COMPLETIONS, model=smollm, **body)["choices"][0]["text"]
+    worker = worker_of(server, smollm)
 
-    with streaming(server, model, **body) as stream:
+    with streaming(server, smollm, **body) as stream:
         stream.read(5)
-        server.workers()[0].kill()
+        worker.kill()
         stream.read()
 
     assert (stream.text, stream.warning_codes) == (expected, ["worker_restarted"])
 
 
-@pytest.mark.slow
-def test_a_request_that_kills_its_worker_fails_by_itself(poisonable):
-    model = add_endless(poisonable)
+def test_a_request_that_kills_its_worker_fails_by_itself(server):
+    model = add_endless(server)
 
-    with streaming(poisonable, model, max_tokens=12_000) as innocent:
-        response = poisonable.post(COMPLETIONS, model=model, prompt="boom!", stream=True)
+    with streaming(server, model, max_tokens=12_000) as innocent:
+        response = server.post(COMPLETIONS, model=model, prompt="boom!", stream=True)
         innocent.read()
 
     last = json.loads(response.text.strip().split("\n\n")[-1].removeprefix("data: "))
@@ -91,70 +119,51 @@ def test_a_request_that_kills_its_worker_fails_by_itself(poisonable):
     assert 'finish_reason":"stop' not in response.text
     assert (innocent.text, innocent.finish_reasons) == ("la-di" * 6000, ["length"])
     assert innocent.warning_codes == ["worker_restarted"]
-    assert poisonable.complete(model, "x", max_tokens=2).text == "la-di"
+    assert server.complete(model, "x", max_tokens=2).text == "la-di"
 
 
-@pytest.mark.slow
-def test_a_request_is_blamed_later_for_kills_from_outside(poisonable):
-    model = add_endless(poisonable)
-    killed = set()
+def test_a_request_is_blamed_later_for_kills(server):
+    response = server.post(COMPLETIONS, model=server.add_puppet(["Hi"]), prompt="$")
 
-    with ThreadPoolExecutor(1) as aside:
-        stuck = aside.submit(poisonable.post, COMPLETIONS, model=model, prompt="well?")
-        while not stuck.done():
-            for worker in poisonable.http.get("/backend/ps").json()["workers"]:
-                if worker["state"] == "ready" and worker["pid"] not in killed:
-                    time.sleep(0.3)  # for the request to reach it
-                    os.kill(worker["pid"], signal.SIGKILL)
-                    killed.add(worker["pid"])
-            time.sleep(0.05)
-
-    assert "died 6 times" in stuck.result().json()["error"]["message"]
+    assert "died 6 times" in response.json()["error"]["message"]
 
 
-@pytest.mark.slow
-def test_a_model_that_keeps_crashing_backs_off_until_its_yaml_changes(poisonable):
-    model = poisonable.add_puppet(["!", "never"], {"name": "doomed"})
+def test_a_model_that_keeps_crashing_backs_off_until_its_yaml_changes(server):
+    model = server.add_puppet(["never"], {"name": "doomed"})
 
-    responses = [poisonable.post(COMPLETIONS, model=model, prompt="x") for _ in range(3)]
+    responses = [server.post(COMPLETIONS, model=model, prompt="!") for _ in range(3)]
 
     assert [response.status_code for response in responses] == [500, 500, 503]
     assert responses[0].headers["x-should-retry"] == "false"
     assert 0 < int(responses[2].headers["retry-after"]) <= 300
     assert "Segmentation fault" in responses[2].json()["error"]["message"]
-    poisonable.add_puppet(["Fine"], {"name": "doomed"})
-    assert poisonable.complete(model, "x").text == "Fine"
+    server.add_puppet(["Fine"], {"name": "doomed"})
+    assert server.complete(model, "x").text == "Fine"
 
 
-@pytest.mark.slow
 def test_a_reply_does_not_go_on_with_other_weights(server):
     file = write_puppet(server.folder / "old.gguf", ["la", "-di"], loop=True)
+    model = server.add_model(file.name, context_size=32_000)
 
-    with streaming(server, server.add_model(file.name, context_size=32_000)) as stream:
+    with streaming(server, model) as stream:
         write_puppet(server.folder / "new.part", ["New"]).replace(file)
-        server.workers()[0].kill()
+        worker_of(server, model).kill()
         stream.read()
 
     assert "its model file has been replaced" in stream.chunks[-1]["error"]["message"]
 
 
-@pytest.mark.slow
-def test_a_worker_that_hangs_is_replaced_though_its_client_gave_up(tmp_path):
-    with running_server(tmp_path, "--hang-timeout", "3s") as server:
-        with streaming(server, add_endless(server)) as stream:
-            time.sleep(0.6)  # two of the watchdog's looks
-            stream.read(1)
-            server.workers()[0].suspend()
+def test_a_worker_that_hangs_is_replaced_though_its_client_gave_up(impatient):
+    model = impatient.add_puppet(["Hi"])
 
-        server.wait_for_log("made no progress for 3 seconds")
+    with impatient.raw_request(COMPLETIONS, json.dumps({"model": model, "prompt": "?"})):
+        impatient.wait_for_log(f"{model} .*checked while busy")
+
+    impatient.wait_for_log(f"{model}: .*made no progress for 1.5 seconds")
 
 
-@pytest.mark.slow
 def test_models_are_listed_at_once_while_one_loads(server):
-    model = server.add_puppet(["Hi"])
-    eventually(server.worker_processes)
-    (spare,) = server.worker_processes()
-    spare.suspend()
+    model = add_slow_loader(server)
 
     with server.raw_request(COMPLETIONS, json.dumps({"model": model, "prompt": "x"})):
         eventually(lambda: "loading" in server.http.get("/backend/ps").text)
@@ -162,88 +171,95 @@ def test_models_are_listed_at_once_while_one_loads(server):
         assert "loading" in server.http.get("/backend/ps").text
 
 
-@pytest.mark.slow
-def test_a_worker_that_hangs_is_replaced(tmp_path):
-    with running_server(tmp_path, "--hang-timeout", "1.5s") as server:
-        with streaming(server, add_endless(server), max_tokens=6000) as stream:
-            server.workers()[0].suspend()
-            stream.read()
+def test_a_worker_that_hangs_is_replaced(impatient):
+    model = add_endless(impatient)
+    impatient.whole("/backend/load", model=model)
+    worker = worker_of(impatient, model)
 
-        assert (stream.text, stream.warning_codes) == ("la-di" * 3000, ["worker_restarted"])
-        server.wait_for_log("made no progress for 1.5 seconds")
+    with streaming(impatient, model, max_tokens=6000) as stream:
+        worker.suspend()
+        stream.read()
+
+    assert (stream.text, stream.warning_codes) == ("la-di" * 3000, ["worker_restarted"])
+    impatient.wait_for_log(f"{model}: .*made no progress for 1.5 seconds")
 
 
-@pytest.mark.slow
-def test_a_compute_thread_that_hangs_is_noticed_within_30_seconds_by_default(poisonable):
-    model = poisonable.add_puppet(["Hi"])
-    poisonable.complete(model, "x")
+@pytest.mark.slow  # it takes 20 seconds, and test_hangs.py has the same limit in virtual time
+def test_a_compute_thread_that_hangs_is_noticed_within_30_seconds_by_default(server):
+    model = server.add_puppet(["Hi"])
+    server.complete(model, "x")
     started = time.monotonic()
 
-    with poisonable.raw_request(COMPLETIONS, json.dumps({"model": model, "prompt": "?"})):
-        poisonable.wait_for_log("made no progress")
+    with server.raw_request(COMPLETIONS, json.dumps({"model": model, "prompt": "?"})):
+        server.wait_for_log(f"{model}: .*made no progress")
 
     assert time.monotonic() - started < 30
 
 
-@pytest.mark.slow
-def test_one_step_over_a_long_prompt_is_not_taken_for_a_hang(tmp_path):
-    (tmp_path / "smollm.gguf").symlink_to(smollm2_135m())
-    with running_server(tmp_path, "--hang-timeout", "1.5s") as server:
-        model = server.add_model("smollm.gguf", parameters={"batch": 2048})
+def test_one_step_over_a_long_prompt_is_not_taken_for_a_hang(impatient):
+    file = write_puppet(impatient.folder / "crawling.gguf", ["Hi"])
+    file.with_suffix(".crawl").touch()
+    model = impatient.add_model(file.name)
 
-        reply = server.whole(COMPLETIONS, model=model, prompt="la " * 1500, max_tokens=1)
+    reply = impatient.whole(COMPLETIONS, model=model, prompt="xy" * 50)
+
+    assert (reply["choices"][0]["text"], reply["warnings"]) == ("Hi", [])
+    assert int(impatient.wait_for_log(rf"model={model} .*first_token_ms=(\d+)")[1]) > 2000
+
+
+@pytest.mark.slow  # the test above, with seconds of real computing
+def test_one_step_of_a_real_model_is_not_taken_for_a_hang(impatient):
+    (impatient.folder / "smollm.gguf").symlink_to(smollm2_135m())
+    model = impatient.add_model("smollm.gguf", parameters={"batch": 2048})
+
+    reply = impatient.whole(COMPLETIONS, model=model, prompt="la " * 1500, max_tokens=1)
 
     assert "worker_restarted" not in str(reply["warnings"])
-    assert "no progress" not in server.log
+    assert not re.search(f"{model}: .*no progress", impatient.log)
 
 
-@pytest.mark.slow
-def test_sigterm_lets_a_reply_finish(server):
-    with streaming(server, add_endless(server), max_tokens=6000) as stream:
-        server.process.terminate()
+def test_sigterm_lets_a_reply_finish(own_server):
+    with streaming(own_server, add_endless(own_server), max_tokens=6000) as stream:
+        own_server.process.terminate()
         stream.read()
 
     assert (stream.text, stream.finish_reasons) == ("la-di" * 3000, ["length"])
-    server.process.wait(10)
+    own_server.process.wait(10)
 
 
-def test_a_second_signal_ends_open_replies_with_an_error(server):
-    model = add_endless(server)
-    with ThreadPoolExecutor(1) as thread, streaming(server, model) as stream:
-        whole = thread.submit(server.post, COMPLETIONS, model=model, prompt="x")
-        eventually(lambda: status_of(server.workers()[0]).running == 2)
-        server.process.send_signal(signal.SIGINT)
-        server.wait_for_log("Finishing 2 requests")
-        server.process.send_signal(signal.SIGINT)
+def test_a_second_signal_ends_open_replies_with_an_error(own_server):
+    model = add_endless(own_server)
+    with ThreadPoolExecutor(1) as thread, streaming(own_server, model) as stream:
+        whole = thread.submit(own_server.post, COMPLETIONS, model=model, prompt="x")
+        eventually(lambda: status_of(own_server.workers()[0]).running == 2)
+        own_server.process.send_signal(signal.SIGINT)
+        own_server.wait_for_log("Finishing 2 requests")
+        own_server.process.send_signal(signal.SIGINT)
         stream.read()
 
     assert (stream.chunks[-1]["error"]["code"], stream.finish_reasons) == ("shutting_down", [])
     assert (whole.result().status_code, whole.result().headers["retry-after"]) == (503, "1")
 
 
-@pytest.mark.slow
-def test_a_fatal_decode_replaces_the_worker_and_the_reply_goes_on(tmp_path):
-    variables = POISON | {"FATAL_ONCE_FILE": str(tmp_path / "failed")}
-    with running_server(tmp_path, env=os.environ | variables) as server:
-        model = server.add_puppet(["a", "#", "b"], {"speculative": False})
-        (tmp_path / "failed").touch()
-        server.whole(COMPLETIONS, model=model, prompt="x")
-        (worker,) = server.workers()
-        (tmp_path / "failed").unlink()
+def test_a_fatal_decode_replaces_the_worker_and_the_reply_goes_on(server):
+    file = write_puppet(server.folder / "fatal.gguf", ["a", "#", "b"])
+    model = server.add_model(file.name, speculative=False)
+    server.whole(COMPLETIONS, model=model, prompt="x")
+    worker = worker_of(server, model)
+    file.with_suffix(".fatal").touch()
 
-        reply = server.whole(COMPLETIONS, model=model, prompt="#x")
+    reply = server.whole(COMPLETIONS, model=model, prompt="#x")
 
-        assert reply["choices"][0]["text"] == "a#b"
-        assert [warning["code"] for warning in reply["warnings"]] == ["worker_restarted"]
-        assert server.workers() != [worker]
-        server.wait_for_log("llama_decode returned -3")
+    assert reply["choices"][0]["text"] == "a#b"
+    assert [warning["code"] for warning in reply["warnings"]] == ["worker_restarted"]
+    assert worker_of(server, model) != worker
+    server.wait_for_log("llama_decode returned -3")
 
 
-@pytest.mark.slow
-def test_a_slow_first_decode_is_part_of_the_load_and_no_hang(tmp_path):
-    variables = POISON | {"FIRST_DECODE_SECONDS": "4"}
-    with running_server(tmp_path, "--hang-timeout", "2s", env=os.environ | variables) as server:
-        reply = server.whole(COMPLETIONS, model=server.add_puppet(["Hi"]), prompt="x")
+def test_a_slow_first_decode_is_part_of_the_load_and_no_hang(impatient):
+    model = add_slow_loader(impatient)
 
-        assert (reply["choices"][0]["text"], reply["warnings"]) == ("Hi", [])
-        assert float(server.wait_for_log(r"loaded on llama-cpp in ([\d.]+) s")[1]) > 4
+    reply = impatient.whole(COMPLETIONS, model=model, prompt="x")
+
+    assert (reply["choices"][0]["text"], reply["warnings"]) == ("Hi", [])
+    assert float(impatient.wait_for_log(rf"{model}: loaded on llama-cpp in ([\d.]+) s")[1]) > 2

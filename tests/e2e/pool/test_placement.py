@@ -236,11 +236,13 @@ def test_a_cache_that_cannot_grow_fails_that_request_alone(serving):
 
 
 def test_a_draft_model_leaves_the_whole_context_usable(serving):
-    with serving(60) as server:
+    with serving(96) as server:
         model = server.add_model("tiny.gguf", draft_model="tiny.gguf", parameters={"batch": 64})
         ask(server, model)
         status = status_of(server, model)
         assert "draft_model" not in server.log
+        assert status["placement"] == "all 5 layers on TEST0"
+        assert 16384 <= status["context_size"] < 24576  # it is cut to what the draft model leaves
         assert status["gpu_bytes"] == pytest.approx(sum(server.held_bytes()), rel=0.02)
 
         assert ask(server, model, "x" * (status["context_size"] - 100))
