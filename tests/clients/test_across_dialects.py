@@ -107,11 +107,12 @@ def test_one_conversation_gives_one_prompt_and_one_answer(server, request, model
 @pytest.mark.slow
 def test_a_real_model_remembers_the_previous_response(server, smollm):
     create = server.openai.responses.create
-    question = {"model": smollm, "input": "What is my name?", "max_output_tokens": 16}
-    first = create(model=smollm, input="My name is Zelda.", max_output_tokens=16)
+    question = {"model": smollm, "input": "What is my cat's name?", "max_output_tokens": 16}
+    # This name wins by 2 nats. A closer choice differs between CPUs.
+    first = create(model=smollm, input="My cat's name is Oliver.", max_output_tokens=16)
 
-    assert "Zelda" in create(**question, previous_response_id=first.id).output_text
-    assert "Zelda" not in create(**question).output_text
+    assert "Oliver" in create(**question, previous_response_id=first.id).output_text
+    assert "Oliver" not in create(**question).output_text
 
 
 @pytest.mark.slow

@@ -70,9 +70,10 @@ def test_the_queue_and_a_restart_are_seen(server):
         assert queue() == (3, 1, 2)
         pid = loaded(server)[model]["pid"]
         table = ps(server).stdout
-        head = "NAME +STATE +BACKEND +PID +MEMORY +GPU +RUNNING +WAITING +IDLE +NODE\n"
-        assert re.match(head, table)
-        assert re.search(rf"\n{model} +ready,pinned +\S+ +{pid} +\d+ MB +- +1 +2 +- +\S+\n", table)
+        head = "NAME STATE BACKEND PID MEMORY GPU RUNNING WAITING IDLE NODE CONTEXT PLACEMENT\n"
+        row = rf"\n{model} ready,pinned \S+ {pid} \d+ MB - 1 2 - \S+ \d+ all 2 layers on the CPU\n"
+        assert re.match(head.replace(" ", " +"), table)
+        assert re.search(row.replace(" ", " +"), table)
 
         psutil.Process(pid).kill()
         eventually(lambda: metrics(server, model=model)["loads_total"] == 2)
