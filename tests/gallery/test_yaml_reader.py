@@ -145,6 +145,7 @@ def test_any_text_is_read_or_refused_at_one_of_its_lines(load):
     assert [text for line, text in refusals if not 1 <= line <= len(text.splitlines())] == []
 
 
+@pytest.mark.slow
 def test_the_localai_index_reads_as_pyyaml_reads_it():
     path = shared("localai/gallery/index.yaml")
     expected = yaml.load(path.read_bytes(), yaml.CSafeLoader)

@@ -71,6 +71,12 @@ class Server:
         assert found, f"{pattern!r} is not in the log:\n{self.log}"
         return found
 
+    def take_log(self):
+        """What has been logged so far, which is then forgotten."""
+        with self._logged:
+            log, self.log = self.log, ""
+        return log
+
     def add_model(self, file, **config):
         """Write a YAML for a file of the folder, and return the model's name."""
         name = config.pop("name", f"model-{next(_numbers)}")

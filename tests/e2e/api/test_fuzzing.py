@@ -107,12 +107,14 @@ def tamed(body, path, model):
     return body
 
 
+@pytest.mark.slow
 def test_each_route_that_takes_a_body_is_fuzzed(document):
     paths = document["paths"]
 
     assert {path for path in paths if "requestBody" in paths[path].get("post", {})} == set(FUZZED)
 
 
+@pytest.mark.slow
 def test_the_fuzzed_servers_environment_reaches_no_host(server):
     connect = f"import urllib.request; urllib.request.urlopen('{server.url}/healthz')"
 

@@ -120,7 +120,7 @@ def test_a_broken_template_matters_only_where_it_is_used(server):
         ("{{ ''.__class__.__mro__ }}", "sandbox"),
         ("{{ cycler.__init__.__globals__ }}", "sandbox"),
         ("{{ 'x' * 10**10 }}", "too large"),
-        ("{{ 'x' * 10**8 }}", "too large"),
+        pytest.param("{{ 'x' * 10**8 }}", "too large", marks=pytest.mark.slow),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "sandbox"),
     ],
 )

@@ -47,14 +47,16 @@ def name(request):
     return request.param
 
 
-def test_a_call_comes_back_as_it_was_written_or_the_format_is_generic(name):
+# Given a text for its chunks, `parse` feeds it one character at a time.
+@pytest.mark.parametrize("read", [parse, pytest.param(parse_at_every_cut, marks=pytest.mark.slow)])
+def test_a_call_comes_back_as_it_was_written_or_the_format_is_generic(name, read):
     format = pickle.loads(pickle.dumps(load(name)[1]))
     assert format.generic != shows_tools(name)
     if format.generic:
         return
     calls = [("find", VARIED), ("find_all", {})]
     for turn in [calls] if format.calls.parallel else [calls[:1], calls[1:]]:
-        parsed = parse_at_every_cut(format, written_turn(name, TOOLS, turn), TOOLS)
+        parsed = read(format, written_turn(name, TOOLS, turn), TOOLS)
         assert parsed.loaded_calls == turn
         assert (parsed.content.strip(), parsed.notices, parsed.unfinished) == ("", [], False)
 

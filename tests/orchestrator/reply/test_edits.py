@@ -74,7 +74,7 @@ def test_a_stream_holds_only_what_could_still_be_cut(edits, steps, held):
         (r"(?i)é\pN", "É٣ éa", " éa"),
     ],
 )
-@pytest.mark.parametrize("buffers", [False, True])
+@pytest.mark.parametrize("buffers", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_cuts_are_gos_whether_streamed_or_buffered(pattern, text, kept, buffers):
     edits = cutting(TOO_BIG_TO_STREAM * buffers + pattern)
     assert edits.buffers == buffers
@@ -186,7 +186,7 @@ def edit_whole(edits, text):
     return text
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_any_chunking_gives_the_whole_result(seed):
     rng = random.Random(seed)
 

@@ -14,6 +14,7 @@ import numpy as np
 from gguf import TokenType
 from gguf.vocab import bytes_to_unicode
 
+from tests.support.models.gguf_metadata import read_metadata
 from tests.support.models.ngram_puppet import ngram_weights
 from tests.support.shared_data import shared
 
@@ -102,9 +103,8 @@ def sentencepiece_vocab():
 @functools.cache
 def real_vocab(name):
     """falcon, phi-3, gpt-2 or llama-spm."""
-    fields = gguf.GGUFReader(shared(f"vocabs/{name}.gguf")).fields
-    names = [key for key in fields if key.startswith(PREFIX)]
-    return Vocab({key.removeprefix(PREFIX): fields[key].contents() for key in names})
+    keys = read_metadata(shared(f"vocabs/{name}.gguf"))
+    return Vocab({key.removeprefix(PREFIX): keys[key] for key in keys if key.startswith(PREFIX)})
 
 
 def add_vocab(writer, vocab):
