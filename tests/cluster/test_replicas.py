@@ -45,7 +45,7 @@ def test_replicas_come_with_the_queue_and_go_without_it(server):
             streams.enter_context(streaming(server, model))
         eventually(lambda: len(replicas_of(server, model)) == 2)
 
-    server.wait_for_log("unloaded as fewer replicas will do")
+    server.wait_for_log("unloaded as fewer replicas are enough")
     assert len(replicas_of(server, model)) == 1
 
 

@@ -163,6 +163,7 @@ class FakeMachine:
     def __init__(self, policy):
         self.launcher = FakeLauncher()
         self.workers = self.launcher.workers  # all that were ever launched
+        self._requests = []  # or the garbage collector would end one that its test has dropped
         with patch("orchestrator.pool.pool.Launcher", lambda: self.launcher):
             self.pool = Pool(LoadDefaults(), policy)
 
@@ -174,6 +175,7 @@ class FakeMachine:
     async def request(self, model, alone=False):
         """Returns as soon as the request has to wait."""
         request = HeldRequest(self.pool, model, alone)
+        self._requests.append(request)
         await elapse()
         return request
 
