@@ -82,7 +82,7 @@ def is_gone(pid):
 
 
 def test_workers_are_placed_by_memory_and_gpus(cluster, server):
-    large = add_everywhere(cluster, server, ["Large"], cache_tokens=7_000_000, context_size=512)
+    large = add_everywhere(cluster, server, ["Large"], cache_tokens=800_000, context_size=512)
     on_gpu = add_everywhere(cluster, server, ["Gpu"], gpus=None)
 
     assert [server.chat(model).text for model in (large, on_gpu)] == ["Large", "Gpu"]
