@@ -32,6 +32,14 @@ SCHEMA = {
 TOOLS = [Tool("find", "Finds.", SCHEMA, strict=True), Tool("find_all", "Lists.", strict=True)]
 VARIED = {"a": [1, "]"], "b": False, "n": -1.5, "o": {"k": [None]}, "s": ' é🙂 "}\n\\<', "t": "42"}
 SIMPLE = {"b": True, "n": 7, "s": 'a "b"\n<c'}
+# Grammars are slow to compile, so `make test` takes only these, whose syntaxes differ most.
+EVERYDAY = {
+    "MiMo-VL",
+    "Qwen3-Coder",
+    "LFM2.5-Instruct",
+    "google-gemma-4-31B-it",
+    "openai-gpt-oss-120b",
+}
 
 
 @cache
@@ -80,7 +88,14 @@ def test_reasoning_and_answer_come_back_without_markers(name):
 
 
 # Command R+ indents its JSON, where a grammar fixes the white space.
-@pytest.mark.parametrize("name", [name for name in template_names() if "r-plus" not in name])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name in EVERYDAY else pytest.mark.slow)
+        for name in template_names()
+        if "r-plus" not in name
+    ],
+)
 def test_the_grammar_accepts_what_the_template_writes_and_nothing_wrong(name):
     if not shows_tools(name):
         assert load(name)[1].generic
