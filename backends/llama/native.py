@@ -11,6 +11,7 @@ from typing import Any
 
 import llama_cpp
 
+from backends.protocol.channel import LLAMA_LOG_PREFIX
 from backends.skeleton.errors import FatalError, WorkerError
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ _is_quiet = ContextVar("is_quiet", default=False)
 def _on_log(level: int, text: bytes, _: object) -> None:
     line = text.decode(errors="replace").rstrip()
     if line.strip(".") and not _is_quiet.get():  # a load prints its progress as dots
-        log.log(_LEVELS.get(level, logging.INFO), "llama.cpp: %s", line)
+        log.log(_LEVELS.get(level, logging.INFO), "%s%s", LLAMA_LOG_PREFIX, line)
     if _LEVELS.get(level) == logging.ERROR:
         _errors.append(line)
 

@@ -17,7 +17,7 @@ from typing import Protocol, Self
 
 import psutil
 
-from backends.protocol.channel import LISTENING, TOKEN_VARIABLE
+from backends.protocol.channel import LISTENING, LLAMA_LOG_PREFIX, TOKEN_VARIABLE
 from backends.registry import BackendEntry
 from orchestrator.errors import ExitCause, LoadFailed
 from orchestrator.pool.worker.exit import WorkerExit
@@ -153,7 +153,7 @@ class WorkerProcess:
             self._listens.set()
         # Our own lines start with a level; the engine's chatter is only for --debug.
         level, _, message = line.partition(" ")
-        if level in ("WARNING", "ERROR") and not message.startswith("llama.cpp: "):
+        if level in ("WARNING", "ERROR") and not message.startswith(LLAMA_LOG_PREFIX):
             log.warning("%s: %s", self.label, message)
         else:
             log.debug("%s: %s", self.label, line)
