@@ -79,7 +79,9 @@ class _Snapshot(Collector):
     def collect(self) -> Iterator[Metric]:
         loads = CounterMetricFamily("podium_loads", "Times it was loaded.", labels=["model"])
         crashes = CounterMetricFamily("podium_crashes", "Workers lost.", labels=["model"])
-        queued = GaugeMetricFamily("podium_queued_replies", "Replies in hand.", labels=["model"])
+        queued = GaugeMetricFamily(
+            "podium_queued_replies", "Replies running or waiting.", labels=["model"]
+        )
         for model in self.counts:
             loads.add_metric([model.name], model.loads)
             crashes.add_metric([model.name], model.crashes)

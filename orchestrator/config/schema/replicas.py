@@ -19,10 +19,12 @@ class ReplicasConfig(Section):
     )
     max: Annotated[int | None, Field(ge=1, le=MAX_REPLICAS)] = key("The most workers.", "`min`")
     queue: Annotated[int, Field(ge=1)] = key(
-        "One more starts when each has more replies than this in hand.", "8", default=8
+        "Another worker starts when each has more than this many replies running or waiting.",
+        "8",
+        default=8,
     )
     cooldown: Annotated[float, Field(ge=0)] = key(
-        "Seconds for which a worker must have been too many before it stops.", "60", default=60
+        "A worker stops once it has not been needed for this many seconds.", "60", default=60
     )
 
     @property
