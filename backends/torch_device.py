@@ -30,7 +30,7 @@ class TorchGpu:
 class TorchPlacement:
     device: torch.device
     dtype: torch.dtype
-    room_bytes: int  # the most that the model can have there
+    usable_bytes: int  # the most that the model can have there
     gpu: TorchGpu | None = None
     warnings: tuple[str, ...] = ()
 
@@ -69,13 +69,13 @@ def choose_place(
         gpu = measure(device)
         dtype = forced or choose_dtype(device, not placement.full_precision, saved)
         reclaimable = request.budget.reclaimable_bytes.get(gpu.name, 0)
-        room_bytes = min(gpu.free_bytes + reclaimable, gpu.total_bytes)
-        if is_pinned or (needed := needed_bytes(dtype.itemsize)) <= room_bytes:
+        usable_bytes = min(gpu.free_bytes + reclaimable, gpu.total_bytes)
+        if is_pinned or (needed := needed_bytes(dtype.itemsize)) <= usable_bytes:
             warnings = () if forced else tuple(_overflow_warnings(gpu, saved, dtype))
-            room_bytes = min(room_bytes, ram_bytes) if gpu.unified else room_bytes
-            return TorchPlacement(device, dtype, room_bytes, gpu, warnings)
+            usable_bytes = min(usable_bytes, ram_bytes) if gpu.unified else usable_bytes
+            return TorchPlacement(device, dtype, usable_bytes, gpu, warnings)
         shortfalls.append(
-            f"{format_bytes(needed)} on {gpu.name}, which has {format_bytes(room_bytes)}"
+            f"{format_bytes(needed)} on {gpu.name}, which has {format_bytes(usable_bytes)}"
         )
     if not shortfalls:
         return TorchPlacement(CPU, forced or torch.float32, ram_bytes)

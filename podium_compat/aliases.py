@@ -316,6 +316,8 @@ ALIASES = {
     "orchestrator.pool.process:was_killed_from_outside": "podium_compat.retired.pool:was_killed_from_outside",
     "orchestrator.pool.record": "orchestrator.pool.lifecycle.model_state",
     "orchestrator.pool.record:Record": "orchestrator.pool.lifecycle.model_state:ModelState",
+    "orchestrator.pool.record:Record(turns)": "quarantine",
+    "orchestrator.pool.record:Record(winner)": "last_backend",
     "orchestrator.pool.record:status_of(resident)": "replica",
     "orchestrator.pool.remote": "orchestrator.pool.worker.remote",
     "orchestrator.pool.resident": "orchestrator.pool.replica",

@@ -1,4 +1,4 @@
-"""Lets a function, or the methods of a class, take arguments by the names that they had before."""
+"""Lets functions and methods take arguments, and dataclasses give fields, by their old names."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,7 +14,15 @@ def with_old_arguments(target: Any, new_names: Mapping[str, str]) -> Any:
         for name, method in inspect.getmembers(target, inspect.isfunction)
         if inspect.signature(method).parameters.keys() & new_names.values()
     }
-    return type(target.__name__, (target,), methods)
+    fields = getattr(target, "__dataclass_fields__", ())
+    forwarded = {old: _forwarded(new) for old, new in new_names.items() if new in fields}
+    return type(target.__name__, (target,), {**methods, **forwarded})
+
+
+def _forwarded(field: str) -> property:
+    return property(
+        lambda self: getattr(self, field), lambda self, value: setattr(self, field, value)
+    )
 
 
 def _adapted(function: Callable[..., Any], new_names: Mapping[str, str]) -> Callable[..., Any]:

@@ -30,7 +30,7 @@ class Gpu:
         integrated = native.device_type(device) == native.DEVICE_TYPE_INTEGRATED_GPU
         return cls(name, integrated or on_apple_silicon, free, total)
 
-    def room(self, reclaimable_bytes: int = 0) -> int:
+    def usable_bytes(self, reclaimable_bytes: int = 0) -> int:
         margin = min(LARGEST_MARGIN_BYTES, int(self.total_bytes * MARGIN_SHARE))
         return max(0, min(self.free_bytes + reclaimable_bytes, self.total_bytes) - margin)
 

@@ -44,13 +44,13 @@ def fit_model(
     shortest = context_size if request.context_size else min(context_size, SHORTEST_CUT)
     place = place or choose_place(request, lambda each: size(shortest, each), saved)
     number_bytes = place.dtype.itemsize
-    if context_size > shortest and size(context_size, number_bytes) > place.room_bytes:
+    if context_size > shortest and size(context_size, number_bytes) > place.usable_bytes:
         cuts = range(shortest, context_size, CUT_STEP)
-        fitting = bisect_right(cuts, place.room_bytes, key=lambda cut: size(cut, number_bytes))
+        fitting = bisect_right(cuts, place.usable_bytes, key=lambda cut: size(cut, number_bytes))
         where = f"on {place.gpu.name}" if place.gpu else "of memory"
         reason = (
             f"cut from the trained {context_size:,} tokens "
-            f"to fit in {format_bytes(place.room_bytes)} {where}"
+            f"to fit in {format_bytes(place.usable_bytes)} {where}"
         )
         context_size = cuts[max(0, fitting - 1)]
     # Memory is taken as a request grows, so a long default need not keep other models out.

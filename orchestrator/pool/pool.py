@@ -125,7 +125,7 @@ class Pool:
         """A worker of the model, started if need be. Giving up the wait does not stop the load."""
         state = self._states.get(model.name) or self._follow(model)
         hashes = block_hashes(prompt) if model.config.replicas.most > 1 else ()
-        async with state.turns.take(alone=alone):
+        async with state.quarantine.take(alone=alone):
             for tries_left in reversed(range(len(model.config.worker) or 1)):
                 replica = await self._acquire(model, state, hashes)
                 try:
@@ -269,7 +269,7 @@ class Pool:
                 self._start(state.spec, model, state)
 
     def _start(self, spec: WorkerSpec, model: Model, state: ModelState) -> Replica:
-        backends = backends_to_try(model, state.winner, self._defaults.external)
+        backends = backends_to_try(model, state.last_backend, self._defaults.external)
         replicas = self._open_replicas(spec)
         free = [one for one in model.config.worker if one not in {r.address for r in replicas}]
         address = min(free, key=lambda one: state.failed_at.get(one, 0), default="")

@@ -81,6 +81,14 @@ def test_an_old_path_warns_at_the_line_that_uses_it_and_gives_the_same_object():
     assert "<string>:4" not in run.stderr
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_renamed_field_is_read_and_written_by_its_released_name():
+    record = importlib.import_module("orchestrator.pool.record").Record(None, None, winner="piper")
+    assert (record.winner, record.turns) == ("piper", record.quarantine)
+    record.winner = "whisper"
+    assert record.last_backend == "whisper"
+
+
 def test_a_name_that_never_existed_is_an_import_error():
     with warnings.catch_warnings(action="ignore"), pytest.raises(ImportError, match="Nonesuch"):
         from orchestrator.prompt.jinja.capabilities import Nonesuch  # noqa: F401

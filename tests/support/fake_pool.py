@@ -43,7 +43,7 @@ class FakeGpu:
         held = (size for worker, size in self.held.items() if not worker.ended.done())
         return self.total_bytes - sum(held)
 
-    def room(self, budget):
+    def usable_bytes(self, budget):
         return min(self.total_bytes, self.free_bytes + budget.reclaimable_bytes["GPU"])
 
     def take(self, worker, size):
@@ -85,8 +85,8 @@ class FakeWorker:
         if self._plan_seconds:
             await elapse(self._plan_seconds)
         gb, on_cpu = request.context_size, request.placement.HasField("gpu_layers")
-        room = self._gpu.room(request.budget) if self._gpu and not on_cpu else 0
-        self._plan = pb.ModelFacts(memory=self._memory(gb, min(gb * GB, room)))
+        usable = self._gpu.usable_bytes(request.budget) if self._gpu and not on_cpu else 0
+        self._plan = pb.ModelFacts(memory=self._memory(gb, min(gb * GB, usable)))
         return self._plan
 
     async def load(self, request):

@@ -25,19 +25,19 @@ class DeviceBudget:
     def of(
         cls, ram_bytes: int, gpus: Sequence[Gpu], reclaimable: Mapping[str, int]
     ) -> "DeviceBudget":
-        rooms = {gpu.name: gpu.room(reclaimable.get(gpu.name, 0)) for gpu in gpus}
-        return cls(ram_bytes, rooms, frozenset(gpu.name for gpu in gpus if gpu.unified))
+        usable = {gpu.name: gpu.usable_bytes(reclaimable.get(gpu.name, 0)) for gpu in gpus}
+        return cls(ram_bytes, usable, frozenset(gpu.name for gpu in gpus if gpu.unified))
 
     def less(self, memory: pb.MemoryEstimate) -> "DeviceBudget":
         used = {gpu.name: gpu.used_bytes for gpu in memory.gpus}
-        rooms = {name: max(0, room - used.get(name, 0)) for name, room in self.gpu_bytes.items()}
-        return replace(self, ram_bytes=self.ram_bytes - ram_bytes(memory), gpu_bytes=rooms)
+        usable = {name: max(0, size - used.get(name, 0)) for name, size in self.gpu_bytes.items()}
+        return replace(self, ram_bytes=self.ram_bytes - ram_bytes(memory), gpu_bytes=usable)
 
     def spare(self, usage: Breakdown) -> dict[str, int]:
         """What is left of each device, main memory included. Below 0 it does not fit."""
         total = usage.total
         in_ram = sum(total[name] for name in (CPU, *self.unified))
-        on_gpus = {name: room - total[name] for name, room in self.gpu_bytes.items()}
+        on_gpus = {name: size - total[name] for name, size in self.gpu_bytes.items()}
         return on_gpus | {CPU: self.ram_bytes - in_ram}
 
     def tightest(self, usage: Breakdown) -> str:

@@ -22,14 +22,14 @@ class Fitter:
         asked: pb.Placement,
         num_blocks: int,
         has_experts: bool,
-        rooms: Mapping[str, int],
+        gpu_bytes: Mapping[str, int],
         measure: Callable[[pb.Placement], Breakdown],
     ) -> None:
-        """`rooms` has the bytes of each GPU, in the order of tensor_split."""
+        """`gpu_bytes` has the usable memory of each GPU, in the order of tensor_split."""
         self._asked = asked
         self._num_blocks = num_blocks
         self._has_experts = has_experts
-        self._rooms = rooms
+        self._gpu_bytes = gpu_bytes
         self._measure = measure
 
     def whole(self) -> pb.Placement:
@@ -65,10 +65,10 @@ class Fitter:
 
     def _split(self, placement: pb.Placement) -> pb.Placement:
         """With so many layers for each GPU that all of them fit, if there is such a way."""
-        is_given = any(placement.tensor_split[: len(self._rooms)])
-        if is_given or len(self._rooms) == 1 or not placement.gpu_layers:
+        is_given = any(placement.tensor_split[: len(self._gpu_bytes)])
+        if is_given or len(self._gpu_bytes) == 1 or not placement.gpu_layers:
             return placement
-        counts = _divide(self._layer_costs(placement), list(self._rooms.values()))
+        counts = _divide(self._layer_costs(placement), list(self._gpu_bytes.values()))
         tried: dict[tuple[int, ...], int] = {}
         while tuple(counts) not in tried:
             spare = self._spare(changed(placement, tensor_split=counts))
@@ -94,11 +94,11 @@ class Fitter:
 
     def _bytes_on_gpus(self, placement: pb.Placement) -> int:
         usage = self._measure(placement)
-        return sum(usage.weights[name] + usage.cache[name] for name in self._rooms)
+        return sum(usage.weights[name] + usage.cache[name] for name in self._gpu_bytes)
 
     def _spare(self, placement: pb.Placement) -> list[int]:
         total = self._measure(placement).total
-        return [room - total[name] for name, room in self._rooms.items()]
+        return [usable - total[name] for name, usable in self._gpu_bytes.items()]
 
 
 def changed(placement: pb.Placement, **fields: Any) -> pb.Placement:
@@ -144,10 +144,10 @@ def describe(
     return ", ".join(parts)
 
 
-def _divide(costs: Sequence[float], rooms: Sequence[int]) -> list[int]:
+def _divide(costs: Sequence[float], gpu_bytes: Sequence[int]) -> list[int]:
     """How many layers each GPU gets, so that all are about equally full."""
     middles = [end - cost / 2 for end, cost in zip(accumulate(costs), costs, strict=True)]
-    shares = rooms if any(rooms) else [1] * len(rooms)
+    shares = gpu_bytes if any(gpu_bytes) else [1] * len(gpu_bytes)
     ends = [bisect_right(middles, sum(costs) * end / sum(shares)) for end in accumulate(shares)]
     return [end - start for start, end in zip([0, *ends], ends, strict=False)]
 

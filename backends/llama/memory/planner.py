@@ -31,8 +31,8 @@ class Planner:
         ram_bytes = request.budget.ram_bytes if request.HasField("budget") else free_ram
         budget = DeviceBudget.of(ram_bytes, self.model.gpus(), request.budget.reclaimable_bytes)
         if free_gpu is not None:
-            rooms = {name: min(room, free_gpu) for name, room in budget.gpu_bytes.items()}
-            budget = replace(budget, gpu_bytes=rooms)
+            usable = {name: min(size, free_gpu) for name, size in budget.gpu_bytes.items()}
+            budget = replace(budget, gpu_bytes=usable)
         self.budget = budget.less(draft) if draft else budget
 
     def dry_model(self, placement: pb.Placement) -> DryModel:
@@ -69,7 +69,7 @@ class Planner:
             if used := total[gpu.name]:
                 # A placement from the YAML may use the margin up, which growth never does.
                 is_tight = at_load and used > self.budget.gpu_bytes.get(gpu.name, 0)
-                free = gpu.free_bytes if is_tight else gpu.room()
+                free = gpu.free_bytes if is_tight else gpu.usable_bytes()
                 estimate.gpus.add(
                     name=gpu.name, unified=gpu.unified, used_bytes=used, free_bytes=free
                 )

@@ -52,13 +52,13 @@ class LlamaVocabulary(Vocabulary):
 
     def _encode_whole(self, text: str) -> list[int]:
         raw = text.encode()
-        room = len(raw) + 8
+        capacity = len(raw) + 8
         while True:
-            ids = (llama.llama_token * room)()
-            count = llama.llama_tokenize(self._vocab, raw, len(raw), ids, room, False, True)
+            ids = (llama.llama_token * capacity)()
+            count = llama.llama_tokenize(self._vocab, raw, len(raw), ids, capacity, False, True)
             if count >= 0:
                 return ids[:count]
-            room = -count
+            capacity = -count
 
     def _read_enclosure(self) -> tuple[list[int], list[int]]:
         """What llama_tokenize would add. It aborts if a file asks for a token that it lacks."""
@@ -71,12 +71,12 @@ class LlamaVocabulary(Vocabulary):
 
     def _read_pieces(self) -> list[bytes]:
         pieces = []
-        room, buffer = 256, ctypes.create_string_buffer(256)
+        capacity, buffer = 256, ctypes.create_string_buffer(256)
         for token in range(llama.llama_vocab_n_tokens(self._vocab)):
             while (
-                size := llama.llama_token_to_piece(self._vocab, token, buffer, room, 0, True)
+                size := llama.llama_token_to_piece(self._vocab, token, buffer, capacity, 0, True)
             ) < 0:
-                room, buffer = -size, ctypes.create_string_buffer(-size)
+                capacity, buffer = -size, ctypes.create_string_buffer(-size)
             pieces.append(buffer.raw[:size])
         return pieces
 

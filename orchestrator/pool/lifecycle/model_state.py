@@ -26,9 +26,9 @@ class ModelState:
     failed_at: dict[str, float] = field(default_factory=dict)  # by the address of its worker
     lost_at: dict[str, float] = field(default_factory=dict)  # when a worker died, by its node
     last_used: float = 0  # on any replica
-    winner: str | None = None  # the backend that loaded it last
+    last_backend: str | None = None  # the backend that loaded it last
     backoff: Backoff = field(default_factory=Backoff)
-    turns: CrashQuarantine = field(default_factory=CrashQuarantine)
+    quarantine: CrashQuarantine = field(default_factory=CrashQuarantine)
     num_queued: int = 0
     num_loads: int = 0
     num_crashes: int = 0

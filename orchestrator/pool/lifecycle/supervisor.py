@@ -56,7 +56,7 @@ class ReplicaSupervisor:
             log.info("%s: loaded on %s in %.1f s", self._name, where, seconds)
             if summary := _summary(worker.facts):
                 log.info("%s: %s", self._name, summary)
-            self._model_state.winner = worker.backend
+            self._model_state.last_backend = worker.backend
             self._model_state.num_loads += 1
             self._model_state.scaler.note_success()
             replica.state, replica.last_used = "ready", clock.now()
@@ -74,7 +74,7 @@ class ReplicaSupervisor:
             await self._stop_worker()
 
     async def _load_with_retries(self, backend: BackendEntry) -> Worker:
-        tries = TRIES_FOR_KNOWN_BACKEND if backend.name == self._model_state.winner else 1
+        tries = TRIES_FOR_KNOWN_BACKEND if backend.name == self._model_state.last_backend else 1
         while True:
             try:
                 return await self._load(backend)

@@ -203,11 +203,11 @@ class TemplateCapabilities:
 
 
 def probe_capabilities(template: JinjaSource) -> TemplateCapabilities:
-    return _learn_habits(template.source, json.dumps(dict(template.variables), default=str))
+    return _probe_cached(template.source, json.dumps(dict(template.variables), default=str))
 
 
 @lru_cache(maxsize=64)
-def _learn_habits(source: str, variables_json: str) -> TemplateCapabilities:
+def _probe_cached(source: str, variables_json: str) -> TemplateCapabilities:
     return TemplateCapabilities(source, json.loads(variables_json))
 
 
