@@ -23,6 +23,19 @@
     type: q8_0
     size_bytes: 386404832
 
+- name: smollm2-1.7b
+  description: SmolLM2 1.7B Instruct, the largest of its family, in the 4 bits that most people run.
+  license: apache-2.0
+  urls:
+    - https://huggingface.co/HuggingFaceTB/SmolLM2-1.7B-Instruct
+  tags: [llm, chat]
+  overrides: *smollm2
+  podium_import:
+    repository: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    revision: 31b70e2e869a7173562077fd711b654946d38674
+    type: q4_k_m
+    size_bytes: 1055609344
+
 - name: smollm2-135m
   description: SmolLM2 135M Instruct, the smallest of its family. Good for tests, often wrong.
   license: apache-2.0
