@@ -1,8 +1,9 @@
 PYTHON ?= python3
 MODEL ?= smollm2-360m
 BIN := .venv/bin
-BUILD_ARGS := $(CMAKE_ARGS) '-DCMAKE_PROJECT_INCLUDE=$(CURDIR)/scripts/prefetch.cmake'
-INSTALL := CMAKE_ARGS="$(BUILD_ARGS)" $(BIN)/pip install --constraint constraints.txt
+INSTALL := $(BIN)/pip install --constraint constraints.txt
+KERNELS := backends/llama/kernels/csrc
+CXX_FILES := $(shell find $(KERNELS) bench -name '*.cpp' -o -name '*.h')
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 # Or each of the processes that the tests start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -28,10 +29,14 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/stubs.py --check
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	echo $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P 2 \
+		sh -c '$(BIN)/clang-tidy --quiet $$0 -- -std=c++17 -Wall -Wextra -mavx2 -I$(KERNELS)'
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CXX_FILES)
 
 stubs: .venv/.dev  ## after a change to proto/
 	$(BIN)/python scripts/stubs.py
@@ -52,7 +57,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Podium needs Python 3.11 or newer. Name one, as in: make run PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/.base: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.base: pyproject.toml constraints.txt setup.py $(filter $(KERNELS)/%,$(CXX_FILES)) | $(BIN)/pip
 	@$(BIN)/python -c 'import llama_cpp' 2>/dev/null || printf '\n%s\n%s\n\n' \
 		"llama.cpp is about to be compiled, which takes about 8 minutes on 2 cores." \
 		"pip keeps the result, so this happens once on this machine."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from backends.llama.cache_growth import CacheGrowth
 from backends.llama.context import Context
 from backends.llama.drafting import make_speculator, plan_draft
 from backends.llama.engine import LlamaEngine
+from backends.llama.kernels.loader import CpuKernels, choose_kernels
 from backends.llama.memory.fitting import is_offloaded
 from backends.llama.memory.sizing import (
     ContextSizes,
@@ -36,7 +37,7 @@ from backends.skeleton.errors import CannotLoad, FatalError, WorkerError
 from backends.skeleton.grants import Grants
 from backends.skeleton.heartbeat import heartbeat
 from backends.text.batching.boundaries import Boundaries
-from backends.text.batching.costs import CPU_COST, GPU_COST
+from backends.text.batching.costs import CPU_COST, GPU_COST, KERNELS_COST, StepCost
 from backends.text.model import TextModel
 from backends.text.scoring import AlsoEmbeds
 
@@ -52,6 +53,7 @@ class ContextLayout:
     generation: ContextSizes | None
     pooling: PoolingSizes | None
     draft: ContextSizes | None = None
+    kernels: CpuKernels = field(default=CpuKernels(""))
 
     @property
     def contexts(self) -> list[ContextSizes]:
@@ -76,6 +78,7 @@ class LlamaBackend(Backend):
                 capabilities=layout.purpose.capabilities,
                 context_size=layout.contexts[0].context_size,
                 context_reason=layout.contexts[0].context_reason,
+                cpu_kernels=layout.kernels.description,
                 memory=combined(layout.memory, layout.draft.memory)
                 if layout.draft
                 else layout.memory,
@@ -88,6 +91,7 @@ class LlamaBackend(Backend):
         layout = (
             promised[1] if promised and promised[0] == _identity(request) else _measure(request)
         )
+        choose_kernels(not request.no_cpu_kernels)  # another model may have been inspected since
         check_fits(layout.contexts[0], available_memory())
         model = load_weights(Path(request.model), layout.contexts[0].placement, on_progress)
         sizes = layout.generation
@@ -120,8 +124,7 @@ def _text_model(
     layout: ContextLayout,
     on_progress: Callable[[], None],
 ) -> TextModel:
-    num_blocks = layout.header.size("block_count")
-    cost = GPU_COST if sizes.memory.gpus and is_offloaded(sizes.placement, num_blocks) else CPU_COST
+    cost = _step_cost(layout, sizes)
     speculator = make_speculator(
         request, facts, vocabulary.pieces, context, cost, on_progress, layout.draft
     )
@@ -129,6 +132,13 @@ def _text_model(
     growth = CacheGrowth(context, sizes, grants, speculator.memory if speculator else None)
     engine = LlamaEngine(context, sizes, cost, speculator, growth, Boundaries(vocabulary))
     return TextModel(facts, vocabulary, engine, grants=grants)
+
+
+def _step_cost(layout: ContextLayout, sizes: ContextSizes) -> StepCost:
+    header = layout.header
+    if sizes.memory.gpus and is_offloaded(sizes.placement, header.size("block_count")):
+        return GPU_COST
+    return KERNELS_COST if layout.kernels.serves(header.main_type) else CPU_COST
 
 
 def _warm_up(
@@ -164,6 +174,7 @@ def _measure(request: pb.LoadRequest) -> ContextLayout:
     if not header.weights_bytes:
         raise CannotLoad(f"{request.model} holds a vocabulary but no weights. Download the model.")
     purpose = choose_purpose(request, header)
+    kernels = choose_kernels(not request.no_cpu_kernels)
     free_ram = available_memory()
     generation = pooling = draft = None
     if purpose.pooling:
@@ -176,7 +187,7 @@ def _measure(request: pb.LoadRequest) -> ContextLayout:
             with suppress(WorkerError):  # the load makes a warning of it
                 draft = plan_draft(request, generation.context_size)
                 generation = choose(draft=draft.memory)
-    return ContextLayout(header, purpose, generation, pooling, draft)
+    return ContextLayout(header, purpose, generation, pooling, draft, kernels)
 
 
 def _facts(
@@ -188,6 +199,7 @@ def _facts(
         architecture=header.architecture,
         context_size=sizes.context_size,
         context_reason=sizes.context_reason,
+        cpu_kernels=layout.kernels.description,
         trained_context_size=header.size("context_length"),
         chat_templates=header.chat_templates,
         vocabulary=vocabulary.facts,

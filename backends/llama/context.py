@@ -63,6 +63,7 @@ class Context:
         for length in {min(num_tokens, self.shape.batch_tokens), 1}:
             self.decode([Chunk(None, Slot(0), 0, [0] * length, 1)])  # type: ignore[arg-type]
             self.truncate(0, 0)
+        native.release_threads()  # another thread will generate
 
     def note_progress(self) -> None:
         self.num_operations += 1

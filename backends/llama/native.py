@@ -48,6 +48,7 @@ gguf_get_n_tensors = _bind("gguf_get_n_tensors", c_int64, c_void_p)
 gguf_get_tensor_name = _bind("gguf_get_tensor_name", c_char_p, c_void_p, c_int64)
 gguf_get_tensor_offset = _bind("gguf_get_tensor_offset", c_size_t, c_void_p, c_int64)
 gguf_get_tensor_size = _bind("gguf_get_tensor_size", c_size_t, c_void_p, c_int64)
+gguf_get_tensor_type = _bind("gguf_get_tensor_type", c_int, c_void_p, c_int64)
 ggml_row_size = _bind("ggml_row_size", c_size_t, c_int, c_int64)
 
 device_count = _bind("ggml_backend_dev_count", c_size_t)
@@ -65,7 +66,12 @@ model_device = _bind("_Z22llama_model_get_devicePK11llama_modeli", c_void_p, c_v
 memory_breakdown = _bind("_Z26llama_get_memory_breakdownPK13llama_context", StdMap, c_void_p)
 operator_delete = _bind("_ZdlPv", None, c_void_p)
 
+# These are called for every token of a vocabulary, and run twice as fast with no declared types.
+token_to_piece = llama_cpp.llama_cpp._lib["llama_token_to_piece"]
+token_attributes = llama_cpp.llama_cpp._lib["llama_vocab_get_attr"]
+
 DEVICE_TYPE_GPU, DEVICE_TYPE_INTEGRATED_GPU = 1, 2
+OMP_PAUSE_SOFT = 1
 
 
 def devices() -> list[int]:
@@ -91,6 +97,8 @@ _is_quiet = ContextVar("is_quiet", default=False)
 
 
 def _on_log(level: int, text: bytes, _: object) -> None:
+    if _is_quiet.get() and _LEVELS.get(level) != logging.ERROR:
+        return  # a dry run logs thousands of lines
     line = text.decode(errors="replace").rstrip()
     if line.strip(".") and not _is_quiet.get():  # a load prints its progress as dots
         log.log(_LEVELS.get(level, logging.INFO), "%s%s", LLAMA_LOG_PREFIX, line)
@@ -114,6 +122,15 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         _is_quiet.reset(before)
+
+
+def release_threads() -> None:
+    """Ends the OpenMP threads that this thread has computed with, if the build has any.
+
+    Once a process has more of them than cores, even idle ones, libgomp sleeps at every barrier.
+    """
+    if pause := getattr(llama_cpp.llama_cpp._lib, "omp_pause_resource_all", None):
+        pause(OMP_PAUSE_SOFT)
 
 
 def check_decode(status: int) -> None:

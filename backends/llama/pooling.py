@@ -44,6 +44,7 @@ class PoolingContext:
                 rows[group] = self._pool_in_chunks(first, cancelled)
             else:
                 rows[group] = self._evaluate(texts[group])
+        native.release_threads()  # another thread may generate
         return rows
 
     def warm_up(self, num_tokens: int) -> None:

@@ -177,6 +177,7 @@ class LoadRequest(_message.Message):
     MEMORY_ONLY_FIELD_NUMBER: _builtins.int
     CONFIG_JSON_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
+    NO_CPU_KERNELS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """a file or folder, maybe from the worker's own folder, or a hub id"""
     task: Global___Task.ValueType
@@ -190,6 +191,8 @@ class LoadRequest(_message.Message):
     """Inspect need give only capabilities, context_size and memory, also if the model does not fit."""
     config_json: _builtins.str
     """The model's YAML, less what applies to each request, for an engine with settings of its own."""
+    no_cpu_kernels: _builtins.bool
+    """the engine's own kernels, and none of Podium's"""
     @_builtins.property
     def batching(self) -> Global___Batching: ...
     @_builtins.property
@@ -226,10 +229,11 @@ class LoadRequest(_message.Message):
         memory_only: _builtins.bool = ...,
         config_json: _builtins.str = ...,
         budget: Global___MemoryBudget | None = ...,
+        no_cpu_kernels: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "batching", b"batching", "budget", b"budget", "drafting", b"drafting", "placement", b"placement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "options", b"options", "placement", b"placement", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "no_cpu_kernels", b"no_cpu_kernels", "options", b"options", "placement", b"placement", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -579,11 +583,14 @@ class ModelFacts(_message.Message):
     CONTEXT_REASON_FIELD_NUMBER: _builtins.int
     SAMPLING_DEFAULTS_FIELD_NUMBER: _builtins.int
     WARNING_KEYS_FIELD_NUMBER: _builtins.int
+    CPU_KERNELS_FIELD_NUMBER: _builtins.int
     architecture: _builtins.str
     context_size: _builtins.int
     trained_context_size: _builtins.int
     context_reason: _builtins.str
     """for people: why context_size is what it is, if none was asked for"""
+    cpu_kernels: _builtins.str
+    """for people: whose kernels the CPU runs, and why"""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[Global___Capability.ValueType]: ...
     @_builtins.property
@@ -623,10 +630,11 @@ class ModelFacts(_message.Message):
         context_reason: _builtins.str = ...,
         sampling_defaults: Global___SamplingDefaults | None = ...,
         warning_keys: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        cpu_kernels: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory", "sampling_defaults", b"sampling_defaults", "vocabulary", b"vocabulary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "capabilities", b"capabilities", "chat_templates", b"chat_templates", "config_keys", b"config_keys", "context_reason", b"context_reason", "context_size", b"context_size", "memory", b"memory", "sampling_defaults", b"sampling_defaults", "trained_context_size", b"trained_context_size", "vocabulary", b"vocabulary", "warning_keys", b"warning_keys", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "capabilities", b"capabilities", "chat_templates", b"chat_templates", "config_keys", b"config_keys", "context_reason", b"context_reason", "context_size", b"context_size", "cpu_kernels", b"cpu_kernels", "memory", b"memory", "sampling_defaults", b"sampling_defaults", "trained_context_size", b"trained_context_size", "vocabulary", b"vocabulary", "warning_keys", b"warning_keys", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

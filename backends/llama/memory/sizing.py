@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 
 from backends.llama.devices import CPU
+from backends.llama.kernels.loader import choose_kernels
 from backends.llama.memory.breakdown import Breakdown
 from backends.llama.memory.budget import CACHE_SHARE, estimate_cells, verify_cells
 from backends.llama.memory.dry_run import DryModel
@@ -142,7 +143,7 @@ def choose_sizes(
     first = max(least, FIRST_CACHE_TOKENS, batch_tokens, _long_rope_cells(header))
     shape = with_cells(shape, verify_cells(budget, usage, least, min(first, cache_tokens)))
     loaded = model.measure(shape, *others)
-    placement = _with_mmap(request, planner, model, loaded, free_ram)
+    placement = _with_mmap(request, header, planner, model, loaded, free_ram)
     measure = partial(_estimate, planner, model, placement, cache_tokens, others)
     spare_ram = max(0, planner.budget.spare(loaded)[CPU])
     checkpoint_bytes = min(int(spare_ram * (1 - CACHE_SHARE)), MOST_CHECKPOINT_BYTES)
@@ -192,7 +193,7 @@ def choose_pooling_sizes(
     shape = ContextShape(cache_tokens, num_slots, batch_tokens, batch_tokens, pooling=pooling)
     model = planner.place([shape])
     parallel, num_slots = model.limit_slots(parallel), model.limit_slots(num_slots)
-    placement = _with_mmap(request, planner, model, model.measure(shape), free_ram)
+    placement = _with_mmap(request, header, planner, model, model.measure(shape), free_ram)
     sizes = PoolingSizes(
         context_size,
         batch_tokens,
@@ -257,14 +258,22 @@ def _long_rope_cells(header: GgufHeader) -> int:
 
 
 def _with_mmap(
-    request: pb.LoadRequest, planner: Planner, model: DryModel, usage: Breakdown, free_ram: int
+    request: pb.LoadRequest,
+    header: GgufHeader,
+    planner: Planner,
+    model: DryModel,
+    usage: Breakdown,
+    free_ram: int,
 ) -> pb.Placement:
     if request.placement.HasField("mmap"):
         return model.placement
     memory = planner.estimate(model, usage, mapped=False)
     # Repacked weights are copies, and a mapping would keep their originals in memory as well.
     is_repacked = 2 * usage.mappable_bytes < usage.weights[CPU] <= planner.budget.ram_bytes
-    return changed(model.placement, mmap=not (is_repacked or worth_copying(memory, free_ram)))
+    # Podium's kernels prefetch, so huge pages would not repay the slower load.
+    prefetches = choose_kernels(not request.no_cpu_kernels).serves(header.main_type)
+    is_copied = is_repacked or (not prefetches and worth_copying(memory, free_ram))
+    return changed(model.placement, mmap=not is_copied)
 
 
 def _estimate(

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ class GgufHeader:
     tensor_names: frozenset[str] = frozenset()
     path: Path = Path()
     vocab_size: int = 0
+    main_type: int | None = None  # the ggml type that most bytes have
 
     @property
     def architecture(self) -> str:
@@ -78,6 +80,7 @@ def read_header(path: Path) -> GgufHeader:
         metadata = {_text(native.gguf_get_key(file, key)): _value(file, key) for key in keys}
         tensors = range(native.gguf_get_n_tensors(file))
         names = frozenset(_text(native.gguf_get_tensor_name(file, tensor)) for tensor in tensors)
+        main_type = _main_type(file)
         # The first part of a split model may hold metadata alone.
         has_weights = names or metadata.get("split.count", 1) > 1
         tokens = native.gguf_find_key(file, b"tokenizer.ggml.tokens")
@@ -85,8 +88,20 @@ def read_header(path: Path) -> GgufHeader:
         vocab_size = native.gguf_get_arr_n(file, tokens) if is_listed else 0
     finally:
         native.gguf_free(file)
-    weights_bytes = sum(part.stat().st_size for part in _parts(path) if has_weights)
-    return GgufHeader(metadata, weights_bytes, names, path, vocab_size)
+    parts = _parts(path)
+    weights_bytes = sum(part.stat().st_size for part in parts if has_weights)
+    if not names and len(parts) > 1 and path == parts[0]:
+        main_type = read_header(parts[1]).main_type
+    return GgufHeader(metadata, weights_bytes, names, path, vocab_size, main_type)
+
+
+def _main_type(file: int) -> int | None:
+    sizes: Counter[int] = Counter()
+    for tensor in range(native.gguf_get_n_tensors(file)):
+        sizes[native.gguf_get_tensor_type(file, tensor)] += native.gguf_get_tensor_size(
+            file, tensor
+        )
+    return max(sizes, key=sizes.__getitem__, default=None)
 
 
 def _check_magic(path: Path) -> None:

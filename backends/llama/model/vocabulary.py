@@ -2,9 +2,11 @@
 
 import ctypes
 import unicodedata
+from itertools import repeat
 
 import llama_cpp as llama
 
+from backends.llama import native
 from backends.llama.model.header import GgufHeader
 from backends.llama.model.windows import encode_in_windows
 from backends.protocol import worker_pb2 as pb
@@ -70,14 +72,13 @@ class LlamaVocabulary(Vocabulary):
         return opening, [eos] if llama.llama_vocab_get_add_eos(vocab) and eos >= 0 else []
 
     def _read_pieces(self) -> list[bytes]:
-        pieces = []
+        pieces: list[bytes] = []
+        vocab, to_piece = ctypes.c_void_p(self._vocab), native.token_to_piece
         capacity, buffer = 256, ctypes.create_string_buffer(256)
         for token in range(llama.llama_vocab_n_tokens(self._vocab)):
-            while (
-                size := llama.llama_token_to_piece(self._vocab, token, buffer, capacity, 0, True)
-            ) < 0:
+            while (size := to_piece(vocab, token, buffer, capacity, 0, True)) < 0:
                 capacity, buffer = -size, ctypes.create_string_buffer(-size)
-            pieces.append(buffer.raw[:size])
+            pieces.append(buffer[:size])  # type: ignore[arg-type]
         return pieces
 
     def _read_facts(self, pieces: list[bytes], header: GgufHeader) -> pb.Vocabulary:
@@ -91,10 +92,10 @@ class LlamaVocabulary(Vocabulary):
         if llama.llama_vocab_is_eog(self._vocab, eot := llama.llama_vocab_eot(self._vocab)):
             named.add(eot)
         end_tokens = {token for token in named if 0 <= token < len(pieces)}
-        for token, piece in enumerate(pieces):
-            attributes = llama.llama_vocab_get_attr(self._vocab, token)
+        vocab = repeat(ctypes.c_void_p(self._vocab))
+        for token, attributes in enumerate(map(native.token_attributes, vocab, range(len(pieces)))):
             if attributes & SPECIAL:
-                text = piece.decode(errors="replace")
+                text = pieces[token].decode(errors="replace")
                 facts.special_tokens.add(id=token, text=text, control=bool(attributes & CONTROL))
                 if llama.llama_vocab_is_eog(self._vocab, token):
                     end_tokens.add(token)

@@ -29,6 +29,8 @@ class StepCost:
 # Measured on two cores, 300 tokens into a text. With more cores each further token costs less, so
 # this errs towards not drafting.
 CPU_COST = StepCost(base=0.85, per_token=0.32, per_prompt_token=0.21)
+# The same with Podium's kernels, which unpack each weight once for all the tokens of a step.
+KERNELS_COST = StepCost(base=0.85, per_token=0.2, per_prompt_token=0.2)
 # An estimate: a GPU is bound by reading the weights, which a step does once.
 GPU_COST = StepCost(base=1.1, per_token=0.03, per_prompt_token=0.03)
 

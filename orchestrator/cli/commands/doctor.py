@@ -108,6 +108,8 @@ def _print_report(report: "Report", *, loaded: bool) -> None:
         show((f"{state:8}", COLOURS[state]), (name or "the folder", "bold"), (size, "dim"))
         if checkup and (layout := _layout(checkup)):
             show((f"  {layout}", "dim"))
+        if checkup and checkup.cpu_kernels:
+            show((f"  CPU kernels: {checkup.cpu_kernels}.", "dim"))
         for finding in findings:
             place = finding.file + (f":{finding.line}" if finding.line else "")
             label = f"{finding.severity} [{finding.code}]"

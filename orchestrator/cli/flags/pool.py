@@ -34,11 +34,16 @@ class ModelFlags:
         ),
     ] = None
     f16: Annotated[bool, _default("f16", "Use 16-bit floats, the default on a GPU.")] = False
+    no_cpu_kernels: Annotated[
+        bool, _default("no-cpu-kernels", "Run llama.cpp's CPU kernels instead of Podium's.")
+    ] = False
 
     def defaults(self, external: tuple[BackendEntry, ...]) -> "LoadDefaults":
         from orchestrator.pool.worker.load_options import LoadDefaults
 
-        return LoadDefaults(self.threads, self.context_size, self.f16, external)
+        return LoadDefaults(
+            self.threads, self.context_size, self.f16, external, self.no_cpu_kernels
+        )
 
 
 @dataclass(frozen=True)

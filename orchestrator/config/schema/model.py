@@ -226,6 +226,10 @@ class ModelConfig(Section):
         "1, or one for each share of `tensor_split`",
     )
 
+    cpu_kernels: bool | None = key(
+        "Whether Podium's own CPU kernels replace llama.cpp's slower ones. Podium only.",
+        "true, or as `--no-cpu-kernels` says",
+    )
     speculative: bool = key(
         "Speculative decoding, which changes the speed and not the reply. Podium only.",
         "true",

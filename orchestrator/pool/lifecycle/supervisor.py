@@ -177,4 +177,5 @@ def _summary(facts: pb.ModelFacts) -> str:
     context = f"a context of {facts.context_size:,} tokens" if facts.context_size else ""
     if context and facts.context_reason:
         context += f" ({facts.context_reason})"
-    return "; ".join(filter(None, [context, facts.memory.placement]))
+    kernels = f"CPU kernels: {facts.cpu_kernels}" if facts.cpu_kernels else ""
+    return "; ".join(filter(None, [context, facts.memory.placement, kernels]))

@@ -29,6 +29,7 @@ class LoadDefaults:
     context_size: int | None = None
     f16: bool = False
     external: tuple[BackendEntry, ...] = ()  # backends to try beside our own
+    no_cpu_kernels: bool = False
 
 
 def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
@@ -67,6 +68,9 @@ def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
         model_class=config.type or "",
         trust_remote_code=config.trust_remote_code,
         options=config.options,
+        no_cpu_kernels=defaults.no_cpu_kernels
+        if config.cpu_kernels is None
+        else not config.cpu_kernels,
         drafting=pb.Drafting(
             off=not config.speculative,
             model=str(model.folder / config.draft_model) if config.draft_model else "",

@@ -151,6 +151,7 @@ class _Examination:
         report.context_size = facts.context_size or None
         report.context_reason = facts.context_reason or None
         report.placement = facts.memory.placement or None
+        report.cpu_kernels = facts.cpu_kernels or None
         if findings := check_memory(model, facts.memory, self._available, self._held_on_gpus):
             self._findings += findings
             report.unchecked = _FIX_FIRST

@@ -42,6 +42,7 @@ class ModelReport:
     context_size: int | None = None
     context_reason: str | None = None
     placement: str | None = None
+    cpu_kernels: str | None = None
 
 
 @dataclass

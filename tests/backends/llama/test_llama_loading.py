@@ -169,6 +169,17 @@ def test_threads_sets_how_many_threads_compute(model):
     assert threads_started(9) - threads_started(1) >= 6
 
 
+@pytest.mark.slow
+def test_loading_and_embedding_leave_no_idle_threads_to_slow_generation(model):
+    def threads_left(threads):
+        with running_worker("backends.llama") as worker:
+            worker.load(model, threads=threads, task=pb.TASK_EMBED)
+            worker.stub.Embed(pb.EmbedRequest(texts=["Hello"]))
+            return psutil.Process(worker.process.pid).num_threads()
+
+    assert threads_left(17) - threads_left(1) < 8
+
+
 @pytest.mark.parametrize(("batch", "steps"), [(1, 40), (8, 5)])
 def test_batch_sets_the_tokens_of_a_step(model, baseline, batch, steps):
     with running_worker("backends.llama") as worker:
@@ -237,3 +248,18 @@ def test_an_adapter_for_another_model_is_refused(unloaded, model, tmp_path):
     adapter = write_output_adapter(tmp_path / "lora.gguf", np.ones(VOCAB_SIZE), width=32)
     for path, cause in ((adapter, "incorrect shape"), (model, "general.type")):
         assert cause in refusal(unloaded, model, adapters=[{"path": str(path), "scale": 1}])
+
+
+@pytest.mark.parametrize("small_first_shard", [False, True])
+def test_the_main_type_of_a_split_model_is_that_of_its_weights(tmp_path, small_first_shard):
+    kind = gguf.GGMLQuantizationType.Q8_0
+    writer = gguf.GGUFWriter(
+        tmp_path / "m.gguf", "llama", split_max_tensors=2, small_first_shard=small_first_shard
+    )
+    for block in range(2):
+        weights = gguf.quantize(np.ones((32, 32), np.float32), kind)
+        writer.add_tensor(f"blk.{block}.attn_norm.weight", np.ones(32, np.float32))
+        writer.add_tensor(f"blk.{block}.attn_q.weight", weights, raw_dtype=kind)
+    save(writer)
+
+    assert read_header(min(tmp_path.iterdir())).main_type == kind

@@ -140,8 +140,8 @@ def test_repacked_weights_are_not_counted_as_mapped(tmp_path, capfd):
     model = quantize(source, tmp_path / "model.gguf", "Q4_0")
     capfd.readouterr()
     with running_worker("backends.llama") as worker:
-        unasked = inspect(worker, model).memory
-        memory = worker.load(model, threads=1, placement={"mmap": True}).memory
+        unasked = inspect(worker, model, no_cpu_kernels=True).memory
+        memory = worker.load(model, threads=1, placement={"mmap": True}, no_cpu_kernels=True).memory
     if not (
         repacked := re.findall(
             r"CPU_[A-Z]{3,} model buffer size = +([\d.]+)", capfd.readouterr().err

@@ -6,6 +6,7 @@ import site
 import subprocess
 import sys
 from pathlib import Path
+from platform import machine
 
 import pytest
 
@@ -97,16 +98,23 @@ def test_a_model_is_installed_served_and_removed(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_wheel_gives_the_same_command_outside_the_checkout(tmp_path):
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("compilers", "kernels"),
+    [({}, "Podium's, for AVX"), ({"CC": "absent", "CXX": "absent"}, "Podium's were not built")],
+    ids=["with a compiler", "with none"],
+)
+def test_a_wheel_gives_the_same_command_outside_the_checkout(tmp_path, compilers, kernels):
     source, venv, models = tmp_path / "source", tmp_path / "venv", tmp_path / "models"
 
     def left_out(folder, names):
-        patterns = (".*", "models", "*.egg-info") if folder == str(ROOT) else ()
+        patterns = (".*", "build", "models", "*.egg-info") if folder == str(ROOT) else ("*.so",)
         return shutil.ignore_patterns(*patterns)(folder, names)
 
     shutil.copytree(ROOT, source, ignore=left_out)
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    subprocess.run([venv / "bin/pip", "install", "--quiet", "--no-deps", source], check=True)
+    install = [venv / "bin/pip", "install", "--quiet", "--no-deps", source]
+    subprocess.run(install, env=os.environ | compilers, check=True)
     shutil.rmtree(source)
     # A plain path lends the dependencies but not the editable install, which needs its own .pth.
     (packages,) = venv.glob("lib/*/site-packages")
@@ -116,5 +124,6 @@ def test_a_wheel_gives_the_same_command_outside_the_checkout(tmp_path):
     with running_server(models, command=[venv / "bin/podium"], cwd=tmp_path) as server:
         assert server.chat(server.add_puppet(["Hi"])).text == "Hi"
         assert server.http.get("/web/models/page.js").status_code == 200
+        assert kernels in server.wait_for_log("CPU kernels: .*")[0] or machine() != "x86_64"
     listed = subprocess.check_output([venv / "bin/podium", "models", "list"], cwd=tmp_path)
     assert b"smollm2-360m" in listed

@@ -195,7 +195,7 @@ def test_two_cold_loads_at_once_end_as_two_in_turn(serving):
         assert len(set(clients.map(lambda model: ask(server, model), models))) == 1
 
         for model in models:
-            placement = server.wait_for_log(f"{model}: a context of 256 tokens; (.*)")[1]
+            placement = server.wait_for_log(f"{model}: a context of 256 tokens; (.*); CPU")[1]
             assert placement == "all 5 layers on TEST0"
 
 
