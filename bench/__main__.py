@@ -20,6 +20,7 @@ from bench.harness.machine import measure_machine
 from bench.harness.peer import built_peer
 from bench.options import FOOTPRINT, parse_options
 from bench.report.chart import svg
+from bench.report.limits import read_size
 from bench.report.results import ModelResults, Results
 from bench.report.table import markdown
 from bench.workloads.definitions import WORKLOADS
@@ -71,10 +72,11 @@ async def _measure(model: Path, options: Namespace, threads: int) -> ModelResult
     model_bytes = _read_through(model)
     podium = partial(servers.podium, model, options.threads)
     peers = _peers(model, options, threads)
-    contest = Contest(podium, peers, options.rounds, options.scale, options.seed)
+    without = partial(podium, "--no-cpu-kernels") if options.kernels_off else None
+    contest = Contest(podium, peers, options.rounds, options.scale, options.seed, without)
     outcomes = [await contest.run(each) for each in WORKLOADS if each.name in options.workloads]
     footprint = await contest.footprint() if FOOTPRINT in options.workloads else None
-    return ModelResults(model.stem, model_bytes, outcomes, footprint)
+    return ModelResults(model.stem, model_bytes, outcomes, footprint, read_size(model))
 
 
 def _read_through(model: Path) -> int:

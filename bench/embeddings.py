@@ -54,7 +54,7 @@ async def texts_per_second(server: servers.Server, work: Round) -> float:
     return len(texts) / seconds
 
 
-WORKLOAD = Workload("embeddings", f"{NUM_TEXTS} short texts", "texts/s", texts_per_second, 1.0)
+WORKLOAD = Workload("embeddings", f"{NUM_TEXTS} short texts", "texts/s", texts_per_second, 1.5)
 
 
 def main() -> None:
@@ -69,7 +69,9 @@ def main() -> None:
     peers: dict[str, servers.Start] = {
         f"llama-server, {name}": partial(peer, *flags) for name, flags in PEER_FLAGS.items()
     }
-    contest = Contest(partial(servers.podium, model, None), peers, options.rounds, 1, options.seed)
+    podium = partial(servers.podium, model, None)
+    without = partial(podium, "--no-cpu-kernels")
+    contest = Contest(podium, peers, options.rounds, 1, options.seed, without)
     described = f"llama-server --embeddings, the best of: {', '.join(PEER_FLAGS)}"
     results = Results(measure_machine(threads), described, options.rounds, 1, options.seed)
     outcome = uvloop.run(contest.run(WORKLOAD))

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from bench.workloads.definitions import Measure, Round, Workload, eight_streams
 from bench.workloads.texts import Texts
 
 PODIUM = "Podium"
+KERNELS_OFF = "Podium, kernels off"
 TUNED_PEER = "llama-server, tuned"
 WARM_UP_SCALE = 0.1
 
@@ -40,6 +42,7 @@ class Contest:
     rounds: int
     scale: float
     seed: int
+    kernels_off: Start | None = None  # it takes turns too, but is no rival
 
     async def run(self, workload: Workload) -> Outcome:
         outcome = Outcome(
@@ -49,6 +52,7 @@ class Contest:
             workload.target,
             workload.floor,
             against_itself=workload.against_itself is not None,
+            demand=workload.demand,
         )
         try:
             await self._take_turns(workload, outcome.figures)
@@ -58,7 +62,10 @@ class Contest:
         else:
             rivals = dict(outcome.figures)
             ours = rivals.pop(PODIUM)
-            outcome.comparison = compare(ours, rivals, lower_is_better=workload.lower_is_better)
+            without = rivals.pop(KERNELS_OFF, None)
+            against = partial(compare, rivals=rivals, lower_is_better=workload.lower_is_better)
+            outcome.comparison = against(ours)
+            outcome.kernels_off = against(without) if without else None
         return outcome
 
     async def footprint(self) -> Footprint:
@@ -119,6 +126,8 @@ class Contest:
             name, measure = workload.against_itself
             return [ours, Contender(name, self.podium, measure)]
         peers = [Contender(name, start, workload.measure) for name, start in self.peers.items()]
+        if self.kernels_off:
+            peers.append(Contender(KERNELS_OFF, self.kernels_off, workload.measure))
         return [ours, *peers]
 
     def _round(self, name: str, scale: float) -> Round:

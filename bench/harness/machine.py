@@ -4,9 +4,11 @@ import platform
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from backends.machine import usable_cores
 
 BANDWIDTH_BYTES = 2**30  # far more than a processor's caches hold
 BANDWIDTH_PASSES = 7
+PEAK_SOURCE = Path(__file__).with_name("integer_peak.cpp")
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,28 @@ class Machine:
     threads: int
     memory_bytes: int
     read_bytes_per_second: float
+    instruction_set: str = ""
+    multiply_adds_per_second: float = 0  # of 8-bit integers; 0 where it is not measured
 
 
 def measure_machine(threads: int) -> Machine:
     system = f"{platform.system()} {platform.machine()}"
     memory = psutil.virtual_memory().total
-    return Machine(_processor(), system, usable_cores(), threads, memory, _bandwidth(threads))
+    limits = _bandwidth(threads), *_integer_peak(threads)
+    return Machine(_processor(), system, usable_cores(), threads, memory, *limits)
+
+
+def _integer_peak(threads: int) -> tuple[str, float]:
+    """With all threads at once. The loop compiles only for x86 processors with AVX2."""
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder) / "integer_peak"
+        command = ["c++", "-O2", "-march=native", str(PEAK_SOURCE), "-o", str(program)]
+        if subprocess.run(command, capture_output=True, check=False).returncode:
+            return "", 0
+        with ThreadPoolExecutor(threads) as pool:
+            run = partial(subprocess.check_output, text=True)
+            found = [output.splitlines() for output in pool.map(run, [program] * threads)]
+    return found[0][0], sum(float(rate) for _, rate in found)
 
 
 def _bandwidth(threads: int) -> float:

@@ -65,13 +65,13 @@ Start = Callable[[], AbstractAsyncContextManager[Server]]
 
 
 @asynccontextmanager
-async def podium(model: Path, threads: int | None) -> AsyncIterator[Server]:
+async def podium(model: Path, threads: int | None, *flags: str) -> AsyncIterator[Server]:
     client = Client(_free_port(), model.name)
     with tempfile.TemporaryDirectory() as empty_folder:
         command = [sys.executable, "-m", "orchestrator", "run", str(model)]
         command += ["--address", f"{LOOPBACK}:{client.port}", "--models-path", empty_folder]
         command += ["--threads", str(threads)] if threads else []
-        async with _running(command, client, "/readyz") as server:
+        async with _running([*command, *flags], client, "/readyz") as server:
             yield server
 
 

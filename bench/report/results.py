@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from bench.harness.machine import Machine
 from bench.report.figures import Comparison
+from bench.report.limits import Demand, ModelSize
 
 
 @dataclass
@@ -19,6 +20,8 @@ class Outcome:
     figures: dict[str, list[float]] = field(default_factory=dict)  # by contender, then by round
     comparison: Comparison | None = None
     failure: str | None = None
+    kernels_off: Comparison | None = None
+    demand: Demand | None = None
 
 
 @dataclass
@@ -36,6 +39,7 @@ class ModelResults:
     model_bytes: int
     outcomes: list[Outcome]
     footprint: Footprint | None
+    size: ModelSize | None = None
 
 
 @dataclass(frozen=True)

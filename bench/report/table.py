@@ -1,6 +1,7 @@
 """The results as Markdown, ready for the docs."""
 
 from bench.harness.machine import Machine
+from bench.report.limits import share_of_limit
 from bench.report.results import Footprint, ModelResults, Outcome, Results
 
 MAX_READY_SECONDS = 1.5
@@ -14,7 +15,8 @@ def markdown(results: Results) -> str:
         parts.append(f"### {model.model} ({model.model_bytes / 1e6:.0f} MB)")
         if model.outcomes:
             head = ["Workload", "Unit", "Podium", "Other", "Against", "Ratio (range)", "Target"]
-            parts.append(_table([*head, "Result"], [_row(outcome) for outcome in model.outcomes]))
+            rows = [_row(one) + _context(one, model, results.machine) for one in model.outcomes]
+            parts.append(_table([*head, "Result", "Kernels off", "Share of the limit"], rows))
         parts += _bandwidth_share(model, results.machine)
         if model.footprint:
             parts += _footprint(model.footprint)
@@ -22,10 +24,12 @@ def markdown(results: Results) -> str:
 
 
 def hardware_line(machine: Machine) -> str:
+    peak = machine.multiply_adds_per_second / 1e9
+    integers = f"{peak:.0f} G multiply-adds/s ({machine.instruction_set}), " if peak else ""
     return (
         f"{machine.processor}, {machine.cores} cores, {machine.memory_bytes / 2**30:.0f} GiB, "
-        f"{machine.read_bytes_per_second / 1e9:.1f} GB/s read from memory, {machine.system}; "
-        f"{machine.threads} threads."
+        f"{machine.read_bytes_per_second / 1e9:.1f} GB/s read from memory, {integers}"
+        f"{machine.system}; {machine.threads} threads."
     )
 
 
@@ -55,6 +59,13 @@ def _row(outcome: Outcome) -> list[str]:
         cells = [_figure(found.ours), _figure(found.theirs), found.rival, ratio]
     target = "" if outcome.target is None else f"{outcome.target:.2f}"
     return [outcome.title, outcome.unit, *cells, target, verdict(outcome)]
+
+
+def _context(outcome: Outcome, model: ModelResults, machine: Machine) -> list[str]:
+    without = f"{outcome.kernels_off.ratio:.2f}" if outcome.kernels_off else ""
+    if not (outcome.comparison and outcome.demand and model.size):
+        return [without, ""]
+    return [without, share_of_limit(outcome.comparison.ours, outcome.demand, model.size, machine)]
 
 
 def _bandwidth_share(model: ModelResults, machine: Machine) -> list[str]:

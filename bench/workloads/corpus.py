@@ -181,6 +181,14 @@ VARIABLES = (
     "gathered",
     "outcome",
 )
+EDITS = (
+    "Rename `$old` to `$new`.",
+    "Add a docstring of one line to `$name`.",
+    "Add type hints to the arguments of `$name`.",
+    "Print the length of `$old` just before it is returned.",
+    "Rename the function to `find_$new`.",
+    "Put a short comment above the first loop.",
+)
 FUNCTIONS = (
     """\
 def $name(orders, minimum):

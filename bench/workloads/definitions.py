@@ -10,11 +10,13 @@ from bench.errors import BenchError
 from bench.harness.replies import Json, read_response
 from bench.harness.servers import CACHE_TOKENS, Server
 from bench.report.figures import longest_gap, replies_per_second, tokens_per_second
+from bench.report.limits import Demand
 from bench.workloads.texts import Texts
 
 SAMPLING = {"top_k": 40, "top_p": 0.95, "min_p": 0}
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 GREEDY_TO_ITS_END = {"temperature": 0, "ignore_eos": False}
+DEEP_TOKENS = 4000
 TEMPLATE_TOKENS = 30  # what SmolLM2's template adds to a conversation with no system message
 
 # Every field is bounded, so that even a small model comes to the end.
@@ -68,6 +70,22 @@ async def one_stream(server: Server, work: Round) -> float:
     return tokens_per_second(await server.client.chat_in_turn(bodies))
 
 
+async def new_prompt(server: Server, work: Round) -> float:
+    passage = work.texts.passage(work.at_most(2000) - work.at_most(TEMPLATE_TOKENS))
+    reply = await server.client.chat(work.request([_user(passage)], 1))
+    return reply.prompt_tokens / (reply.ended_at - reply.sent_at)
+
+
+async def deep_stream(server: Server, work: Round) -> float:
+    """Timed from the first token. Every round has the same passage, so it is read only once."""
+    system = {"role": "system", "content": Texts("deep").passage(work.at_most(DEEP_TOKENS))}
+    chat = [system, _user(work.texts.writing_task())]
+    reply = await server.client.chat(work.request(chat, max(4, work.at_most(64)), **STREAMED))
+    if not reply.text_times:
+        raise BenchError("the reply has no text")
+    return (reply.completion_tokens - 1) / (reply.ended_at - reply.text_times[0])
+
+
 async def many_streams(num_clients: int, server: Server, work: Round) -> float:
     bodies = [work.prose(work.scaled(80)) for _ in range(num_clients)]
     return tokens_per_second(await server.client.chat_at_once(bodies))
@@ -91,7 +109,7 @@ async def second_turns(server: Server, work: Round) -> float:
 
 
 async def code_edit(server: Server, work: Round) -> float:
-    chats = [[_user(work.texts.code_edit())] for _ in range(work.scaled(2))]
+    chats = [[_user(work.texts.code_edit())] for _ in range(work.scaled(3))]
     fields = GREEDY_TO_ITS_END | STREAMED
     bodies = [work.request(chat, work.at_most(112), **fields) for chat in chats]
     return tokens_per_second(await server.client.chat_in_turn(bodies))
@@ -159,6 +177,7 @@ class Workload:
     cold: bool = False  # every round gets a new process, and there is no warm-up on it
     prepare: Callable[[Server, Round], Awaitable[None]] | None = None  # on Podium, once
     against_itself: tuple[str, Measure] | None = None  # a second Podium stands in for the peer
+    demand: Demand | None = None
 
     @property
     def lower_is_better(self) -> bool:
@@ -168,17 +187,54 @@ class Workload:
 eight_streams = partial(many_streams, 8)
 
 WORKLOADS = (
-    Workload("one-stream", "One client, fresh prose", "tokens/s", one_stream, 1.1, floor=0.95),
     Workload(
-        "eight-streams", "Eight clients, fresh prose", "tokens/s", eight_streams, 1.05, floor=0.95
+        "one-stream", "One client, fresh prose", "tokens/s", one_stream, 1.25, demand=Demand(1, 1)
     ),
     Workload(
-        "shared-prompt", "Eight clients, one new 900-token prompt", "requests/s", shared_prompt, 3.0
+        "new-prompt", "A new 2,000-token prompt", "tokens/s", new_prompt, 2.0, demand=Demand(0, 1)
     ),
-    Workload("conversations", "Ten conversations, second turns", "turns/s", second_turns, 1.1),
-    Workload("code-edit", "A small change to quoted code", "tokens/s", code_edit, 1.3),
+    Workload(
+        "deep-stream",
+        "One client, 4,000 tokens deep",
+        "tokens/s",
+        deep_stream,
+        1.7,
+        demand=Demand(1, 1, DEEP_TOKENS),
+    ),
+    Workload(
+        "eight-streams",
+        "Eight clients, fresh prose",
+        "tokens/s",
+        eight_streams,
+        2.0,
+        demand=Demand(1 / 8, 1.4),  # a reply of 80 tokens has some 32 of new prompt
+    ),
+    Workload(
+        "shared-prompt",
+        "Eight clients, one new 900-token prompt",
+        "requests/s",
+        shared_prompt,
+        6.0,
+        demand=Demand(16 / 8, 900 / 8 + 40),
+    ),
+    Workload(
+        "conversations",
+        "Ten conversations, second turns",
+        "turns/s",
+        second_turns,
+        1.7,
+        demand=Demand(16, 40),
+    ),
+    Workload(
+        "code-edit",
+        "A small change to quoted code",
+        "tokens/s",
+        code_edit,
+        1.6,
+        demand=Demand(1, 2),
+    ),
     Workload("json-schema", "Filling a 10-field JSON schema", "replies/s", json_schema, 1.3),
-    Workload("cold-start", "First token of an unloaded model", "ms", first_token, 1.0, cold=True),
+    Workload("cold-start", "First token of an unloaded model", "ms", first_token, 0.9, cold=True),
     Workload(
         "many-clients",
         "64 clients against eight",

@@ -38,9 +38,10 @@ class Texts:
         old, new = self._random.sample(corpus.VARIABLES, 2)
         function = self._name().lower()
         code = Template(self._deal(corpus.FUNCTIONS)).substitute(name=function, variable=old)
+        edit = Template(self._deal(corpus.EDITS)).substitute(name=function, old=old, new=new)
         return (
             f"{function}.py holds this code:\n\n```python\n{code}```\n\n"
-            f"Rename `{old}` to `{new}`. Reply with the whole code, and change nothing else."
+            f"{edit} Reply with the whole code, and change nothing else."
         )
 
     def person(self) -> str:
