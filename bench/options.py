@@ -35,7 +35,7 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
         help="above 1, more work where a workload's size is free; below 1, a trial run",
     )
     add("--threads", type=_between(int, 1, 1024), metavar="N", help="default: the usable cores")
-    add("--kernels-off", action="store_true", help="also run Podium with --no-cpu-kernels")
+    add("--kernels-off", action="store_true", help="also run one round with --no-cpu-kernels")
     add("--seed", type=int, default=random.randrange(2**31), help="of the texts (default: random)")
     peer = parser.add_mutually_exclusive_group().add_argument
     peer("--peer", type=_program, metavar="PATH", help="a llama-server (default: build one)")

@@ -42,7 +42,7 @@ class Contest:
     rounds: int
     scale: float
     seed: int
-    kernels_off: Start | None = None  # it takes turns too, but is no rival
+    kernels_off: Start | None = None  # it takes a turn in the first round, and is no rival
 
     async def run(self, workload: Workload) -> Outcome:
         outcome = Outcome(
@@ -63,9 +63,10 @@ class Contest:
             rivals = dict(outcome.figures)
             ours = rivals.pop(PODIUM)
             without = rivals.pop(KERNELS_OFF, None)
-            against = partial(compare, rivals=rivals, lower_is_better=workload.lower_is_better)
-            outcome.comparison = against(ours)
-            outcome.kernels_off = against(without) if without else None
+            against = partial(compare, lower_is_better=workload.lower_is_better)
+            outcome.comparison = found = against(ours, rivals)
+            if without:
+                outcome.kernels_off = against(without, {found.rival: rivals[found.rival][:1]})
         return outcome
 
     async def footprint(self) -> Footprint:
@@ -105,7 +106,8 @@ class Contest:
                     await self._warm_up(workload, contender, server)
                 warm[contender.name] = server
             for number in range(self.rounds):
-                for contender in rotated(contenders, number):
+                taking_part = [one for one in contenders if not number or one.name != KERNELS_OFF]
+                for contender in rotated(taking_part, number):
                     work = self._round(f"{workload.name} {number}", self.scale)
                     with _blaming(contender.name):
                         figure = await _turn(contender, warm.get(contender.name), work)
