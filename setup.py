@@ -25,6 +25,11 @@ KERNELS = Extension(
 
 
 class BuildLibrary(build_ext):
+    def run(self) -> None:
+        """A build that fails must not leave the one before it in use."""
+        Path(self.get_ext_fullpath(KERNELS.name)).unlink(missing_ok=True)
+        super().run()
+
     def get_ext_filename(self, fullname: str) -> str:
         """It is loaded with ctypes, so it suits every Python and must not pass for a module."""
         return fullname.replace(".", os.sep) + ".x86_64.so"

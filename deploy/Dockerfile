@@ -19,7 +19,9 @@ ARG GPU_FLAGS=""
 RUN CMAKE_ARGS="-DGGML_NATIVE=OFF ${CPU_FLAGS} ${GPU_FLAGS}" \
     pip install --constraint constraints.txt --no-binary llama-cpp-python llama-cpp-python
 COPY . .
-RUN pip install --constraint constraints.txt .
+# pip goes on if the CPU kernels do not compile, but an image must not lack them.
+RUN pip install --constraint constraints.txt . \
+    && { [ "$(uname -m)" != x86_64 ] || ls /opt/podium/lib/*/site-packages/backends/llama/kernels/*.so; }
 
 FROM ${RUN_IMAGE}
 RUN apt-get update \

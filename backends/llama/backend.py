@@ -109,7 +109,13 @@ class LlamaBackend(Backend):
                 _text_model(request, facts, vocabulary, context, sizes, layout, on_progress)
             )
         if layout.pooling and layout.purpose.pooling:
-            pooling = PoolingContext(model, request, layout.pooling, layout.purpose.pooling)
+            pooling = PoolingContext(
+                model,
+                request,
+                layout.pooling,
+                layout.purpose.pooling,
+                beside_generation=bool(context),
+            )
             _warm_up(pooling, layout, on_progress)
             uses.append(LlamaScorer(facts, layout.header, vocabulary, pooling))
         return AlsoEmbeds(*uses) if len(uses) > 1 else uses[0]

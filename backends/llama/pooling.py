@@ -22,8 +22,15 @@ Tokens = Sequence[int]
 
 class PoolingContext:
     def __init__(
-        self, model: llama.llama_model_p, request: pb.LoadRequest, sizes: PoolingSizes, pooling: int
+        self,
+        model: llama.llama_model_p,
+        request: pb.LoadRequest,
+        sizes: PoolingSizes,
+        pooling: int,
+        *,
+        beside_generation: bool = False,
     ) -> None:
+        self._beside_generation = beside_generation
         self.context_size, self._most_texts = sizes.context_size, sizes.num_slots
         context = new_context(model, make_params(request, replace(sizes.shape, pooling=pooling)))
         apply_adapters(model, context, request.adapters)
@@ -44,11 +51,13 @@ class PoolingContext:
                 rows[group] = self._pool_in_chunks(first, cancelled)
             else:
                 rows[group] = self._evaluate(texts[group])
-        native.release_threads()  # another thread may generate
+        if self._beside_generation:
+            native.release_threads()
         return rows
 
     def warm_up(self, num_tokens: int) -> None:
         self.pool([[0] * min(num_tokens, self.context_size)], Event())
+        native.release_threads()  # another thread will serve the requests
 
     def _pack(self, texts: Sequence[Tokens]) -> Iterator[slice]:
         """Runs of texts that share a batch. One that is too long to share has its own."""

@@ -4,6 +4,7 @@ from bench.harness.machine import Machine
 from bench.report.limits import share_of_limit
 from bench.report.results import Footprint, ModelResults, Outcome, Results
 
+ENOUGH_BANDWIDTH = 0.8
 MAX_READY_SECONDS = 1.5
 MAX_IDLE_CONTROLLER_MB = 120
 MAX_EXTRA_MB = 200
@@ -72,7 +73,9 @@ def _bandwidth_share(model: ModelResults, machine: Machine) -> list[str]:
     limit = machine.read_bytes_per_second / model.model_bytes
     return [
         f"Reading the weights once a token allows {limit:.0f} tokens/s. One stream reaches "
-        f"{found.ours / limit:.0%} of that, and the peer's {found.theirs / limit:.0%}."
+        f"{found.ours / limit:.0%} of that, and the peer's {found.theirs / limit:.0%}. "
+        f"Whatever the ratio, {ENOUGH_BANDWIDTH:.0%} meets the target: "
+        f"{_met(found.ours >= ENOUGH_BANDWIDTH * limit)}."
         for outcome in model.outcomes
         if outcome.workload == "one-stream" and (found := outcome.comparison)
     ]

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import llama_cpp
 
+from backends.llama import native
+
 log = logging.getLogger(__name__)
 
 LIBRARY = Path(__file__).with_name("libkernels.x86_64.so")  # setup.py builds it
@@ -36,17 +38,20 @@ class KernelLibrary:
             raise KernelsUnavailable(f"Podium's cannot be loaded: {error}") from error
         if not (vector_bits := self.functions.podium_vector_bits()):
             raise KernelsUnavailable("Podium's need a processor with AVX2")
-        self.instruction_set = INSTRUCTION_SETS[vector_bits]
         self.functions.podium_install.restype = ctypes.c_char_p
         handle = ctypes.c_void_p(llama_cpp.llama_cpp._lib._handle)
-        if failure := self.functions.podium_install(handle, vector_bits):
+        failure = self.functions.podium_install(handle, vector_bits)
+        native.release_threads()
+        if failure:
             raise KernelsUnavailable(f"Podium's failed their check: {failure.decode()}")
+        self.instruction_set = INSTRUCTION_SETS[vector_bits]
+        self.yields_to_amx = bool(self.functions.podium_yields_to_amx())
 
     def enable(self, enabled: bool) -> None:
         self.functions.podium_enable(ctypes.c_bool(enabled))
 
     def serves(self, ggml_type: int) -> bool:
-        return bool(self.functions.podium_serves_type(ggml_type))
+        return bool(self.functions.podium_serves_type(ggml_type)) and not self.yields_to_amx
 
 
 @dataclass(frozen=True)
@@ -77,4 +82,5 @@ def _load() -> CpuKernels:
     except KernelsUnavailable as reason:
         log.warning("The CPU runs llama.cpp's slower kernels, as %s.", reason)
         return CpuKernels(f"llama.cpp's, as {reason}")
-    return CpuKernels(f"Podium's, for {library.instruction_set}", library)
+    beside = ", beside llama.cpp's products for AMX" if library.yields_to_amx else ""
+    return CpuKernels(f"Podium's, for {library.instruction_set}{beside}", library)

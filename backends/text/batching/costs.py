@@ -16,7 +16,7 @@ class StepCost:
 
     base: float
     per_token: float
-    per_prompt_token: float  # it needs no logits, and a long batch has faster kernels
+    per_prompt_token: float  # it needs no logits, and a long batch may have faster kernels
 
     def of(self, num_tokens: int) -> float:
         return 1 if num_tokens == 1 else self.base + self.per_token * num_tokens

@@ -76,6 +76,8 @@ PODIUM_EXPORT void podium_enable(bool enabled) {
     }
 }
 
+PODIUM_EXPORT int podium_yields_to_amx() { return static_cast<int>(uses_amx()); }
+
 PODIUM_EXPORT int podium_serves_type(Type type) {
     return static_cast<int>(std::count(kQuantizedTypes.begin(), kQuantizedTypes.end(), type));
 }

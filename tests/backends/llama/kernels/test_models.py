@@ -8,6 +8,14 @@ import gguf
 import numpy as np
 import pytest
 
+from backends.llama import native
+from backends.llama.context import Context
+from backends.llama.memory.sizing import choose_sizes
+from backends.llama.model.header import read_header
+from backends.llama.model.weights import load_weights
+from backends.protocol import worker_pb2 as pb
+from backends.text.batching.cache import Slot
+from backends.text.batching.scheduler import Chunk
 from tests.support.kernels import needs_kernels
 from tests.support.models.miniature import ARCHITECTURES, quantize, write_miniature
 from tests.support.models.puppet import save
@@ -56,6 +64,19 @@ def test_a_miniature_is_as_near_its_full_weights_as_with_llama_cpp(tmp_path, arc
     assert distance(ours, exact) < 1.3 * distance(theirs, exact) + 0.02
 
 
+@pytest.mark.parametrize(
+    "attention", [{"flash": False}, {"cache_type_k": "q8_0", "cache_type_v": "q8_0"}]
+)
+def test_attention_that_is_left_to_llama_cpp_works_beside_our_products(tmp_path, attention):
+    full = write_miniature(tmp_path / "full.gguf", "gemma3", width=WIDTH)
+    model = quantize(full, tmp_path / "model.gguf", "Q4_K_M")
+
+    exact = observe(full, no_cpu_kernels=True)
+    theirs = observe(model, attention=attention, no_cpu_kernels=True)
+
+    assert distance(observe(model, attention=attention), exact) < 1.3 * distance(theirs, exact)
+
+
 def test_an_adapter_has_the_same_effect(tmp_path):
     full = write_miniature(tmp_path / "full.gguf", "qwen3moe", width=WIDTH)
     model = quantize(full, tmp_path / "model.gguf", "Q4_K_M")
@@ -74,6 +95,24 @@ def test_an_adapter_has_the_same_effect(tmp_path):
     theirs = observe(model, adapters=adapters, no_cpu_kernels=True)
 
     assert distance(ours, theirs) < distance(ours, plain) / 4
+
+
+@pytest.mark.parametrize("kind", KINDS[:5])
+def test_a_token_is_rounded_alike_in_a_batch_of_any_size(tmp_path, kind):
+    full = write_miniature(tmp_path / "full.gguf", "gemma3", width=WIDTH)
+    path = quantize(full, tmp_path / "model.gguf", kind)
+    native.start()
+    request = pb.LoadRequest(model=str(path), threads=1, context_size=256)
+    sizes = choose_sizes(request, read_header(path), 2**32)
+    context = Context(load_weights(path, sizes.placement, lambda: None), request, sizes)
+
+    def first_logits(num_slots):
+        chunks = [Chunk(None, Slot(slot), 0, [65 + slot], 1) for slot in range(num_slots)]
+        logits = context.decode(chunks)[0].tobytes()
+        context.truncate(-1, 0)
+        return logits
+
+    assert len(set(map(first_logits, (1, 2, 5)))) == 1
 
 
 def test_weights_that_the_kernels_read_stay_mapped(tmp_path, capfd):

@@ -106,16 +106,28 @@ class AttentionKernel final : public Kernel {
             const Partial partial = work.partial(num_splits > 1 ? n : thread.index);
             const auto run = task.is_narrow ? attend<NarrowProducts> : attend<WideProducts>;
             run(work, task, key_tiles, thread.index, partial);
-            if (num_splits == 1) {
-                finish_softmax(work.attention, task, 1, [&](int /*split*/) { return partial; });
+            for (int row = 0; num_splits == 1 && row < task.num_rows(); ++row) {
+                finish_softmax(work.attention, task, row, 1,
+                               [&](int /*split*/) { return partial; });
             }
         }
         if (num_splits > 1) {
             ggml.barrier(thread.pool);
-            for (int n = thread.index; n < num_tasks; n += thread.count) {
-                finish_softmax(work.attention, work.tasks[n], num_splits,
+            merge_splits(work, thread);
+        }
+    }
+
+    // The threads take the rows of all tasks in turn.
+    static void merge_splits(const AttentionWorkspace& work, const Thread& thread) {
+        const int num_splits = work.schedule->num_splits;
+        int row = thread.index;
+        for (int n = 0; n < work.schedule->num_tasks; ++n) {
+            const Task& task = work.tasks[n];
+            for (; row < task.num_rows(); row += thread.count) {
+                finish_softmax(work.attention, task, row, num_splits,
                                [&](int split) { return work.partial(n * num_splits + split); });
             }
+            row -= task.num_rows();
         }
     }
 };

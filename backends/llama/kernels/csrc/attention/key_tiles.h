@@ -7,6 +7,7 @@ namespace podium::PODIUM_ISA {
 
 constexpr int kTileKeys = 48;
 constexpr int kNeedsNoMask = -1;
+constexpr int kHalvesInLine = kCacheLine / sizeof(Half);
 
 struct KeyTile {
     int count = 0;

@@ -1,4 +1,4 @@
-// Attention for a few rows of every KV head, straight from the cache.
+// Attention for a few rows of several KV heads, straight from the cache.
 //
 // Values are prefetched while their keys are read, and the next keys while the values are.
 #pragma once
@@ -8,7 +8,6 @@
 namespace podium::PODIUM_ISA {
 
 constexpr int kKeysInRegisters = 4;
-constexpr int kHalvesInLine = kCacheLine / sizeof(Half);
 
 // One KV head of a tile's values, as the second matrix of a product.
 struct CachedValues {
@@ -31,6 +30,7 @@ struct NarrowProducts {
     float* query_memory;
     float* tile_memory;
     int width = round_up(task.num_rows(), kLanes);
+    int num_kv_heads = task.num_heads / attention.group_size;
     int group_rows = attention.group_size * task.num_tokens;
     size_t key_head_stride = attention.keys.nb[2] / sizeof(Half);
     size_t value_head_stride = attention.values.nb[2] / sizeof(Half);
@@ -50,7 +50,7 @@ struct NarrowProducts {
     void score(const KeyTile& tile, const FloatMatrix& scores) const {
         constexpr int kRows = kAccumulators / kKeysInRegisters;
         for (int first = 0; first < tile.count; first += kKeysInRegisters) {
-            for (int kv_head = 0; kv_head < attention.num_kv_heads; ++kv_head) {
+            for (int kv_head = 0; kv_head < num_kv_heads; ++kv_head) {
                 for (int row = 0; row < group_rows; row += kRows) {
                     with_constant<kRows>(group_rows - row, [&](auto count) {
                         multiply<count>(tile, first, kv_head, kv_head * group_rows + row);
@@ -99,7 +99,7 @@ struct NarrowProducts {
     void add_values(const KeyTile& tile, const KeyTile& next, const FloatMatrix& weights,
                     const FloatMatrix& outputs) const {
         const Half* const* upcoming = (next.count >= tile.count ? next : tile).keys.data();
-        for (int kv_head = 0; kv_head < attention.num_kv_heads; ++kv_head) {
+        for (int kv_head = 0; kv_head < num_kv_heads; ++kv_head) {
             const CachedValues values{tile.values.data(), kv_head * value_head_stride, upcoming,
                                       kv_head * key_head_stride};
             const int row = kv_head * group_rows;

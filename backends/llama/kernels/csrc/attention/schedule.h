@@ -17,7 +17,7 @@ struct Task {
     int first_head;
     int num_heads;
     // A wide task has many rows of one KV head. A narrow one has few rows for each, and is bound
-    // by memory, so it takes all heads together and reads the cache in order.
+    // by memory, so it takes many heads together and reads the cache in order.
     bool is_narrow;
 
     [[nodiscard]] int num_rows() const { return num_heads * num_tokens; }
@@ -38,10 +38,23 @@ inline size_t most_tasks(const Attention& attention) {
            attention.num_kv_heads * divide_up(attention.group_size, kMostWideRows);
 }
 
-inline Task* add_run(const Attention& attention, int slice, int first, int length, Task* tasks) {
+// Many threads divide the heads as well, since splits by columns must be merged again.
+inline int heads_in_narrow_task(const Attention& attention, int num_threads) {
+    constexpr int kThreadsPerTask = 4;
+    const int num_tokens = attention.num_tokens * attention.num_slices;
+    const int num_parts = divide_up(num_threads, kThreadsPerTask * num_tokens);
+    return divide_up(attention.num_kv_heads, num_parts) * attention.group_size;
+}
+
+inline Task* add_run(const Attention& attention, int num_threads, int slice, int first, int length,
+                     Task* tasks) {
     const int group_size = attention.group_size;
     if (length * group_size <= kMostNarrowRows) {
-        *tasks++ = {slice, first, length, 0, attention.num_heads, true};
+        const int most = heads_in_narrow_task(attention, num_threads);
+        for (int head = 0; head < attention.num_heads; head += most) {
+            *tasks++ = {slice, first, length, head, std::min(most, attention.num_heads - head),
+                        true};
+        }
         return tasks;
     }
     for (int group = 0; group < attention.num_heads; group += group_size) {
@@ -62,7 +75,7 @@ inline void plan(const Visibility& visibility, int num_threads, Task* tasks, Sch
         int length = 1;
         for (int token = attention.num_tokens - 1; token >= 0; --token, ++length) {
             if (token == 0 || length == longest_run || !visibility.continues_run(slice, token)) {
-                end = add_run(attention, slice, token, length, end);
+                end = add_run(attention, num_threads, slice, token, length, end);
                 length = 0;
             }
         }

@@ -73,33 +73,31 @@ inline void update_softmax(const FloatMatrix scores, int num_keys, int num_rows,
     }
 }
 
-// Merges the splits of a task, whose partials `partial_of` gives, and writes the task's results.
+// Merges one row of a task's splits, whose partials `partial_of` gives, and writes its result.
 template <class PartialOf>
-void finish_softmax(const Attention& attention, const Task& task, int num_splits,
+void finish_softmax(const Attention& attention, const Task& task, int row, int num_splits,
                     const PartialOf& partial_of) {
-    for (int row = 0; row < task.num_rows(); ++row) {
-        const int head = task.first_head + row / task.num_tokens;
-        const int token = task.first_token + row % task.num_tokens;
-        // A sink is one more score, whose value is zero.
-        const bool has_sink = attention.sinks != nullptr;
-        const float sink = has_sink ? attention.sinks->row<float>(0)[head] * kLog2E : kNoScore;
-        float highest = sink;
-        for (int split = 0; split < num_splits; ++split) {
-            highest = std::max(highest, partial_of(split).maxima[row]);
-        }
-        auto* output = attention.node.row<float>(head, token, task.slice);
-        float sum = has_sink ? std::exp2(sink - highest) : 0;
-        for (int split = 0; split < num_splits; ++split) {
-            const Partial partial = partial_of(split);
-            const float factor = std::exp2(partial.maxima[row] - highest);
-            sum += factor * partial.sums[row];
-            for (int column = 0; column < attention.value_size; column += kLanes) {
-                const Floats so_far = split > 0 ? load(output + column) : Floats{};
-                store(output + column, so_far + partial.outputs.vector(row, column) * factor);
-            }
-        }
-        scale_row(output, attention.value_size, sum != 0 ? 1 / sum : 0);
+    const int head = task.first_head + row / task.num_tokens;
+    const int token = task.first_token + row % task.num_tokens;
+    // A sink is one more score, whose value is zero.
+    const bool has_sink = attention.sinks != nullptr;
+    const float sink = has_sink ? attention.sinks->row<float>(0)[head] * kLog2E : kNoScore;
+    float highest = sink;
+    for (int split = 0; split < num_splits; ++split) {
+        highest = std::max(highest, partial_of(split).maxima[row]);
     }
+    auto* output = attention.node.row<float>(head, token, task.slice);
+    float sum = has_sink ? std::exp2(sink - highest) : 0;
+    for (int split = 0; split < num_splits; ++split) {
+        const Partial partial = partial_of(split);
+        const float factor = std::exp2(partial.maxima[row] - highest);
+        sum += factor * partial.sums[row];
+        for (int column = 0; column < attention.value_size; column += kLanes) {
+            const Floats so_far = split > 0 ? load(output + column) : Floats{};
+            store(output + column, so_far + partial.outputs.vector(row, column) * factor);
+        }
+    }
+    scale_row(output, attention.value_size, sum != 0 ? 1 / sum : 0);
 }
 
 }  // namespace podium::PODIUM_ISA

@@ -49,7 +49,7 @@ struct WideProducts {
 
     static void prefetch_rows(const Half* const* rows, int count, int size) {
         for (int row = 0; row < count; ++row) {
-            for (int i = 0; i < size; i += kCacheLine / sizeof(Half)) {
+            for (int i = 0; i < size; i += kHalvesInLine) {
                 prefetch(rows[row] + i);
             }
         }

@@ -25,8 +25,8 @@ void check_each_kernel() {
         }
     }
     Trial(random, 1).run(MatmulShape{Type::kF16, 136, kLeastRows + 1, kLeastHalfTokens + 1});
-    Trial(random, 1).run(MatmulShape{Type::kQ8_0, 2, kLeastRows, 5, 3, 2, true});
-    Trial(random, 1).run(AttentionShape{32, 32, 2, 3, 1, 70, 2, true});
+    Trial(random, 2).run(MatmulShape{Type::kQ8_0, 2, kLeastRows, 5, 3, 2, true});
+    Trial(random, 2).run(AttentionShape{32, 32, 2, 3, 1, 130, 2, true});
     Trial(random, 1).run(AttentionShape{32, 48, 1, 2, 11, 70, 1, false, true, true, 5});
 }
 
@@ -37,19 +37,20 @@ void check_random_shapes(unsigned seed, int num_rounds) {
     const auto few_or_up_to = [&](int most) { return up_to(one_in(4) ? most : 4); };
     for (int round = 0; round < num_rounds; ++round) {
         const Type type = kQuantizedTypes[round % kQuantizedTypes.size()];
-        Trial(random, up_to(5))
+        Trial(random, few_or_up_to(40))
             .run(MatmulShape{type, up_to(3 * blocks_in_a_tile(type)), kLeastRows - 1 + up_to(70),
                              few_or_up_to(210), one_in(2) ? 1 : up_to(5), one_in(2) ? 0 : up_to(3),
                              one_in(2)});
-        Trial(random, up_to(5))
+        Trial(random, few_or_up_to(40))
             .run(MatmulShape{Type::kF16, 8 * up_to(40), kLeastRows - 1 + up_to(40),
                              kLeastHalfTokens - 1 + few_or_up_to(210)});
+        const int key_size = one_in(20) ? 576 : kHeadSizeStep * up_to(9);
         const int group_size = one_in(20) ? 100 : few_or_up_to(16);
-        Trial(random, up_to(5))
-            .run(AttentionShape{kHeadSizeStep * up_to(9), kHeadSizeStep * up_to(9), few_or_up_to(9),
-                                group_size, few_or_up_to(1 + 220 / group_size), up_to(300),
-                                one_in(2) ? 1 : up_to(3), one_in(2), !one_in(8), one_in(3),
-                                one_in(4) ? 5.0F : 0.0F});
+        Trial(random, few_or_up_to(40))
+            .run(AttentionShape{key_size, kHeadSizeStep * (one_in(20) ? 32 : up_to(9)),
+                                few_or_up_to(9), group_size, few_or_up_to(1 + 220 / group_size),
+                                up_to(300), one_in(2) ? 1 : up_to(3), one_in(2), !one_in(8),
+                                one_in(3), one_in(4) ? 5.0F : 0.0F});
     }
 }
 

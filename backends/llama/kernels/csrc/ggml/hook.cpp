@@ -41,14 +41,21 @@ class RepackFilter final : public Extension {
     Extension* repack_;
 };
 
-// ggml holds on to these objects until the process ends.
-void attach() {
-    auto& buffer_types = ggml.extra_buffer_types();
-    for (BufferType* buffer_type : buffer_types) {
-        if (std::string_view(ggml.buffer_type_name(buffer_type)) == "CPU_REPACK") {
-            buffer_type->extension = new RepackFilter(buffer_type->extension);
+BufferType* find_buffer_type(std::string_view name) {
+    for (BufferType* buffer_type : ggml.extra_buffer_types()) {
+        if (name == ggml.buffer_type_name(buffer_type)) {
+            return buffer_type;
         }
     }
+    return nullptr;
+}
+
+// ggml holds on to these objects until the process ends.
+void attach() {
+    if (BufferType* repack = find_buffer_type("CPU_REPACK")) {
+        repack->extension = new RepackFilter(repack->extension);
+    }
+    auto& buffer_types = ggml.extra_buffer_types();
     buffer_types.push_back(new BufferType(*ggml.cpu_buffer_type()));
     buffer_types.back()->extension = new Hook;
 }
@@ -60,6 +67,8 @@ void use_kernels(KernelFinder finder) {
     std::call_once(attached, attach);
     current_finder = finder;
 }
+
+bool uses_amx() { return find_buffer_type("AMX") != nullptr; }
 
 Kernel* kernel_in_use(const Tensor& node) {
     Kernel* kernel = find_kernel(node);

@@ -14,4 +14,7 @@ void use_kernels(KernelFinder finder);
 // The kernel that computes this node now, if any.
 Kernel* kernel_in_use(const Tensor& node);
 
+// Whether ggml gives quantised weights to Intel's matrix units, and so away from our kernels.
+bool uses_amx();
+
 }  // namespace podium

@@ -43,6 +43,9 @@ struct BlockFormat {
     static constexpr int kGroups = kWeights / kGroup;  // in a block
     static constexpr int kSteps = kGroup / 4;          // vectors of quants in a group
     static constexpr int kNarrowSteps = steps_before_widening(kLargest);
+
+    // The order in which groups are finished. Every kernel adds them in it, and so rounds alike.
+    static constexpr int nth_group(int n) { return n; }
 };
 
 // A half scale, and 32 signed bytes.
@@ -160,6 +163,8 @@ using Q5_K = KQuant<5>;
 
 // 128 bytes of nibbles, 64 of upper bit pairs, 16 signed scales, and a half that multiplies them.
 struct Q6_K : BlockFormat<256, 210, 16, 63> {
+    static constexpr int nth_group(int n) { return (n & 0b1010) | (n & 1) << 2 | (n >> 2 & 1); }
+
     template <class Sink>
     PODIUM_INLINE static void unpack(const Blocks& blocks, Sink& sink) {
         const Floats block_scale = blocks.read_half(208);
@@ -172,7 +177,7 @@ struct Q6_K : BlockFormat<256, 210, 16, 63> {
                 const auto bytes = blocks.read(part / 2 * 64 + 32 * side + part % 2 * 16);
                 PODIUM_UNROLL
                 for (int high = 0; high < 2; ++high) {
-                    const int group = part / 2 * 8 + 4 * high + 2 * side + part % 2;
+                    const int group = nth_group(4 * part + 2 * side + high);
                     PODIUM_UNROLL
                     for (int i = 0; i < 4; ++i) {
                         const Words pairs =

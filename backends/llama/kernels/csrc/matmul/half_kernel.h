@@ -37,16 +37,15 @@ class HalfMatmulKernel final : public Kernel {
   private:
     static constexpr int kLeastTokens = 16;  // fewer would not repay the unpacking
     static constexpr int kDepth = 128;
-    static constexpr int kTokens = 192;
 
     static void multiply(const Matmul& matmul, const Panel& panel) {
         alignas(kCacheLine) std::array<float, kDepth * kPanelRows> tile;
-        std::array<PanelSums, kTokens> sums;
+        std::array<PanelSums, kTokensPerUnpacking> sums;
         const FloatMatrix inputs{matmul.inputs.row<float>(0), matmul.inputs.nb[1] / sizeof(float)};
         const FloatMatrix weights{tile.data(), kPanelRows};
         const FloatMatrix outputs{reinterpret_cast<float*>(sums.data()), kPanelRows};
-        for (int first = 0; first < panel.num_products; first += kTokens) {
-            const int num_tokens = std::min(kTokens, panel.num_products - first);
+        for (int first = 0; first < panel.num_products; first += kTokensPerUnpacking) {
+            const int num_tokens = std::min(kTokensPerUnpacking, panel.num_products - first);
             std::fill_n(sums.begin(), num_tokens, PanelSums{});
             for (int start = 0; start < matmul.depth; start += kDepth) {
                 const int depth = std::min(kDepth, matmul.depth - start);

@@ -8,6 +8,7 @@ namespace podium::PODIUM_ISA {
 
 constexpr int kPanelVectors = 2;
 constexpr int kPanelRows = kPanelVectors * kLanes;
+constexpr int kTokensPerUnpacking = 192;  // their sums stay in the first-level cache
 
 using PanelSums = std::array<Floats, kPanelVectors>;
 

@@ -55,7 +55,9 @@ class PanelQueue {
           num_threads_(thread.count),
           panels_per_matrix_(divide_up(schedule.matmul.num_rows, kPanelRows)),
           num_panels_(panels_per_matrix_ * schedule.progress->num_used),
-          num_dealt_(num_panels_ * dealt_percent / 100),
+          num_dealt_(num_panels_ < kLeastToClaim * thread.count
+                         ? num_panels_
+                         : num_panels_ * dealt_percent / 100),
           next_(num_dealt_ * thread.index / thread.count),
           end_(num_dealt_ * (thread.index + 1) / thread.count) {}
 
@@ -72,6 +74,9 @@ class PanelQueue {
     }
 
   private:
+    // Panels for each thread. Each claims one ahead, so with fewer, some threads would get none.
+    static constexpr int kLeastToClaim = 4;
+
     [[nodiscard]] Panel panel(int index) const {
         const int matrix = schedule_.used[index / panels_per_matrix_];
         const int own_row = index % panels_per_matrix_ * kPanelRows;

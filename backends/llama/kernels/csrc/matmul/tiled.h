@@ -7,7 +7,6 @@ namespace podium::PODIUM_ISA {
 
 constexpr int kTokensInRegisters = kHasVnni ? 6 : 4;
 constexpr int kSmallestGroup = 16;
-constexpr int kTokensPerUnpacking = 192;
 
 // kTileDepth weights of kLanes rows.
 struct WeightTile {
@@ -54,8 +53,9 @@ void multiply_tile(const PanelTile& weights, int depth, const ActivationTile<For
     for (int t = 0; t < kTokens; ++t) {
         inputs[t] = &activations[products[t].input];
     }
-    for (int group = 0; group < depth / Format::kGroupSize; ++group) {
-        prefetch_range<kGroupBytes>(upcoming + group * kGroupBytes);
+    for (int n = 0; n < depth / Format::kGroupSize; ++n) {
+        const int group = Format::nth_group(n);
+        prefetch_range<kGroupBytes>(upcoming + n * kGroupBytes);
         std::array<std::array<GroupDot<Format>, kPanelVectors>, kTokens> dots{};
         PODIUM_UNROLL
         for (int step = 0; step < Format::kSteps; ++step) {
