@@ -63,7 +63,8 @@ def test_every_source_path_in_the_manual_exists():
     files = (
         file for folder in [*SOURCE_FOLDERS, "tests"] for file in (ROOT / folder).rglob("*.py")
     )
-    tree = "\n".join(map(str, [*files, *ROOT.glob("podium_compat/**/*.py"), *ROOT.glob("*/*")]))
+    others = (file for at in ("podium_compat/**/*.py", "*/*", "*.py") for file in ROOT.glob(at))
+    tree = "\n".join(map(str, [*files, *others]))
     paths = {
         (name_of(page), path)
         for page in PAGES

@@ -103,7 +103,7 @@ def test_a_token_is_rounded_alike_in_a_batch_of_any_size(tmp_path, kind):
     path = quantize(full, tmp_path / "model.gguf", kind)
     native.start()
     request = pb.LoadRequest(model=str(path), threads=1, context_size=256)
-    sizes = choose_sizes(request, read_header(path), 2**32)
+    sizes = choose_sizes(request, read_header(path), 2**32, swa_full=True)
     context = Context(load_weights(path, sizes.placement, lambda: None), request, sizes)
 
     def first_logits(num_slots):
