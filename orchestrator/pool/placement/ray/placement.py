@@ -43,6 +43,8 @@ from orchestrator.pool.worker.remote import RemoteProcess, RemoteSettings, make_
 
 # Ray grants what is free within milliseconds, so longer than this means that it is not.
 GRANT_SECONDS = 1
+# What was only just released may take a few of its rounds of scheduling.
+RELEASE_SECONDS = 3
 MOST_DEFAULT_THREADS = 8
 MOST_NODES_TRIED = 8
 UNREACHABLE = "Its worker cannot be reached at {} ({}). Check the firewall, and --worker-tls-name."
@@ -171,7 +173,8 @@ class RayPlacement:
         self, reservation: Reservation, replica: Replica, unsuitable: dict[str, NodeUnsuitable]
     ) -> bool:
         """Our own idle models are evicted meanwhile, where that can help."""
-        deadline, needs = clock.now() + self._policy.room_seconds, reservation.needs
+        deadline = clock.now() + max(self._policy.room_seconds, RELEASE_SECONDS)
+        needs = reservation.needs
         while replica.leases or not replica.dismissed:
             nodes = await asyncio.to_thread(live_nodes)
             large_enough = {
@@ -183,8 +186,9 @@ class RayPlacement:
                 for other, own in self._placed.items()
                 if own.node_id in large_enough and (own.needs.gpus or not lacks_gpus)
             ]
-            has_evicted = await self._admission.evict_one(replica, evictable)
-            if not has_evicted and clock.now() >= deadline:
+            if await self._admission.evict_one(replica, evictable):
+                deadline = max(deadline, clock.now() + RELEASE_SECONDS)
+            elif clock.now() >= deadline:
                 break
             if await reservation.is_granted(GRANT_SECONDS):
                 return True
