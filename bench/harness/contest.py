@@ -112,7 +112,7 @@ class Contest:
                     with _blaming(contender.name):
                         figure = await _turn(contender, warm.get(contender.name), work)
                     figures.setdefault(contender.name, []).append(figure)
-                latest = "; ".join(f"{name} {found[-1]:.4g}" for name, found in figures.items())
+                latest = "; ".join(f"{one.name} {figures[one.name][-1]:.4g}" for one in taking_part)
                 print(f"{workload.name} {number + 1}/{self.rounds}: {latest}", file=sys.stderr)
 
     async def _warm_up(self, workload: Workload, contender: Contender, server: Server) -> None:
