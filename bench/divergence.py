@@ -64,7 +64,9 @@ def _logprobs(path: Path, num_passages: int, kernels: bool) -> NDArray[np.float3
     """The passages are from Python's own manual, which has both prose and code."""
     if not (chosen := choose_kernels(kernels)).library and kernels:
         raise BenchError(f"The CPU kernels are {chosen.description}.")
-    request = pb.LoadRequest(model=str(path), context_size=PASSAGE_TOKENS)
+    request = pb.LoadRequest(
+        model=str(path), context_size=PASSAGE_TOKENS, no_cpu_kernels=not kernels
+    )
     sizes = choose_sizes(request, read_header(path), available_memory())
     model = load_weights(path, sizes.placement, lambda: None)
     context = Context(model, request, sizes)

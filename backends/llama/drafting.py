@@ -64,6 +64,7 @@ def _draft_request(main: pb.LoadRequest, context_size: int) -> pb.LoadRequest:
     return pb.LoadRequest(
         context_size=context_size,
         threads=main.threads,
+        no_cpu_kernels=main.no_cpu_kernels,
         placement=changed(main.placement, cpu_moe_layers=None, tensor_overrides=None),
         batching=pb.Batching(parallel=MOST_REQUESTS_FOR_MODEL, cache_tokens=context_size),
         budget=main.budget if main.HasField("budget") else None,

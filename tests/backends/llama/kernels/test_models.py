@@ -130,4 +130,20 @@ def test_the_real_model_strays_no_further_from_f16():
     command = [sys.executable, "-m", "bench.divergence", "smollm2-135m", "--passages", "4"]
     report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
 
-    assert 0.5 < float(re.search(r"([\d.]+) times", report)[1]) <= 1.05
+    ours, theirs = map(float, re.search(r"([\d.]+) against ([\d.]+)", report).groups())
+    assert ours != theirs
+    assert 0.5 < ours / theirs <= 1.05
+
+
+def test_a_draft_model_does_not_turn_the_kernels_on_again(tmp_path):
+    full = write_miniature(tmp_path / "full.gguf", "qwen3moe", width=WIDTH)
+    model = quantize(full, tmp_path / "model.gguf", "Q8_0")
+
+    def first_logprob(**options):
+        with running_worker("backends.llama") as worker:
+            worker.load(model, threads=1, context_size=512, **options)
+            return worker.generate(SHARED, max_tokens=1, top_logprobs=1).tokens[0].top[0].logprob
+
+    off = first_logprob(no_cpu_kernels=True)
+    assert first_logprob(no_cpu_kernels=True, drafting={"model": str(model)}) == off
+    assert first_logprob() != off
