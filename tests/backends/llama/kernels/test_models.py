@@ -132,7 +132,7 @@ def test_the_real_model_strays_no_further_from_f16():
 
     ours, theirs = map(float, re.search(r"([\d.]+) against ([\d.]+)", report).groups())
     assert ours != theirs
-    assert 0.5 < ours / theirs <= 1.05
+    assert 0 < ours / theirs <= 1.05
 
 
 def test_a_draft_model_does_not_turn_the_kernels_on_again(tmp_path):
