@@ -13,6 +13,15 @@ class Access:
     admin_keys: tuple[str, ...] = field(default=(), repr=False)
     allowed_hosts: tuple[str, ...] = ()  # patterns, such as *.example.com
     cors_origins: tuple[str, ...] = ()  # "*" is all of them
+    key_names: tuple[str, ...] = ()  # of the API keys and then the admin keys, or of none
+
+    @property
+    def named_keys(self) -> list[tuple[str, str]]:
+        """Each key and its name. The default tells its place, since a digest would help a guess."""
+        defaults = [f"key-{n + 1}" for n in range(len(self.api_keys))]
+        defaults += [f"admin-{n + 1}" for n in range(len(self.admin_keys))]
+        keys = (*self.api_keys, *self.admin_keys)
+        return list(zip(keys, self.key_names or defaults, strict=True))
 
 
 @dataclass(frozen=True)

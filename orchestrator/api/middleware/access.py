@@ -15,9 +15,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestrator.api.http.errors import error_response
 from orchestrator.api.http.origin import external_origin
+from orchestrator.api.http.request_record import current_record
 from orchestrator.api.http.tags import ADMIN, PUBLIC
 from orchestrator.api.middleware.paths import tags_of
 from orchestrator.api.settings import HOST, Access
+from orchestrator.caller import Caller, caller_variable
 from orchestrator.errors import AdminUnauthorized, ForeignHost, NotAdmin, PodiumError, Unauthorized
 
 LOOPBACK_NAMES = ("localhost", "*.localhost", "127.0.0.1", "::1")
@@ -27,35 +29,41 @@ SHOWN_CHARS = 100
 class AccessMiddleware:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
-        self._api_keys = _Keys(access.api_keys)
-        self._admin_keys = _Keys(access.admin_keys)
+        self._api_keys = _Keys(access.named_keys[: len(access.api_keys)])
+        self._admin_keys = _Keys(access.named_keys[len(access.api_keys) :])
         self._names = (*LOOPBACK_NAMES, *access.allowed_hosts)
         self._origins = access.cors_origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and PUBLIC not in tags_of(scope):
-            try:
-                self._admit(scope)
-            except PodiumError as error:
-                await error_response(error, scope)(scope, receive, send)
-                return
-        await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        try:
+            scope["key_name"] = None if PUBLIC in tags_of(scope) else self._admit(scope)
+        except PodiumError as error:
+            return await error_response(error, scope)(scope, receive, send)
+        token = caller_variable.set(Caller(current_record.get().id, scope["key_name"] or ""))
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            caller_variable.reset(token)
 
-    def _admit(self, scope: Scope) -> None:
+    def _admit(self, scope: Scope) -> str | None:
+        """The name of the request's key, if it has one."""
         headers = Headers(scope=scope)
         if not self._api_keys:
             self._check_place(headers, external_origin(scope).host)
         given = _keys_in(headers)
-        is_user, is_admin = self._api_keys.admit(given), self._admin_keys.admit(given)
+        user, admin = self._api_keys.name_of(given), self._admin_keys.name_of(given)
         needs_admin = bool(self._admin_keys) and ADMIN in tags_of(scope)
-        if (self._api_keys or needs_admin) and not (is_user or is_admin):
+        if (self._api_keys or needs_admin) and not (user or admin):
             flag = "--admin-keys" if needs_admin else "--api-keys"
             raise (AdminUnauthorized if needs_admin else Unauthorized)(
                 f"{'This key is not known' if given else 'A key is needed'}. Send one of the "
                 f"server's {flag} as `Authorization: Bearer KEY` or as `x-api-key: KEY`."
             )
-        if needs_admin and not is_admin:
+        if needs_admin and not admin:
             raise NotAdmin("This key may only use models. Send one of the server's --admin-keys.")
+        return user or admin
 
     def _check_place(self, headers: Headers, outside_host: str) -> None:
         # Both: a page may write X-Forwarded-Host, and its browser is as trusted as a local proxy.
@@ -79,15 +87,22 @@ class AccessMiddleware:
 class _Keys:
     """Digests are compared, and all of them, so that timing shows no length, prefix or place."""
 
-    def __init__(self, keys: Iterable[str]) -> None:
-        self._digests = [_digest(key.encode(errors="surrogateescape")) for key in keys]
+    def __init__(self, named_keys: Iterable[tuple[str, str]]) -> None:
+        self._digests = [
+            (_digest(key.encode(errors="surrogateescape")), name) for key, name in named_keys
+        ]
 
     def __bool__(self) -> bool:
         return bool(self._digests)
 
-    def admit(self, given: list[bytes]) -> bool:
-        digests = map(_digest, given)
-        return sum(hmac.compare_digest(one, own) for one in digests for own in self._digests) > 0
+    def name_of(self, given: list[bytes]) -> str | None:
+        names = [
+            name
+            for one in map(_digest, given)
+            for own, name in self._digests
+            if hmac.compare_digest(one, own)
+        ]
+        return names[0] if names else None
 
 
 def _digest(key: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """Gives each request an id, and writes its record to the log and the metrics when it ends.
 
 This is the outermost middleware, so it also sees the requests that the others refuse. They change
-the scope in place: the client and the route are read from it at the end.
+the scope in place: the client, its key's name and the route are read from it at the end.
 """
 
 import json
@@ -98,6 +98,7 @@ def _line(scope: Scope, record: RequestRecord, status: int, seconds: float) -> s
     fields = {
         "id": record.id,
         "client": scope["client"][0] if scope.get("client") else None,
+        "key": scope.get("key_name"),
         "method": scope["method"],
         "path": scope["path"],
         "status": status,

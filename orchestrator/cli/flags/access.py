@@ -19,6 +19,7 @@ from orchestrator.cli.output import fail
 log = logging.getLogger("podium")
 
 NAME_PATTERN = re.compile(r"[\w.*-]+", re.ASCII)
+KEY_NAME = re.compile(r"[\w.@-]{1,64}")
 ORIGIN = re.compile(rf"\*|[a-z][a-z0-9+.-]*://{HOST.pattern}", re.ASCII)
 BASE_URL = re.compile(rf"https?://{HOST.pattern}{PREFIX.pattern}", re.ASCII)
 
@@ -48,6 +49,15 @@ class AccessFlags:
             "If set, only these keys may install, remove, load and unload models.",
             also="ADMIN_KEY",
             metavar="KEYS",
+        ),
+    ] = None
+    key_names: Annotated[
+        list[str] | None,
+        _access(
+            "key-names",
+            "A name for each API key and then each admin key, to show in place of the key.",
+            metavar="NAMES",
+            show_default="key-1, key-2, admin-1",
         ),
     ] = None
     allow_insecure_public_bind: Annotated[
@@ -81,7 +91,9 @@ class AccessFlags:
             self._consider_having_no_key(address, origins)
         own_names = filter(None, [address.host, urlsplit(proxy.external_base_url).hostname])
         names = tuple(name.lower() for name in (*hosts, *own_names))
-        return Access(api_keys, _keys("--admin-keys", self.admin_keys), names, origins)
+        admin_keys = _keys("--admin-keys", self.admin_keys)
+        key_names = _key_names(listed(self.key_names), (*api_keys, *admin_keys))
+        return Access(api_keys, admin_keys, names, origins, key_names)
 
     def _consider_having_no_key(self, address: Address, origins: tuple[str, ...]) -> None:
         if _is_public(address.host):
@@ -136,6 +148,21 @@ def _keys(name: str, given: list[str] | None) -> tuple[str, ...]:
     if given and not listed(given):  # such as "$KEY", where KEY was never set
         fail(f"{name} is empty, which would let everyone in. Give a key, or leave the flag out.")
     return listed(given)
+
+
+def _key_names(names: tuple[str, ...], keys: tuple[str, ...]) -> tuple[str, ...]:
+    if names and len(names) != len(keys):
+        fail(
+            f"--key-names has {len(names)} and there are {len(keys)} keys. Give one name for each "
+            "of --api-keys and then for each of --admin-keys, in their order."
+        )
+    # No name is quoted, as it may be a key that was put here by mistake.
+    if not set(names).isdisjoint(keys) or not all(map(KEY_NAME.fullmatch, names)):
+        fail(
+            "Each of --key-names must be up to 64 letters, digits and . _ @ -, and must not be "
+            "a key, since names are shown and logged. Give such as ann,indexer."
+        )
+    return names
 
 
 def _check(name: str, values: tuple[str, ...], form: re.Pattern[str], example: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -12,6 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.channel import ERROR_DETAILS
 from backends.protocol.worker_pb2_grpc import WorkerStub
+from orchestrator.caller import current_caller
 from orchestrator.errors import InvalidRequest, NoCapacity, PodiumError, WorkerFailed
 from orchestrator.pool.worker.endpoint import Endpoint
 from orchestrator.pool.worker.process import Process
@@ -22,6 +23,16 @@ OUT_OF_MEMORY_RETRY_SECONDS = 10  # before a request that found no memory is wor
 EXIT_SECONDS = 2  # how long after its socket closes a worker's exit status may take to arrive
 
 CLIENT_ERROR_CODES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
+
+Work = TypeVar(
+    "Work",
+    pb.GenerateRequest,
+    pb.EmbedRequest,
+    pb.RerankRequest,
+    pb.TranscribeRequest,
+    pb.SpeakRequest,
+    pb.DrawRequest,
+)
 
 
 class Worker:
@@ -95,26 +106,26 @@ class Worker:
             return list((await self._stub.Detokenize(pb.TokenIds(ids=ids))).pieces)
 
     def generate(self, request: pb.GenerateRequest) -> AsyncGenerator[pb.GenerateReply]:
-        return self._stream(lambda: self._stub.Generate(request))
+        return self._stream(lambda: self._stub.Generate(_with_caller(request)))
 
     def speak(self, request: pb.SpeakRequest) -> AsyncGenerator[pb.Audio]:
-        return self._stream(lambda: self._stub.Speak(request))
+        return self._stream(lambda: self._stub.Speak(_with_caller(request)))
 
     async def embed(self, request: pb.EmbedRequest) -> pb.EmbedReply:
         async with self._translating_errors():
-            return await self._stub.Embed(request)
+            return await self._stub.Embed(_with_caller(request))
 
     async def rerank(self, request: pb.RerankRequest) -> pb.RerankReply:
         async with self._translating_errors():
-            return await self._stub.Rerank(request)
+            return await self._stub.Rerank(_with_caller(request))
 
     async def transcribe(self, request: pb.TranscribeRequest) -> pb.Transcript:
         async with self._translating_errors():
-            return await self._stub.Transcribe(request)
+            return await self._stub.Transcribe(_with_caller(request))
 
     async def draw(self, request: pb.DrawRequest) -> pb.DrawReply:
         async with self._translating_errors():
-            return await self._stub.Draw(request)
+            return await self._stub.Draw(_with_caller(request))
 
     async def stop(self, why: str = "") -> None:
         await self.process.stop(why)
@@ -177,6 +188,14 @@ class Worker:
             return self.process.ended.result().as_error()
         node = self.process.node
         return WorkerFailed(f"On {node}: {details}" if node else details, keys=keys)
+
+
+def _with_caller(request: Work) -> Work:
+    caller = current_caller()
+    request.caller.CopyFrom(
+        pb.Caller(request_id=caller.request_id, key_name=caller.key_name, serial=caller.serial)
+    )
+    return request
 
 
 def _config_keys(error: grpc.aio.AioRpcError) -> Sequence[str]:

@@ -170,6 +170,13 @@ def test_with_no_key_its_own_names_are_admitted(keyless, headers):
     assert keyless.http.get("/v1/models", headers=headers).status_code == 200
 
 
+@pytest.mark.parametrize(("key", "name"), [(USER, "key-1"), (SPACED, "key-2"), (ADMIN, "admin-1")])
+def test_the_log_names_the_key(locked, key, name):
+    locked.http.get("/v1/models", headers=bearer(key) | {"x-request-id": f"of-{name}"})
+
+    assert locked.wait_for_log(rf"id=of-{name} .*key=(\S+)")[1] == name
+
+
 def test_only_the_controller_listens_on_the_network(locked):
     locked.http.post(LOAD, json={"model": "puppet"}, headers=bearer(ADMIN)).raise_for_status()
 
@@ -186,6 +193,8 @@ def test_only_the_controller_listens_on_the_network(locked):
         (["--address", ":0"], "--allow-insecure-public-bind"),
         (["--address", "0.0.0.0:0", "--admin-keys", "k"], "Set --api-keys"),
         (["--api-keys", ""], "would let everyone in"),
+        (["--api-keys", "a,b", "--key-names", "ann"], "one name for each"),
+        (["--api-keys", "a,b", "--key-names", "b,a"], "must not be a key"),
         (["--allowed-hosts", "https://llm.example"], "such as llm.example.com"),
         (["--cors-allow-origins", "chat.example"], "not an origin"),
         (["--trusted-proxies", "nginx"], "172.16.0.0/12"),
