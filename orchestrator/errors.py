@@ -55,7 +55,24 @@ class InvalidRequest(PodiumError):
 
 
 class ContextOverflow(InvalidRequest):
+    """Each dialect puts the two sizes into the words at which its clients shorten a prompt."""
+
     code = "context_length_exceeded"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        keys: Sequence[str] = (),
+        prompt_tokens: int = 0,
+        context_size: int = 0,
+        exact: bool = True,
+    ) -> None:
+        super().__init__(message, param=param, keys=keys)
+        self.prompt_tokens = prompt_tokens
+        self.context_size = context_size
+        self.exact = exact  # if not, the prompt was too long to count, and has at least so many
 
 
 class TemplateRefused(InvalidRequest):

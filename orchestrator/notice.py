@@ -10,6 +10,7 @@ from orchestrator.location import FileLocation
 class NoticeCode(StrEnum):
     # The reply
     EMPTY_REPLY = "empty_reply"
+    CONTEXT_FULL = "context_full"
     CHARACTER_CUT = "character_cut"
     MARKER_DROPPED = "marker_dropped"
     USAGE_UNKNOWN = "usage_unknown"
@@ -21,6 +22,7 @@ class NoticeCode(StrEnum):
     CONTENT_IGNORED = "content_ignored"
     GRAMMAR_NOT_ENFORCED = "grammar_not_enforced"
     NOT_STORED = "not_stored"
+    INPUT_TRUNCATED = "input_truncated"
 
     # The prompt
     NO_TEMPLATE = "no_template"
@@ -39,6 +41,7 @@ class NoticeCode(StrEnum):
     UNKNOWN_KEY = "unknown_key"
     IGNORED_KEY = "ignored_key"
     EMPTY_VALUE = "empty_value"
+    VALUE_ADJUSTED = "value_adjusted"
     NAME_FROM_FILE = "name_from_file"
     IGNORED_DOCUMENT = "ignored_document"
     BROKEN_EDIT = "broken_edit"

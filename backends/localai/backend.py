@@ -82,12 +82,12 @@ class LocalAIModel(LoadedModel):
                         yield _token(TEXT_TOKEN, piece)
         finally:
             self._running -= 1
-        cut_off = (counts.tokens or num_pieces) >= options.tokens
-        if not cut_off:
+        reason = self._reason(request, options, counts.prompt_tokens, counts.tokens or num_pieces)
+        if reason == pb.FINISH_REASON_END_TOKEN:
             yield _token(END_TOKEN, b"")
         yield pb.GenerateReply(
             finished=pb.Finished(
-                reason=pb.FINISH_REASON_MAX_TOKENS if cut_off else pb.FINISH_REASON_END_TOKEN,
+                reason=reason,
                 prompt_tokens=counts.prompt_tokens or None,
                 completion_tokens=counts.tokens or None,
             )
@@ -122,6 +122,22 @@ class LocalAIModel(LoadedModel):
 
     def draw(self, request: pb.DrawRequest, cancelled: Event) -> pb.DrawReply:
         return media.draw(self._caller(cancelled), request)
+
+    def _reason(
+        self,
+        request: pb.GenerateRequest,
+        options: localai.PredictOptions,
+        prompt_tokens: int,
+        reply_tokens: int,
+    ) -> pb.FinishReason.ValueType:
+        """The protocol gives no reason, so the counts must tell."""
+        used_up = reply_tokens >= options.tokens
+        if used_up and request.max_tokens:
+            return pb.FINISH_REASON_MAX_TOKENS
+        # Engines stop at the context's last token or the one before. One that goes past it has
+        # a context of its own.
+        is_full = prompt_tokens and self.facts.context_size - prompt_tokens - reply_tokens in (0, 1)
+        return pb.FINISH_REASON_CONTEXT_FULL if used_up or is_full else pb.FINISH_REASON_END_TOKEN
 
     def _caller(self, cancelled: Event) -> media.Call:
         link = self._link

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import grpc
 
+from backends.protocol import worker_pb2 as pb
+
 
 class WorkerError(Exception):
     status = grpc.StatusCode.INTERNAL
@@ -13,9 +15,23 @@ class WorkerError(Exception):
         super().__init__(*args)
         self.keys = keys
 
+    @property
+    def details(self) -> pb.ErrorDetails:
+        return pb.ErrorDetails(config_keys=self.keys)
+
 
 class BadRequest(WorkerError):
     status = grpc.StatusCode.INVALID_ARGUMENT
+
+
+class ContextOverflow(BadRequest):
+    def __init__(self, message: str, *, input_tokens: int = 0, context_size: int) -> None:
+        super().__init__(message, keys=["context_size"])
+        self._sizes = pb.ContextOverflow(input_tokens=input_tokens, context_size=context_size)
+
+    @property
+    def details(self) -> pb.ErrorDetails:
+        return pb.ErrorDetails(config_keys=self.keys, context_overflow=self._sizes)
 
 
 class MissingFile(WorkerError):

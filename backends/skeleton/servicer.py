@@ -31,8 +31,7 @@ async def _failures_as_status(context: Context) -> AsyncIterator[None]:
     try:
         yield
     except WorkerError as error:
-        details = pb.ErrorDetails(config_keys=error.keys)
-        context.set_trailing_metadata([(ERROR_DETAILS, details.SerializeToString())])
+        context.set_trailing_metadata([(ERROR_DETAILS, error.details.SerializeToString())])
         await _abort(context, error.status, str(error))
     except FatalError as error:
         log.error("%s", error)

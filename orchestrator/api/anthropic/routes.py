@@ -10,6 +10,7 @@ from orchestrator.api.http.limits import check_request, limits_of
 from orchestrator.api.http.openapi import described
 from orchestrator.api.http.request_record import observed
 from orchestrator.api.http.responses import StreamResponse, WholeResponse
+from orchestrator.errors import ContextOverflow
 from orchestrator.service.service import Service
 
 
@@ -33,7 +34,12 @@ def anthropic_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
         asked = check_request(limits_of(request), body.to_request())
 
         async def count() -> Json:
-            explanation = await service.explain(asked)
+            try:
+                explanation = await service.explain(asked)
+            except ContextOverflow as overflow:  # a client counts to learn just that
+                if not overflow.exact:
+                    raise
+                return {"input_tokens": overflow.prompt_tokens, "warnings": []}
             return {"input_tokens": len(explanation.tokens), "warnings": explanation.warnings}
 
         return WholeResponse(count)

@@ -46,6 +46,7 @@ class ErrorInfo:
     message: str
     code: str
     param: str | None = None
+    overflow: errors.ContextOverflow | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,19 @@ def _openai_body(fault: ErrorInfo) -> dict[str, Any]:
 def _anthropic_body(fault: ErrorInfo) -> dict[str, Any]:
     usual = "invalid_request_error" if fault.status < 500 else "api_error"
     kind = ANTHROPIC_TYPES.get(fault.status, usual)
-    return {"type": "error", "error": {"type": kind, "message": fault.message, "code": fault.code}}
+    message = _anthropic_overflow(fault.overflow) if fault.overflow else fault.message
+    return {"type": "error", "error": {"type": kind, "message": message, "code": fault.code}}
+
+
+def _openai_overflow(error: errors.ContextOverflow) -> str:
+    """Clients look for OpenAI's own first sentence, and then shorten their history."""
+    return f"This model's maximum context length is {error.context_size} tokens. {error.message}"
+
+
+def _anthropic_overflow(error: errors.ContextOverflow) -> str:
+    """Claude Code drops the difference of the two numbers, so that must not be 0."""
+    most = min(error.context_size, error.prompt_tokens - 1)
+    return f"prompt is too long: {error.prompt_tokens} tokens > {most} maximum. {error.message}"
 
 
 # By the start of the path. The first that fits is used.
@@ -79,6 +92,8 @@ def error_format_of(scope: Scope) -> ErrorFormat:
 
 
 def error_info(error: Exception) -> ErrorInfo:
+    if isinstance(error, errors.ContextOverflow) and error.context_size:
+        return ErrorInfo(400, _openai_overflow(error), error.code, error.param, overflow=error)
     if isinstance(error, errors.PodiumError):
         status = next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 500)
         return ErrorInfo(status, error.message, error.code, error.param)

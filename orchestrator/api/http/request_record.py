@@ -10,7 +10,7 @@ from contextlib import aclosing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from orchestrator.errors import PodiumError
+from orchestrator.errors import ContextOverflow, PodiumError
 from orchestrator.events import Ended, Event, Started, Usage
 
 
@@ -24,6 +24,11 @@ class RequestRecord:
     first_token_seconds: float | None = None
     usage: Usage | None = None
     error: str | None = None
+    overflow: ContextOverflow | None = None
+
+    def note_failure(self, error: Exception) -> None:
+        self.error = error.code if isinstance(error, PodiumError) else PodiumError.code
+        self.overflow = error if isinstance(error, ContextOverflow) else None
 
 
 current_record: ContextVar[RequestRecord] = ContextVar("request_record")
@@ -37,9 +42,9 @@ def note_model(model: str, prompt_tokens: int = 0) -> None:
 
 
 def note_failure(error: Exception) -> None:
-    """Records the error that ended the request, even if its HTTP status was albatch sent."""
+    """Records the error that ended the request, even if its HTTP status was already sent."""
     if record := current_record.get(None):
-        record.error = _code_of(error)
+        record.note_failure(error)
 
 
 def observed(model: str, events: AsyncGenerator[list[Event]]) -> AsyncGenerator[list[Event]]:
@@ -63,9 +68,5 @@ async def _recording(
                     record.usage = last.usage
                 yield batch
     except Exception as error:
-        record.error = _code_of(error)
+        record.note_failure(error)
         raise
-
-
-def _code_of(error: Exception) -> str:
-    return error.code if isinstance(error, PodiumError) else PodiumError.code

@@ -110,6 +110,9 @@ def _line(scope: Scope, record: RequestRecord, status: int, seconds: float) -> s
         "duration_ms": round(seconds * 1000),
         "error": record.error,
     }
+    if overflow := record.overflow:
+        count = "prompt_tokens" if overflow.exact else "min_prompt_tokens"
+        fields |= {count: overflow.prompt_tokens, "context_size": overflow.context_size}
     return " ".join(f"{key}={_quoted(value)}" for key, value in fields.items() if value is not None)
 
 

@@ -13,7 +13,13 @@ from backends.protocol import worker_pb2 as pb
 from backends.protocol.channel import ERROR_DETAILS
 from backends.protocol.worker_pb2_grpc import WorkerStub
 from orchestrator.caller import current_caller
-from orchestrator.errors import InvalidRequest, NoCapacity, PodiumError, WorkerFailed
+from orchestrator.errors import (
+    ContextOverflow,
+    InvalidRequest,
+    NoCapacity,
+    PodiumError,
+    WorkerFailed,
+)
 from orchestrator.pool.worker.endpoint import Endpoint
 from orchestrator.pool.worker.process import Process
 
@@ -176,7 +182,17 @@ class Worker:
 
     async def _translate(self, error: grpc.aio.AioRpcError) -> PodiumError:
         details = error.details() or error.code().name
-        keys = _config_keys(error)
+        particulars = _error_details(error)
+        keys = particulars.config_keys
+        if size := particulars.context_overflow.context_size:
+            count = particulars.context_overflow.input_tokens
+            return ContextOverflow(
+                details,
+                keys=keys,
+                prompt_tokens=count or size + 1,
+                context_size=size,
+                exact=count > 0,
+            )
         if error.code() in CLIENT_ERROR_CODES:
             return InvalidRequest(details, keys=keys)
         if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
@@ -198,7 +214,7 @@ def _with_caller(request: Work) -> Work:
     return request
 
 
-def _config_keys(error: grpc.aio.AioRpcError) -> Sequence[str]:
+def _error_details(error: grpc.aio.AioRpcError) -> pb.ErrorDetails:
     """An older worker sends none."""
     details = (error.trailing_metadata() or grpc.aio.Metadata()).get(ERROR_DETAILS)
-    return pb.ErrorDetails.FromString(details).config_keys if isinstance(details, bytes) else ()
+    return pb.ErrorDetails.FromString(details if isinstance(details, bytes) else b"")

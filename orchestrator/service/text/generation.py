@@ -13,6 +13,7 @@ from orchestrator.pool.worker.client import Worker
 from orchestrator.reply.processor import OutputProcessor, OutputRules
 from orchestrator.service.outbox import Emit
 from orchestrator.service.text.plan import GenerationPlan
+from orchestrator.service.text.profile import ModelProfile
 
 log = logging.getLogger("podium.service")
 
@@ -31,6 +32,12 @@ class _Choice:
         self.generated = False
         self.finished = pb.Finished()
         self._buffers = rules.buffers
+
+    @property
+    def filled_context(self) -> bool:
+        """A stop string in its very last token would still have ended it properly."""
+        is_full = self.finished.reason == pb.FINISH_REASON_CONTEXT_FULL
+        return is_full and self.reply.stopped_by is None
 
     async def read(self, messages: AsyncGenerator[pb.GenerateReply], emit: Emit) -> None:
         async for message in messages:
@@ -112,6 +119,8 @@ class RequestRunner:
             ),
         )
         from_replies = [notice for choice in self._choices for notice in choice.reply.notices]
+        if any(choice.filled_context for choice in self._choices):
+            from_replies.insert(0, _context_full(plan.profile))
         uncounted = [] if usage.prompt_tokens else [USAGE_UNKNOWN]
         notices = dict.fromkeys([*plan.notices, *from_replies, *uncounted, *more])
         for notice in notices:
@@ -132,6 +141,16 @@ class RequestRunner:
     async def _read(self, choice: _Choice, call: AsyncGenerator[pb.GenerateReply]) -> None:
         await choice.read(call, self._emit)
         await choice.finish(self._emit)
+
+
+def _context_full(profile: ModelProfile) -> Notice:
+    size = profile.facts.context_size
+    context = f"the context of {size} tokens" if size else "the context"
+    return Notice(
+        NoticeCode.CONTEXT_FULL,
+        f"The reply was cut off, as it and the prompt filled {context}. Shorten the prompt, or "
+        f"raise context_size in {profile.model.where('context_size')}.",
+    )
 
 
 def _chance(token: pb.Token) -> SampledToken:

@@ -17,6 +17,9 @@ from orchestrator.service.text.rendering import RenderedPrompt, Renderer
 
 log = logging.getLogger("podium.service")
 
+# Clients shorten a prompt by the count in its refusal, so one up to this long is always counted.
+ALWAYS_COUNTED_CHARS = 2**19
+
 
 @dataclass(frozen=True)
 class PreparedPrompt:
@@ -73,7 +76,8 @@ async def _tokenized(
 ) -> PreparedPrompt:
     log.debug("%s: prompt after templating: %r", profile.model.name, rendered.text)
     param = "messages" if rendered.probed else "prompt"
-    _check_fits(_fewest_tokens(rendered.prompt, profile), profile, param, exact=False)
+    if len(rendered.text) > ALWAYS_COUNTED_CHARS:
+        _check_fits(_fewest_tokens(rendered.prompt, profile), profile, param, exact=False)
     plain = [pb.Range(start=start, end=end) for start, end in rendered.prompt.plain]
     tokens = await worker.tokenize(
         pb.TokenizeRequest(text=rendered.text, plain=plain, as_prompt=True)
@@ -97,6 +101,9 @@ def _check_fits(num_tokens: int, profile: ModelProfile, param: str, *, exact: bo
             f"raise context_size in {model.where('context_size')}."
             + (f" Why it has this size: {reason}." if reason else ""),
             param=param,
+            prompt_tokens=num_tokens,
+            context_size=context_size,
+            exact=exact,
         )
 
 

@@ -75,6 +75,16 @@ def test_the_backends_counts_are_the_usage_and_a_limit_is_a_length(server, talke
     assert last_call(server, "PredictStream")["1"] == ["Say"]
 
 
+@pytest.mark.parametrize(
+    ("context_size", "reason", "codes"), [(14, "length", ["context_full"]), (99, "stop", [])]
+)
+def test_the_backends_counts_show_a_full_context(server, context_size, reason, codes):
+    answer = server.chat(server.add_model("talker", backend="vllm", context_size=context_size))
+
+    assert answer.prompt_tokens + answer.completion_tokens == 14
+    assert (answer.finish_reason, answer.warning_codes) == (reason, codes)
+
+
 def test_calls_that_the_backend_parsed_are_calls(server, talker):
     answer = server.chat(talker, tools=[WEATHER])
 
