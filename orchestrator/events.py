@@ -82,9 +82,20 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Timings:
+    """Choices run side by side, so each time is that of the slowest. Neither counts a queue."""
+
+    prompt_seconds: float = 0  # up to the first token
+    reply_seconds: float = 0  # from the first token to the last
+    drafted_tokens: int = 0
+    accepted_draft_tokens: int = 0
+
+
+@dataclass(frozen=True)
 class Ended:
     usage: Usage
     notices: tuple[Notice, ...]
+    timings: Timings = Timings()
 
 
 Part = Text | Reasoning | CallStarted | CallText | Logprob

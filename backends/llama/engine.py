@@ -8,7 +8,7 @@ from backends.llama.context import Context
 from backends.llama.memory.sizing import ContextSizes
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import WorkerError
-from backends.text.batching.cache import PrefixCache
+from backends.text.batching.cache import PrefixCache, PrefixMatch, Slot
 from backends.text.batching.checkpoints import CheckpointCache
 from backends.text.batching.costs import StepCost
 from backends.text.batching.scheduler import Chunk, Scheduler
@@ -35,7 +35,12 @@ class LlamaEngine:
             else PrefixCache(context, capacity)
         )
         self._scheduler = Scheduler(
-            self._cache, sizes.parallel, sizes.batch_tokens, cost.tokens_in_a_pause, growth
+            self._cache,
+            sizes.parallel,
+            sizes.batch_tokens,
+            cost.tokens_in_a_pause,
+            growth,
+            self._on_admit,
         )
         self._speculator = speculator
         self._num_drafted = self._num_wrong = 0
@@ -51,6 +56,11 @@ class LlamaEngine:
         refused, self._scheduler.refused = self._scheduler.refused, []
         return refused + (self._run(chunks) if chunks else [])
 
+    def _on_admit(
+        self, generation: Generation, slot: Slot, match: PrefixMatch, since: float
+    ) -> None:
+        generation.timing.note_start(since, generation.num_cached_tokens or 0, match.num_common)
+
     def _run(self, chunks: list[Chunk]) -> list[Generation]:
         try:
             rows = iter(self._context.decode(chunks))
@@ -62,7 +72,9 @@ class LlamaEngine:
         for chunk in chunks:
             num_wrong = advance(chunk, list(islice(rows, chunk.num_logits)))
             self._scheduler.commit(chunk, num_wrong)
-            self._num_drafted += max(0, chunk.num_logits - 1)
+            num_drafted = max(0, chunk.num_logits - 1)
+            chunk.generation.timing.note_draft(num_drafted, num_wrong)
+            self._num_drafted += num_drafted
             self._num_wrong += num_wrong
             if num_wrong and not chunk.slot.tokens:
                 self._speculator = None  # this cache cannot be cut back, and had to be emptied

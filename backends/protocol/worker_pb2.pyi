@@ -92,6 +92,8 @@ class _CapabilityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Capability
     CAPABILITY_TRANSCRIBE: _Capability.ValueType  # 10
     CAPABILITY_SPEAK: _Capability.ValueType  # 11
     CAPABILITY_DRAW: _Capability.ValueType  # 12
+    CAPABILITY_PROBE_CACHE: _Capability.ValueType  # 13
+    CAPABILITY_FLUSH_CACHE: _Capability.ValueType  # 14
 
 class Capability(_Capability, metaclass=_CapabilityEnumTypeWrapper):
     """The controller branches on these, never on a backend's name."""
@@ -111,6 +113,8 @@ CAPABILITY_RERANK: Capability.ValueType  # 9
 CAPABILITY_TRANSCRIBE: Capability.ValueType  # 10
 CAPABILITY_SPEAK: Capability.ValueType  # 11
 CAPABILITY_DRAW: Capability.ValueType  # 12
+CAPABILITY_PROBE_CACHE: Capability.ValueType  # 13
+CAPABILITY_FLUSH_CACHE: Capability.ValueType  # 14
 Global___Capability: _TypeAlias = Capability  # noqa: Y015
 
 class _FinishReason:
@@ -237,6 +241,7 @@ class LoadRequest(_message.Message):
     CONFIG_JSON_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     NO_CPU_KERNELS_FIELD_NUMBER: _builtins.int
+    PROMPT_CACHE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """a file or folder, maybe from the worker's own folder, or a hub id"""
     task: Global___Task.ValueType
@@ -270,6 +275,10 @@ class LoadRequest(_message.Message):
     def budget(self) -> Global___MemoryBudget:
         """absent, the worker goes by what is free on its machine"""
 
+    @_builtins.property
+    def prompt_cache(self) -> Global___PromptCache:
+        """absent, no prompt is kept on disk"""
+
     def __init__(
         self,
         *,
@@ -289,14 +298,46 @@ class LoadRequest(_message.Message):
         config_json: _builtins.str = ...,
         budget: Global___MemoryBudget | None = ...,
         no_cpu_kernels: _builtins.bool = ...,
+        prompt_cache: Global___PromptCache | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "batching", b"batching", "budget", b"budget", "drafting", b"drafting", "placement", b"placement"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "batching", b"batching", "budget", b"budget", "drafting", b"drafting", "placement", b"placement", "prompt_cache", b"prompt_cache"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "no_cpu_kernels", b"no_cpu_kernels", "options", b"options", "placement", b"placement", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "no_cpu_kernels", b"no_cpu_kernels", "options", b"options", "placement", b"placement", "prompt_cache", b"prompt_cache", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LoadRequest: _TypeAlias = LoadRequest  # noqa: Y015
+
+@_typing.final
+class PromptCache(_message.Message):
+    """A folder on the worker's machine that keeps evaluated prompts. Workers may share one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FOLDER_FIELD_NUMBER: _builtins.int
+    MAX_BYTES_FIELD_NUMBER: _builtins.int
+    WITH_REPLIES_FIELD_NUMBER: _builtins.int
+    READ_ONLY_FIELD_NUMBER: _builtins.int
+    folder: _builtins.str
+    max_bytes: _builtins.int
+    """for all that the folder holds"""
+    with_replies: _builtins.bool
+    read_only: _builtins.bool
+    def __init__(
+        self,
+        *,
+        folder: _builtins.str = ...,
+        max_bytes: _builtins.int = ...,
+        with_replies: _builtins.bool = ...,
+        read_only: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "max_bytes", b"max_bytes", "read_only", b"read_only", "with_replies", b"with_replies"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PromptCache: _TypeAlias = PromptCache  # noqa: Y015
 
 @_typing.final
 class MemoryBudget(_message.Message):
@@ -1054,6 +1095,36 @@ class StatusReply(_message.Message):
 Global___StatusReply: _TypeAlias = StatusReply  # noqa: Y015
 
 @_typing.final
+class FlushRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FlushRequest: _TypeAlias = FlushRequest  # noqa: Y015
+
+@_typing.final
+class Flushed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Flushed: _TypeAlias = Flushed  # noqa: Y015
+
+@_typing.final
 class HoldRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1522,23 +1593,82 @@ class Tokens(_message.Message):
 
     TOKENS_FIELD_NUMBER: _builtins.int
     CACHED_PROMPT_TOKENS_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
+    REPLY_SECONDS_FIELD_NUMBER: _builtins.int
+    DRAFTED_TOKENS_FIELD_NUMBER: _builtins.int
+    ACCEPTED_DRAFT_TOKENS_FIELD_NUMBER: _builtins.int
     cached_prompt_tokens: _builtins.int
     """how much of the prompt did not have to be evaluated"""
+    reply_seconds: _builtins.float
+    """These three count from the first token that was drawn."""
+    drafted_tokens: _builtins.int
+    accepted_draft_tokens: _builtins.int
     @_builtins.property
     def tokens(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]: ...
+    @_builtins.property
+    def reading(self) -> Global___PromptReading:
+        """in one message, once the prompt has been read"""
+
     def __init__(
         self,
         *,
         tokens: _abc.Iterable[Global___Token] | None = ...,
         cached_prompt_tokens: _builtins.int = ...,
+        reading: Global___PromptReading | None = ...,
+        reply_seconds: _builtins.float = ...,
+        drafted_tokens: _builtins.int = ...,
+        accepted_draft_tokens: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reading", b"reading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_prompt_tokens", b"cached_prompt_tokens", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_draft_tokens", b"accepted_draft_tokens", "cached_prompt_tokens", b"cached_prompt_tokens", "drafted_tokens", b"drafted_tokens", "reading", b"reading", "reply_seconds", b"reply_seconds", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Tokens: _TypeAlias = Tokens  # noqa: Y015
+
+@_typing.final
+class PromptReading(_message.Message):
+    """Where a prompt's tokens came from: first from memory, then from disk, and the rest read anew."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEMORY_TOKENS_FIELD_NUMBER: _builtins.int
+    DISK_TOKENS_FIELD_NUMBER: _builtins.int
+    SEEN_TOKENS_FIELD_NUMBER: _builtins.int
+    MEMORY_SECONDS_FIELD_NUMBER: _builtins.int
+    DISK_SECONDS_FIELD_NUMBER: _builtins.int
+    READ_SECONDS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    memory_tokens: _builtins.int
+    disk_tokens: _builtins.int
+    seen_tokens: _builtins.int
+    """the longest prefix in the cache, also if it has no checkpoint there"""
+    memory_seconds: _builtins.float
+    disk_seconds: _builtins.float
+    read_seconds: _builtins.float
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """for people: what went wrong with the prompt cache on disk"""
+
+    def __init__(
+        self,
+        *,
+        memory_tokens: _builtins.int = ...,
+        disk_tokens: _builtins.int = ...,
+        seen_tokens: _builtins.int = ...,
+        memory_seconds: _builtins.float = ...,
+        disk_seconds: _builtins.float = ...,
+        read_seconds: _builtins.float = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disk_seconds", b"disk_seconds", "disk_tokens", b"disk_tokens", "memory_seconds", b"memory_seconds", "memory_tokens", b"memory_tokens", "read_seconds", b"read_seconds", "seen_tokens", b"seen_tokens", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PromptReading: _TypeAlias = PromptReading  # noqa: Y015
 
 @_typing.final
 class Token(_message.Message):

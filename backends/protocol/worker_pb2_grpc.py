@@ -74,6 +74,16 @@ class WorkerStub:
                 request_serializer=backends_dot_protocol_dot_worker__pb2.GenerateRequest.SerializeToString,
                 response_deserializer=backends_dot_protocol_dot_worker__pb2.GenerateReply.FromString,
                 _registered_method=True)
+        self.ProbeCache = channel.unary_unary(
+                '/podium.worker.v1.Worker/ProbeCache',
+                request_serializer=backends_dot_protocol_dot_worker__pb2.TokenIds.SerializeToString,
+                response_deserializer=backends_dot_protocol_dot_worker__pb2.PromptReading.FromString,
+                _registered_method=True)
+        self.FlushCache = channel.unary_unary(
+                '/podium.worker.v1.Worker/FlushCache',
+                request_serializer=backends_dot_protocol_dot_worker__pb2.FlushRequest.SerializeToString,
+                response_deserializer=backends_dot_protocol_dot_worker__pb2.Flushed.FromString,
+                _registered_method=True)
         self.Embed = channel.unary_unary(
                 '/podium.worker.v1.Worker/Embed',
                 request_serializer=backends_dot_protocol_dot_worker__pb2.EmbedRequest.SerializeToString,
@@ -159,6 +169,20 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ProbeCache(self, request, context):
+        """How much of this prompt a Generate would find cached now, with no times. It changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FlushCache(self, request, context):
+        """Returns once the prompt cache on disk has all that is due to it. It comes before an unload.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Embed(self, request, context):
         """Media travel as bytes, never as paths, so that a worker may be on another machine.
         """
@@ -232,6 +256,16 @@ def add_WorkerServicer_to_server(servicer, server):
                     servicer.Generate,
                     request_deserializer=backends_dot_protocol_dot_worker__pb2.GenerateRequest.FromString,
                     response_serializer=backends_dot_protocol_dot_worker__pb2.GenerateReply.SerializeToString,
+            ),
+            'ProbeCache': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProbeCache,
+                    request_deserializer=backends_dot_protocol_dot_worker__pb2.TokenIds.FromString,
+                    response_serializer=backends_dot_protocol_dot_worker__pb2.PromptReading.SerializeToString,
+            ),
+            'FlushCache': grpc.unary_unary_rpc_method_handler(
+                    servicer.FlushCache,
+                    request_deserializer=backends_dot_protocol_dot_worker__pb2.FlushRequest.FromString,
+                    response_serializer=backends_dot_protocol_dot_worker__pb2.Flushed.SerializeToString,
             ),
             'Embed': grpc.unary_unary_rpc_method_handler(
                     servicer.Embed,
@@ -475,6 +509,60 @@ class Worker:
             '/podium.worker.v1.Worker/Generate',
             backends_dot_protocol_dot_worker__pb2.GenerateRequest.SerializeToString,
             backends_dot_protocol_dot_worker__pb2.GenerateReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProbeCache(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podium.worker.v1.Worker/ProbeCache',
+            backends_dot_protocol_dot_worker__pb2.TokenIds.SerializeToString,
+            backends_dot_protocol_dot_worker__pb2.PromptReading.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FlushCache(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podium.worker.v1.Worker/FlushCache',
+            backends_dot_protocol_dot_worker__pb2.FlushRequest.SerializeToString,
+            backends_dot_protocol_dot_worker__pb2.Flushed.FromString,
             options,
             channel_credentials,
             insecure,

@@ -63,6 +63,10 @@ class WorkerStub:
     Detokenize: _grpc.UnaryUnaryMultiCallable[_worker_pb2.TokenIds, _worker_pb2.Pieces]
     Generate: _grpc.UnaryStreamMultiCallable[_worker_pb2.GenerateRequest, _worker_pb2.GenerateReply]
     """Sends `accepted`, any number of `tokens`, then `finished`. Cancelling frees the work."""
+    ProbeCache: _grpc.UnaryUnaryMultiCallable[_worker_pb2.TokenIds, _worker_pb2.PromptReading]
+    """How much of this prompt a Generate would find cached now, with no times. It changes nothing."""
+    FlushCache: _grpc.UnaryUnaryMultiCallable[_worker_pb2.FlushRequest, _worker_pb2.Flushed]
+    """Returns once the prompt cache on disk has all that is due to it. It comes before an unload."""
     Embed: _grpc.UnaryUnaryMultiCallable[_worker_pb2.EmbedRequest, _worker_pb2.EmbedReply]
     """Media travel as bytes, never as paths, so that a worker may be on another machine."""
     Rerank: _grpc.UnaryUnaryMultiCallable[_worker_pb2.RerankRequest, _worker_pb2.RerankReply]
@@ -90,6 +94,10 @@ class WorkerAsyncStub(WorkerStub):
     Detokenize: _aio.UnaryUnaryMultiCallable[_worker_pb2.TokenIds, _worker_pb2.Pieces]  # type: ignore[assignment]
     Generate: _aio.UnaryStreamMultiCallable[_worker_pb2.GenerateRequest, _worker_pb2.GenerateReply]  # type: ignore[assignment]
     """Sends `accepted`, any number of `tokens`, then `finished`. Cancelling frees the work."""
+    ProbeCache: _aio.UnaryUnaryMultiCallable[_worker_pb2.TokenIds, _worker_pb2.PromptReading]  # type: ignore[assignment]
+    """How much of this prompt a Generate would find cached now, with no times. It changes nothing."""
+    FlushCache: _aio.UnaryUnaryMultiCallable[_worker_pb2.FlushRequest, _worker_pb2.Flushed]  # type: ignore[assignment]
+    """Returns once the prompt cache on disk has all that is due to it. It comes before an unload."""
     Embed: _aio.UnaryUnaryMultiCallable[_worker_pb2.EmbedRequest, _worker_pb2.EmbedReply]  # type: ignore[assignment]
     """Media travel as bytes, never as paths, so that a worker may be on another machine."""
     Rerank: _aio.UnaryUnaryMultiCallable[_worker_pb2.RerankRequest, _worker_pb2.RerankReply]  # type: ignore[assignment]
@@ -162,6 +170,22 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_worker_pb2.GenerateReply], _abc.AsyncIterator[_worker_pb2.GenerateReply]]:
         """Sends `accepted`, any number of `tokens`, then `finished`. Cancelling frees the work."""
+
+    @_abc_1.abstractmethod
+    def ProbeCache(
+        self,
+        request: _worker_pb2.TokenIds,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.PromptReading, _abc.Awaitable[_worker_pb2.PromptReading]]:
+        """How much of this prompt a Generate would find cached now, with no times. It changes nothing."""
+
+    @_abc_1.abstractmethod
+    def FlushCache(
+        self,
+        request: _worker_pb2.FlushRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.Flushed, _abc.Awaitable[_worker_pb2.Flushed]]:
+        """Returns once the prompt cache on disk has all that is due to it. It comes before an unload."""
 
     @_abc_1.abstractmethod
     def Embed(

@@ -9,6 +9,7 @@ from backends.skeleton.errors import BadRequest, WorkerError
 from backends.text.candidates import Logits, likeliest
 from backends.text.constraint import Constraint
 from backends.text.sampler import Sampler
+from backends.text.timing import Timing
 from backends.text.vocabulary import Vocabulary
 
 
@@ -38,6 +39,7 @@ class Generation:
                 keys=["context_size"],
             )
         self.num_cached_tokens: int | None = None  # set when it first runs
+        self.timing = Timing()
         self.unsent: deque[pb.Token] = deque()
         self.outcome: pb.FinishReason.ValueType | WorkerError | None = None
         self.cancelled = False
@@ -81,6 +83,7 @@ class Generation:
         A failure becomes this request's outcome, so that the rest of the batch goes on.
         """
         self.num_draws += 1
+        self.timing.note_draw()
         try:
             self._send(self._next_token(logits))
             self._append_forced()

@@ -100,4 +100,6 @@ class ComputeLoop:
 def _drain(generation: Generation) -> pb.GenerateReply:
     tokens = [generation.unsent.popleft() for _ in range(len(generation.unsent))]
     cached = generation.num_cached_tokens or 0
-    return pb.GenerateReply(tokens=pb.Tokens(tokens=tokens, cached_prompt_tokens=cached))
+    reply = pb.GenerateReply(tokens=pb.Tokens(tokens=tokens, cached_prompt_tokens=cached))
+    generation.timing.report(reply.tokens)
+    return reply

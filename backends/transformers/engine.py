@@ -1,6 +1,7 @@
 """Lets requests take turns at the model, one forward pass each."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -78,4 +79,5 @@ class TurnTakingEngine:
         while self._waiting and len(self._running) < self._parallel:
             generation = self._waiting.popleft()
             generation.num_cached_tokens = 0
+            generation.timing.note_start(time.monotonic())
             self._running.append(Running(generation, self._new_decoder(generation)))

@@ -45,6 +45,7 @@ class Slot:
     cells: list[int] = field(default_factory=list)  # a serial number for each token's cell
     checkpoints: list[StateCheckpoint] = field(default_factory=list)  # shortest first
     planned: list[int] = field(default_factory=list)  # the lengths at which to take more
+    is_loading: bool = False  # from disk, and nothing may be evaluated in it meanwhile
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Decides which tokens of which requests each step evaluates. It never touches the model."""
 
+import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -31,6 +33,10 @@ class Growth(Protocol):
     def require(self, cache: PrefixCache, num_tokens: int, *, alone: bool) -> None: ...
 
 
+# Told of a request that has just got this slot and match, and when taking them began.
+OnAdmit = Callable[[Generation, Slot, PrefixMatch, float], None]
+
+
 class Scheduler:
     """First come, first served: the oldest request always runs, so every request ends."""
 
@@ -41,6 +47,7 @@ class Scheduler:
         batch_tokens: int,
         pause_tokens: int | None = None,
         growth: Growth | None = None,
+        on_admit: OnAdmit = lambda generation, slot, match, since: None,
     ) -> None:
         """`pause_tokens` is the most of a prompt in a step that an answer is waiting for."""
         self.waiting: deque[Generation] = deque()
@@ -48,6 +55,7 @@ class Scheduler:
         self.refused: list[Generation] = []  # failed for lack of memory; the caller empties it
         self._cache = cache
         self._growth = growth
+        self._on_admit = on_admit
         # With more, the answering requests could fill every batch and starve an older prompt.
         self._parallel = min(parallel, batch_tokens)
         self._batch_tokens = batch_tokens
@@ -134,10 +142,12 @@ class Scheduler:
             if not cache.has_idle_slot or (self.running and not self._fits(generation, match)):
                 return
             self.waiting.remove(generation)
+            since = time.monotonic()
             slot = self.running[generation] = cache.acquire(match)
             cache.plan_checkpoints(slot, generation.tokens[: generation.num_prompt_tokens], match)
             if generation.num_cached_tokens is None:
                 generation.num_cached_tokens = min(len(slot.tokens), generation.num_prompt_tokens)
+            self._on_admit(generation, slot, match, since)
 
     def _wait_for_prefix(self, generation: Generation, match: PrefixMatch) -> bool:
         """Whether a running request is about to evaluate much more of it, and will share that."""
@@ -169,7 +179,7 @@ class Scheduler:
         for generation, slot in sorted(self.running.items(), key=_is_reading_prompt):
             position = len(slot.tokens)
             end = min([position + room, *slot.planned])
-            if tokens := generation.tokens[position:end]:
+            if not slot.is_loading and (tokens := generation.tokens[position:end]):
                 caught_up = position + len(tokens) == len(generation.tokens)
                 chunks.append(Chunk(generation, slot, position, tokens, int(caught_up)))
                 room -= len(tokens)

@@ -8,6 +8,7 @@ from contextlib import aclosing
 from typing import ClassVar
 
 from orchestrator.api.common.replies import Events
+from orchestrator.api.common.timings import timings_json
 from orchestrator.api.http.bodies import Json
 from orchestrator.api.http.responses import server_sent
 from orchestrator.events import (
@@ -67,7 +68,7 @@ class ChunkWriter(ABC):
                     elif isinstance(event, ChoiceEnded):
                         ends[event.choice] = event
                     elif isinstance(event, Ended):
-                        ending = {"usage": _usage(event.usage), "warnings": event.notices}
+                        ending = {"usage": _usage(event.usage), **_report(event)}
                     else:
                         parts[event.choice].append(event)
         choices = [
@@ -106,7 +107,7 @@ class ChunkWriter(ABC):
                     elif isinstance(event, Ended):
                         if include_usage:
                             last = {"choices": [], "usage": _usage(event.usage)}
-                        chunks.append(last | {"warnings": event.notices})
+                        chunks.append(last | _report(event))
                     else:
                         self._add_part(chunks, event)
                 yield b"".join(server_sent(head | chunk) for chunk in chunks)
@@ -125,6 +126,10 @@ class ChunkWriter(ABC):
 
 def _choice(index: int, fields: Json, finish_reason: str | None = None) -> Json:
     return {"index": index, "logprobs": None, **fields, "finish_reason": finish_reason}
+
+
+def _report(ended: Ended) -> Json:
+    return {"timings": timings_json(ended), "warnings": ended.notices}
 
 
 def _usage(usage: Usage) -> Json:

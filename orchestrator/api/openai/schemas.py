@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from orchestrator.api.common.timings import ReplyTimings
 from orchestrator.api.http.openapi import ResponseSchema
 from orchestrator.notice import Notice
 
@@ -92,6 +93,7 @@ class _Reply(ResponseSchema):
     created: int
     model: str
     usage: TokenUsage | None = None
+    timings: ReplyTimings | None = None
     warnings: list[Notice] = []
 
 

@@ -14,6 +14,7 @@ from orchestrator.reply.processor import OutputProcessor, OutputRules
 from orchestrator.service.outbox import Emit
 from orchestrator.service.text.plan import GenerationPlan
 from orchestrator.service.text.profile import ModelProfile
+from orchestrator.service.text.timing import ChoiceTimer, side_by_side
 
 log = logging.getLogger("podium.service")
 
@@ -29,6 +30,7 @@ class _Choice:
         self.reply = OutputProcessor(index, rules)
         self.request = request  # its `resume` grows with the reply
         self.cached_tokens: int | None = None
+        self.timer = ChoiceTimer()
         self.generated = False
         self.finished = pb.Finished()
         self._buffers = rules.buffers
@@ -44,6 +46,7 @@ class _Choice:
             if message.HasField("finished"):
                 self.finished = message.finished
                 break
+            self.timer.note_tokens(message.tokens)
             self.cached_tokens = self.cached_tokens or message.tokens.cached_prompt_tokens
             for token in message.tokens.tokens:
                 if self.reply.stopped_by is None:
@@ -96,6 +99,7 @@ class RequestRunner:
             calls = {}
             for choice in self._choices:
                 if not choice.generated:
+                    choice.timer.note_call()
                     call = worker.generate(choice.request)
                     calls[choice] = await stack.enter_async_context(aclosing(call))
                     await anext(call)  # accepted, or refused while that can still be a status
@@ -128,7 +132,8 @@ class RequestRunner:
             log.warning(
                 "%s: %s", plan.profile.model.name, notice.code if private else notice.message
             )
-        self._emit([Ended(usage, (*plan.profile.notices, *notices))])
+        timings = side_by_side([choice.timer.timings for choice in self._choices])
+        self._emit([Ended(usage, (*plan.profile.notices, *notices), timings)])
 
     def _firsts(self) -> list[_Choice]:
         """One for each prompt."""

@@ -142,3 +142,22 @@ def test_health_and_unknown_routes(server):
     assert [server.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
     assert server.http.get("/v1/nothing").json()["error"]["code"] == "no_route"
     assert server.http.get(CHAT).status_code == 405
+
+
+def test_timings_have_llama_servers_shape_and_agree_with_usage(server, model):
+    whole = server.whole(COMPLETIONS, model=model, prompt="Timed once")
+    *chunks, last = server.chunks(COMPLETIONS, model=model, prompt="Timed once")
+
+    usage, timings = whole["usage"], whole["timings"]
+    assert timings["cache_n"] + timings["prompt_n"] == usage["prompt_tokens"]
+    assert timings["predicted_n"] == usage["completion_tokens"] == 4
+    for phase, count in (("prompt", timings["prompt_n"]), ("predicted", 3)):
+        assert timings[f"{phase}_per_token_ms"] * count == pytest.approx(timings[f"{phase}_ms"])
+        assert timings[f"{phase}_per_token_ms"] * timings[f"{phase}_per_second"] == pytest.approx(
+            1e3
+        )
+    assert not any("timings" in chunk for chunk in chunks)
+    assert (last["timings"]["cache_n"], last["timings"]["prompt_n"]) == (
+        usage["prompt_tokens"] - 1,
+        1,
+    )
