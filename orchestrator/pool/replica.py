@@ -62,6 +62,10 @@ class Replica:
         return not (self.dismissed or dead or self.state == "stopping")
 
     @property
+    def is_busy(self) -> bool:
+        return bool(self.leases) or self.state == "loading"
+
+    @property
     def is_extra(self) -> bool:
         """No request waits for it, so it displaces no model."""
         return self.has_siblings and not self.leases

@@ -14,6 +14,7 @@ class EvictionCandidate:
     busy: bool = False
     pinned: bool = False
     leaving: bool = False
+    paused: bool = False  # it was chosen before, and is finishing its requests
 
 
 def choose_evictions(
@@ -22,7 +23,8 @@ def choose_evictions(
     """Idle models go before busy ones, least recently used first. None if all are not enough."""
     movable = [candidate for candidate in candidates if candidate.leaving or not candidate.pinned]
     victims = []
-    for candidate in sorted(movable, key=lambda one: (not one.leaving, one.busy, one.last_used)):
+    movable.sort(key=lambda one: (not one.leaving, one.busy, not one.paused, one.last_used))
+    for candidate in movable:
         if (rest := shortage.less(candidate.footprint)) != shortage:
             victims.append(candidate)
             shortage = rest

@@ -8,7 +8,7 @@ from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry
 from orchestrator.errors import LoadFailed, PodiumError, WorkerDied
 from orchestrator.pool import clock
-from orchestrator.pool.capacity.admission import MemoryAdmission
+from orchestrator.pool.capacity.admission import Abandoned, MemoryAdmission
 from orchestrator.pool.capacity.growth import answer_growth
 from orchestrator.pool.changes import ChangeNotifier
 from orchestrator.pool.lifecycle.model_state import ModelState
@@ -64,6 +64,8 @@ class ReplicaSupervisor:
             if self._admission and not worker.process.node:
                 self._growth = asyncio.create_task(answer_growth(self._admission, replica, worker))
             await self._serve(worker)
+        except Abandoned as abandoned:
+            log.info("%s", abandoned)
         except Exception as error:
             log.error("%s", error, exc_info=not isinstance(error, PodiumError))
             replica.failure = error if isinstance(error, PodiumError) else LoadFailed(repr(error))

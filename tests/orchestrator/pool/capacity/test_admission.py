@@ -1,6 +1,8 @@
 """Models that compete for memory, and the races between them."""
 
 import asyncio
+import random
+from contextlib import suppress
 
 import pytest
 
@@ -98,13 +100,11 @@ async def test_a_victim_that_dies_during_the_wait_frees_its_memory():
 
 
 @in_virtual_time
-async def test_a_small_newcomer_does_not_take_what_was_freed_for_a_large_one():
+async def test_a_small_newcomer_uses_free_memory_until_a_large_one_can():
     async with fake_machine(gb=2) as machine:
         busy = await machine.running(A)
         await machine.request(model("large", gb=2))
-        await machine.request(B)
-        await elapse(60)
-        assert machine.loaded == ["a"]
+        assert await machine.use(B) is await machine.use(B)
 
         await busy.finish()
         await elapse(SWAP_SECONDS)
@@ -113,12 +113,142 @@ async def test_a_small_newcomer_does_not_take_what_was_freed_for_a_large_one():
 
 
 @in_virtual_time
-async def test_a_newcomer_that_takes_nothing_from_a_waiting_one_passes_it():
+async def test_a_newcomer_that_needs_only_an_idle_models_memory_passes_a_waiting_one():
+    async with fake_machine(gb=2) as machine:
+        await machine.use(B)
+        await machine.running(A)
+        await machine.request(model("large", gb=2))
+
+        await machine.request(C)
+
+        await elapse(SWAP_SECONDS)
+        assert machine.loaded == ["a", "c"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@in_virtual_time
+async def test_endless_traffic_to_small_models_does_not_starve_a_large_one(seed):
+    dice = random.Random(seed)
+
+    async def keep_asking(small):
+        while True:
+            with suppress(NoCapacity):
+                async with machine.pool.lease(small):
+                    await elapse(dice.uniform(1, 20))
+
+    async with fake_machine(gb=3, room_seconds=60) as machine:
+        clients = [asyncio.create_task(keep_asking(A)) for _ in range(2)]
+        await elapse(10)
+        large = await machine.request(model("large", gb=3))
+        clients += [asyncio.create_task(keep_asking(small)) for small in (B, B, C, C)]
+
+        await elapse(2 * (20 + SWAP_SECONDS) + SWAP_SECONDS)
+
+        assert (large.worker is not None, machine.loaded) == (True, ["large"])
+        for client in clients:
+            client.cancel()
+
+
+@in_virtual_time
+async def test_a_waiting_newcomer_is_not_refused_for_having_let_another_pass():
+    async with fake_machine(gb=2, room_seconds=30) as machine:
+        busy = await machine.running(A)
+        large = await machine.request(model("large", gb=2))
+        small = await machine.running(B)
+        await elapse(20)
+        await busy.finish()
+        await elapse(20)
+
+        await small.finish()
+        await large.finish()
+
+        assert machine.loaded == ["large"]
+
+
+@pytest.mark.parametrize("limit", [{"gb": 2}, {"max_models": 1}], ids=str)
+@in_virtual_time
+async def test_a_load_stops_waiting_for_room_when_its_last_client_has_left(limit):
+    async with fake_machine(**limit) as machine:
+        busy = await machine.running(A)
+        first, last = [await machine.request(model("large", gb=2)) for _ in range(2)]
+        late = await machine.request(A)
+        first.task.cancel()
+        await elapse()
+        assert late.worker is None
+
+        last.task.cancel()
+        await elapse()
+
+        assert late.worker is busy.worker
+        await elapse(STOP_SECONDS)
+        assert [one.name for one in await machine.pool.statuses()] == ["a"]
+
+
+@in_virtual_time
+async def test_a_load_that_is_given_up_has_unloaded_nothing():
+    async with fake_machine(gb=2) as machine:
+        await machine.use(B)
+        await machine.running(A)
+        large = await machine.request(model("large", gb=2))
+        await elapse(60)
+
+        large.task.cancel()
+
+        await elapse(60)
+        assert machine.loaded == ["b", "a"]
+
+
+@in_virtual_time
+async def test_a_request_that_comes_as_a_load_is_given_up_gets_a_load_of_its_own():
+    async with fake_machine(gb=1) as machine:
+        busy = await machine.running(A)
+        (await machine.request(B)).task.cancel()
+        await elapse(STOP_SECONDS / 2)
+
+        again = await machine.request(B)
+        await busy.finish()
+        await again.finish()
+
+        assert machine.loaded == ["b"]
+
+
+@in_virtual_time
+async def test_growth_that_waits_lets_a_model_that_fits_load_and_ends_with_its_client():
+    async with fake_machine(gb=3) as machine:
+        request, busy = await machine.running(A), await machine.running(B)
+        growth = asyncio.create_task(request.worker.grow(3))
+        await machine.use(C)
+        late = await machine.request(B)
+        assert (growth.done(), late.worker) == (False, None)
+
+        request.task.cancel()
+        await elapse()
+
+        assert "clients have left" in growth.result()
+        assert (late.worker, machine.loaded) == (busy.worker, ["a", "b", "c"])
+
+
+@in_virtual_time
+async def test_a_paused_model_may_grow_into_the_memory_of_one_that_passed():
+    async with fake_machine(gb=2) as machine:
+        victim = await machine.running(A)
+        await machine.request(model("large", gb=2))
+        small = await machine.running(B)
+        growth = asyncio.create_task(victim.worker.grow(2))
+        await elapse()
+
+        await small.finish()
+
+        assert (await growth, machine.loaded) == ("", ["a"])
+
+
+@in_virtual_time
+async def test_a_pinned_newcomer_that_takes_nothing_from_a_waiting_one_passes_it():
     async with fake_machine(gb=5) as machine:
         busy = await machine.running(model("busy", gb=3))
         await machine.request(model("large", gb=4))
-        await machine.request(B)
-        await machine.request(C)
+        await machine.request(edited(B, pinned=True))
+        await machine.request(edited(C, pinned=True))
         await elapse(LOAD_SECONDS)
         assert machine.loaded == ["busy", "b"]
 
