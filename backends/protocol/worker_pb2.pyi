@@ -825,6 +825,8 @@ class Vocabulary(_message.Message):
     END_TOKENS_FIELD_NUMBER: _builtins.int
     ADDS_LEADING_SPACE_FIELD_NUMBER: _builtins.int
     LONGEST_TOKEN_BYTES_FIELD_NUMBER: _builtins.int
+    PROMPT_OPENING_FIELD_NUMBER: _builtins.int
+    INFILL_FIELD_NUMBER: _builtins.int
     size: _builtins.int
     bos: _builtins.int
     eos: _builtins.int
@@ -837,6 +839,14 @@ class Vocabulary(_message.Message):
     def end_tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """every token that the model's files say ends a reply"""
 
+    @_builtins.property
+    def prompt_opening(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """what the tokenizer puts before a prompt, such as BOS"""
+
+    @_builtins.property
+    def infill(self) -> Global___InfillTokens:
+        """absent if the model cannot fill in the middle"""
+
     def __init__(
         self,
         *,
@@ -847,10 +857,12 @@ class Vocabulary(_message.Message):
         end_tokens: _abc.Iterable[_builtins.int] | None = ...,
         adds_leading_space: _builtins.bool = ...,
         longest_token_bytes: _builtins.int = ...,
+        prompt_opening: _abc.Iterable[_builtins.int] | None = ...,
+        infill: Global___InfillTokens | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bos", b"_bos", "_eos", b"_eos", "bos", b"bos", "eos", b"eos"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bos", b"_bos", "_eos", b"_eos", "bos", b"bos", "eos", b"eos", "infill", b"infill"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bos", b"_bos", "_eos", b"_eos", "adds_leading_space", b"adds_leading_space", "bos", b"bos", "end_tokens", b"end_tokens", "eos", b"eos", "longest_token_bytes", b"longest_token_bytes", "size", b"size", "special_tokens", b"special_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bos", b"_bos", "_eos", b"_eos", "adds_leading_space", b"adds_leading_space", "bos", b"bos", "end_tokens", b"end_tokens", "eos", b"eos", "infill", b"infill", "longest_token_bytes", b"longest_token_bytes", "prompt_opening", b"prompt_opening", "size", b"size", "special_tokens", b"special_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bos: _TypeAlias = _typing.Literal["bos"]  # noqa: Y015
     _WhichOneofArgType__bos: _TypeAlias = _typing.Literal["_bos", b"_bos"]  # noqa: Y015
@@ -862,6 +874,72 @@ class Vocabulary(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__eos) -> _WhichOneofReturnType__eos | None: ...
 
 Global___Vocabulary: _TypeAlias = Vocabulary  # noqa: Y015
+
+@_typing.final
+class InfillTokens(_message.Message):
+    """The markers of a fill-in-the-middle prompt. Each is one of the vocabulary's special tokens."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PREFIX_FIELD_NUMBER: _builtins.int
+    SUFFIX_FIELD_NUMBER: _builtins.int
+    MIDDLE_FIELD_NUMBER: _builtins.int
+    REPOSITORY_FIELD_NUMBER: _builtins.int
+    FILE_SEPARATOR_FIELD_NUMBER: _builtins.int
+    SUFFIX_FIRST_FIELD_NUMBER: _builtins.int
+    SPACED_PREFIX_FIELD_NUMBER: _builtins.int
+    END_TOKENS_FIELD_NUMBER: _builtins.int
+    prefix: _builtins.int
+    suffix: _builtins.int
+    middle: _builtins.int
+    """without one, the model goes on from the prefix"""
+    repository: _builtins.int
+    file_separator: _builtins.int
+    suffix_first: _builtins.bool
+    spaced_prefix: _builtins.bool
+    """the prefix is tokenized as a new text, with SentencePiece's space"""
+    @_builtins.property
+    def end_tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """these end a middle, beside the vocabulary's own"""
+
+    def __init__(
+        self,
+        *,
+        prefix: _builtins.int | None = ...,
+        suffix: _builtins.int | None = ...,
+        middle: _builtins.int | None = ...,
+        repository: _builtins.int | None = ...,
+        file_separator: _builtins.int | None = ...,
+        suffix_first: _builtins.bool = ...,
+        spaced_prefix: _builtins.bool = ...,
+        end_tokens: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_file_separator", b"_file_separator", "_middle", b"_middle", "_prefix", b"_prefix", "_repository", b"_repository", "_suffix", b"_suffix", "file_separator", b"file_separator", "middle", b"middle", "prefix", b"prefix", "repository", b"repository", "suffix", b"suffix"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_file_separator", b"_file_separator", "_middle", b"_middle", "_prefix", b"_prefix", "_repository", b"_repository", "_suffix", b"_suffix", "end_tokens", b"end_tokens", "file_separator", b"file_separator", "middle", b"middle", "prefix", b"prefix", "repository", b"repository", "spaced_prefix", b"spaced_prefix", "suffix", b"suffix", "suffix_first", b"suffix_first"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__file_separator: _TypeAlias = _typing.Literal["file_separator"]  # noqa: Y015
+    _WhichOneofArgType__file_separator: _TypeAlias = _typing.Literal["_file_separator", b"_file_separator"]  # noqa: Y015
+    _WhichOneofReturnType__middle: _TypeAlias = _typing.Literal["middle"]  # noqa: Y015
+    _WhichOneofArgType__middle: _TypeAlias = _typing.Literal["_middle", b"_middle"]  # noqa: Y015
+    _WhichOneofReturnType__prefix: _TypeAlias = _typing.Literal["prefix"]  # noqa: Y015
+    _WhichOneofArgType__prefix: _TypeAlias = _typing.Literal["_prefix", b"_prefix"]  # noqa: Y015
+    _WhichOneofReturnType__repository: _TypeAlias = _typing.Literal["repository"]  # noqa: Y015
+    _WhichOneofArgType__repository: _TypeAlias = _typing.Literal["_repository", b"_repository"]  # noqa: Y015
+    _WhichOneofReturnType__suffix: _TypeAlias = _typing.Literal["suffix"]  # noqa: Y015
+    _WhichOneofArgType__suffix: _TypeAlias = _typing.Literal["_suffix", b"_suffix"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__file_separator) -> _WhichOneofReturnType__file_separator | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__middle) -> _WhichOneofReturnType__middle | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__prefix) -> _WhichOneofReturnType__prefix | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__repository) -> _WhichOneofReturnType__repository | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__suffix) -> _WhichOneofReturnType__suffix | None: ...
+
+Global___InfillTokens: _TypeAlias = InfillTokens  # noqa: Y015
 
 @_typing.final
 class SpecialToken(_message.Message):
@@ -1170,9 +1248,12 @@ class TokenizeRequest(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     PLAIN_FIELD_NUMBER: _builtins.int
     AS_PROMPT_FIELD_NUMBER: _builtins.int
+    NO_LEADING_SPACE_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     as_prompt: _builtins.bool
     """Give what Generate needs: exactly one BOS if the model uses one, and never no token at all."""
+    no_leading_space: _builtins.bool
+    """the text is no new one, so SentencePiece puts no space before it"""
     @_builtins.property
     def plain(self) -> _containers.RepeatedCompositeFieldContainer[Global___Range]:
         """No special token is matched where it would overlap one of these. Sorted and disjoint."""
@@ -1183,10 +1264,11 @@ class TokenizeRequest(_message.Message):
         text: _builtins.str = ...,
         plain: _abc.Iterable[Global___Range] | None = ...,
         as_prompt: _builtins.bool = ...,
+        no_leading_space: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_prompt", b"as_prompt", "plain", b"plain", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_prompt", b"as_prompt", "no_leading_space", b"no_leading_space", "plain", b"plain", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1274,6 +1356,7 @@ class GenerateRequest(_message.Message):
     RESUME_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
+    INFILL_SAMPLER_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """for a worker that cannot tokenize"""
     max_tokens: _builtins.int
@@ -1288,6 +1371,8 @@ class GenerateRequest(_message.Message):
     """
     top_logprobs: _builtins.int
     """present asks for log-probabilities, and this many rivals"""
+    infill_sampler: _builtins.bool
+    """draw only likely tokens, and end the reply when there is none"""
     @_builtins.property
     def token_ids(self) -> Global___TokenIds: ...
     @_builtins.property
@@ -1323,10 +1408,11 @@ class GenerateRequest(_message.Message):
         resume: Global___Resume | None = ...,
         stop: _abc.Iterable[_builtins.str] | None = ...,
         caller: Global___Caller | None = ...,
+        infill_sampler: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_top_logprobs", b"_top_logprobs", "caller", b"caller", "chat", b"chat", "max_tokens", b"max_tokens", "prompt", b"prompt", "resume", b"resume", "sampling", b"sampling", "text", b"text", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_top_logprobs", b"_top_logprobs", "caller", b"caller", "chat", b"chat", "constraint", b"constraint", "end_tokens", b"end_tokens", "heal_prefix", b"heal_prefix", "max_tokens", b"max_tokens", "prompt", b"prompt", "resume", b"resume", "sampling", b"sampling", "stop", b"stop", "text", b"text", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_top_logprobs", b"_top_logprobs", "caller", b"caller", "chat", b"chat", "constraint", b"constraint", "end_tokens", b"end_tokens", "heal_prefix", b"heal_prefix", "infill_sampler", b"infill_sampler", "max_tokens", b"max_tokens", "prompt", b"prompt", "resume", b"resume", "sampling", b"sampling", "stop", b"stop", "text", b"text", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
