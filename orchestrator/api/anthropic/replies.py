@@ -77,6 +77,9 @@ class MessageWriter(BlockWriter):
         yield {"type": "message_delta", "delta": delta, **ending}
         yield {"type": "message_stop"}
 
+    def keep_alive(self, block: Block | None) -> JsonEvents:
+        yield {"type": "ping"}
+
     def _reason(self, choice: ChoiceEnded, usage: Usage) -> str:
         if choice.reason == FinishReason.LENGTH:
             used_up = usage.completion_tokens >= self._body.max_tokens

@@ -24,7 +24,7 @@ def anthropic_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
         asked = check_request(limits_of(request), body.to_request())
         events, writer = observed(body.model, service.answer(asked)), MessageWriter(body)
         if body.stream:
-            return StreamResponse(writer.chunks(events), keep_alive_seconds)
+            return StreamResponse(writer.chunks(events), keep_alive_seconds, writer.ping)
         return WholeResponse(lambda: writer.whole(events))
 
     @router.post("/messages/count_tokens")

@@ -43,6 +43,7 @@ class BlockWriter(ABC):
     def __init__(self) -> None:
         self._block: Block | None = None
         self._choice_ended: ChoiceEnded | None = None
+        self._has_ended = False
 
     @abstractmethod
     def start(self, started: Started) -> JsonEvents: ...
@@ -62,6 +63,13 @@ class BlockWriter(ABC):
     def weigh(self, block: Block, logprob: Logprob) -> JsonEvents:
         """Only a dialect that can ask for log-probabilities gets any."""
         return iter(())
+
+    def keep_alive(self, block: Block | None) -> JsonEvents:
+        """Events that add nothing to the reply, for a client whose idle timer ignores comments."""
+        return iter(())
+
+    def ping(self) -> bytes:
+        return b"" if self._has_ended else framed(list(self.keep_alive(self._block)))
 
     async def whole(self, stream: Events) -> Json:
         async with aclosing(stream):
@@ -102,6 +110,7 @@ class BlockWriter(ABC):
                 yield from self._switch_block(None)
             case Ended():
                 assert self._choice_ended
+                self._has_ended = True
                 yield from self.end(self._choice_ended, event)
 
     def _switch_block(self, block: Block | None) -> JsonEvents:

@@ -74,8 +74,16 @@ class WholeResponse(DeferredResponse):
 class StreamResponse(CancellableResponse):
     """It opens with the first chunk or keep-alive. Until then, an error is an HTTP status."""
 
-    def __init__(self, chunks: AsyncGenerator[bytes], keep_alive_seconds: float) -> None:
+    def __init__(
+        self,
+        chunks: AsyncGenerator[bytes],
+        keep_alive_seconds: float,
+        ping: Callable[[], bytes] = lambda: KEEP_ALIVE,
+    ) -> None:
+        """`ping` gives a keep-alive. The default is a comment, which SSE parsers hide."""
         super().__init__()
+        self._ping = ping
+        self._writing = asyncio.Lock()  # pings may be numbered, so they must keep their place
         self._chunks = chunks
         self._keep_alive_seconds = keep_alive_seconds
         self._opened = False
@@ -104,13 +112,15 @@ class StreamResponse(CancellableResponse):
         while self._keep_alive_seconds:
             quiet = asyncio.get_running_loop().time() - self._last_write
             if quiet >= self._keep_alive_seconds:
-                await self._write(send, KEEP_ALIVE)
+                await self._write(send, self._ping())
             else:
                 await asyncio.sleep(self._keep_alive_seconds - quiet)
 
     async def _write(self, send: Send, chunk: bytes, *, more: bool = True) -> None:
         self._last_write = asyncio.get_running_loop().time()
-        if not self._opened:
-            self._opened = True
-            await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
-        await send({"type": "http.response.body", "body": chunk, "more_body": more})
+        async with self._writing:
+            if not self._opened:
+                self._opened = True
+                start = {"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS}
+                await send(start)
+            await send({"type": "http.response.body", "body": chunk, "more_body": more})

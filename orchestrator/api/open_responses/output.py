@@ -28,6 +28,9 @@ class OutputItem(ABC):
     @abstractmethod
     def delta(self, text: str) -> JsonEvents: ...
 
+    def empty_delta(self) -> JsonEvents:
+        return self.delta("")
+
     @abstractmethod
     def closing(self, text: str) -> JsonEvents: ...
 
@@ -131,6 +134,9 @@ class CustomCallItem(FunctionCallItem):
 
     def delta(self, text: str) -> JsonEvents:
         return iter(())
+
+    def empty_delta(self) -> JsonEvents:
+        yield {"type": "custom_tool_call_input.delta", "delta": ""}
 
     def closing(self, text: str) -> JsonEvents:
         given = free_text(text)

@@ -90,10 +90,18 @@ class ResponseWriter(BlockWriter):
         self._exchange.keep(self.reply)  # before the client hears of it, and names it
         yield self._event(self.reply["status"], response=self.reply)
 
+    def keep_alive(self, block: Block | None) -> JsonEvents:
+        if block:  # a client may replace its copy of the response with that of an `in_progress`
+            yield from self._in_item(self._item.empty_delta())
+        elif self._announced:
+            yield self._event("in_progress", response=self.reply)
+        else:
+            yield from self._announce()
+
     def fail(self, fault: ErrorInfo) -> JsonEvents:
         """The SDKs raise at an event that has an `error`, and Codex reads `response.failed`."""
-        if not self._announced:
-            yield from self._announce()
+        yield from self._announce()
+        self._has_ended = True
         told = {"code": fault.code, "message": fault.message, "param": fault.param}
         number = next(self._numbers)
         nested = told | {"type": "invalid_request_error" if fault.status < 500 else "server_error"}
@@ -105,9 +113,10 @@ class ResponseWriter(BlockWriter):
         yield self._event("failed", response=self.reply)
 
     def _announce(self) -> JsonEvents:
-        self._announced = True
-        for kind in ("created", "in_progress"):
-            yield self._event(kind, response=self.reply | {"output": []})
+        if not self._announced:
+            self._announced = True
+            for kind in ("created", "in_progress"):
+                yield self._event(kind, response=self.reply | {"output": []})
 
     def _item_for(self, first: Text | Reasoning | CallStarted) -> OutputItem:
         body = self._exchange.body
@@ -143,7 +152,7 @@ class ResponseEventStream(StreamResponse):
     """Once it is open, a failure is told in numbered events like everything else."""
 
     def __init__(self, writer: ResponseWriter, events: Events, keep_alive_seconds: float) -> None:
-        super().__init__(self._chunks_or_failure(writer, events), keep_alive_seconds)
+        super().__init__(self._chunks_or_failure(writer, events), keep_alive_seconds, writer.ping)
 
     async def _chunks_or_failure(
         self, writer: ResponseWriter, events: Events

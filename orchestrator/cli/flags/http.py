@@ -20,7 +20,7 @@ class HttpFlags:
         float,
         _duration(
             "keep-alive",
-            "Send a keep-alive comment to a stream that is silent for this long; 0 never does.",
+            "Send a keep-alive to a stream that is silent for this long; 0 never does.",
         ),
     ] = HttpSettings.keep_alive_seconds
     drain_timeout: Annotated[
