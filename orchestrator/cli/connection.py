@@ -2,6 +2,7 @@
 
 import json
 import logging
+import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from orchestrator.api.settings import HttpSettings
-from orchestrator.cli.flags.common import Address
+from orchestrator.cli.flags.common import Address, BaseUrl
 from orchestrator.cli.flags.units import listed
 from orchestrator.cli.installing import catalog_with
 from orchestrator.cli.output import fail, start_logging
@@ -28,12 +29,16 @@ class AccessDenied(RequestFailed):
     """A server is there, and it refuses this client."""
 
 
+class Unreachable(RequestFailed):
+    """No server answered."""
+
+
 class Connection:
-    def __init__(self, address: Address, model: str = "", api_key: str = "") -> None:
+    def __init__(self, address: Address | BaseUrl, model: str = "", api_key: str = "") -> None:
         """`api_key` may be a list, as the server's own variable is."""
         self.address = address
         self.model = model
-        self._key = next(iter(listed([api_key])), "")
+        self.key = next(iter(listed([api_key])), "")
 
     def find(self, model: str | None) -> str | None:
         """Its id there, or the first model's. None also if no model server listens there."""
@@ -72,24 +77,27 @@ class Connection:
         import httpx
 
         url = self.address.url + path
-        if not self._key.isprintable():  # the library's own error would quote the key
+        if not self.key.isprintable():  # the library's own error would quote the key
             raise AccessDenied("The API key has a character that cannot be sent. Check --api-key.")
-        headers = {b"authorization": f"Bearer {self._key}".encode()} if self._key else {}
+        headers = {b"authorization": f"Bearer {self.key}".encode()} if self.key else {}
+        # The system's certificates, which may include those of a private proxy.
+        verify = ssl.create_default_context() if url.startswith("https:") else True
         try:
-            with httpx.stream(
-                method, url, json=body, headers=headers, timeout=timeout, trust_env=False
-            ) as response:
+            with (
+                httpx.Client(timeout=timeout, verify=verify, trust_env=False) as client,
+                client.stream(method, url, json=body, headers=headers) as response,
+            ):
                 if response.is_error:
                     raise self._refusal(response.read(), response.status_code)
                 yield from response.iter_bytes()
         except UnicodeEncodeError:
             raise RequestFailed("The text is not valid UTF-8. Convert it first.") from None
         except httpx.HTTPError as error:
-            raise RequestFailed(f"The connection to {self.address.url} failed: {error}") from error
+            raise Unreachable(f"The connection to {self.address.url} failed: {error}") from error
 
     def _refusal(self, body: bytes, status: int) -> RequestFailed:
         if status == HTTPStatus.UNAUTHORIZED:
-            fault = "does not accept this API key" if self._key else "needs an API key"
+            fault = "does not accept this API key" if self.key else "needs an API key"
             return AccessDenied(
                 f"The server at {self.address.url} {fault}. "
                 "Give one of its keys with --api-key or PODIUM_API_KEY."

@@ -11,6 +11,7 @@ from orchestrator.cli.commands import models
 from orchestrator.cli.commands.chat import chat
 from orchestrator.cli.commands.doctor import doctor
 from orchestrator.cli.commands.explain import explain
+from orchestrator.cli.commands.launch import launch
 from orchestrator.cli.commands.ps import ps
 from orchestrator.cli.commands.run import run
 from orchestrator.cli.commands.worker import worker
@@ -20,7 +21,7 @@ from orchestrator.cli.help import HelpCommand, HelpGroup
 app = typer.Typer(
     cls=HelpGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-for command in (run, chat, ps, explain, doctor, worker):
+for command in (run, chat, launch, ps, explain, doctor, worker):
     app.command(cls=HelpCommand)(command)
 app.add_typer(models.app, name="models")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 import typer
 
@@ -31,6 +32,27 @@ def parse_address(text: str) -> Address:
     if not (colon and port.isdecimal() and int(port) < 2**16) or "/" in host:
         raise typer.BadParameter(f"{text!r} is not HOST:PORT, such as {DEFAULT_ADDRESS} or :8080.")
     return Address(host.strip("[]"), int(port))
+
+
+@dataclass(frozen=True)
+class BaseUrl:
+    """Where a proxy serves Podium, with its prefix and without /v1."""
+
+    url: str
+
+
+def parse_server(text: str) -> Address | BaseUrl:
+    if "://" not in text:
+        return parse_address(text)
+    try:
+        parts = urlsplit(text)
+        is_plain = parts.hostname and parts.port != 0 and not set(text) & set("@?#{} ")
+    except ValueError:
+        is_plain = False
+    if not (is_plain and text.isprintable() and parts.scheme in ("http", "https")):
+        # It is not quoted, as it may hold a password.
+        raise typer.BadParameter("--address is not a plain URL, such as https://example.com/llm.")
+    return BaseUrl(text.rstrip("/").removesuffix("/v1"))
 
 
 def _check_listening_address(text: str) -> None:
@@ -75,6 +97,14 @@ ModelsConfigFile = Annotated[
 ]
 AddressText = Annotated[
     str, flag("address", "The server's HOST:PORT.", check_bare=_check_listening_address)
+]
+AddressOrUrl = Annotated[
+    str,
+    flag(
+        "address",
+        "The server's HOST:PORT, or its URL behind a proxy.",
+        check_bare=_check_listening_address,
+    ),
 ]
 ApiKey = Annotated[
     str,

@@ -1,0 +1,30 @@
+"""Codex, which takes any key of its config.toml as a `-c` flag."""
+
+import json
+
+from orchestrator.cli.agents.agent import KEY_VARIABLE, TIMEOUT_MS, Agent, Invocation, ServedModel
+
+
+def configure(model: ServedModel, given: Invocation) -> Invocation:
+    provider = {
+        "name": "Podium",
+        "base_url": f"{model.base_url}/v1",
+        "wire_api": "responses",
+        "env_key": KEY_VARIABLE,
+        "stream_idle_timeout_ms": TIMEOUT_MS,
+    }
+    settings = {f"model_providers.podium.{key}": value for key, value in provider.items()} | {
+        "model_provider": "podium",
+        "model": model.name,
+        "model_context_window": model.context_length,
+        "model_auto_compact_token_limit": model.context_length - model.max_output_tokens,
+    }
+    flags = []
+    for key, value in settings.items():
+        flags += ["-c", f"{key}={json.dumps(value, ensure_ascii=False)}"]  # which is TOML too
+    return Invocation(
+        [*flags, *given.arguments], {**given.environment, KEY_VARIABLE: model.api_key}
+    )
+
+
+CODEX = Agent("Codex", "@openai/codex", 16_384, configure)
