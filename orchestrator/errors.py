@@ -11,7 +11,9 @@ PodiumError
 │   ├── NotAdmin
 │   └── ForeignHost
 ├── UnknownModel
+├── UnknownRequest
 ├── ModelDisabled
+├── RequestCancelled      by the operator
 ├── BrokenConfig          the model's YAML or template is at fault
 ├── LoadFailed            no backend could load the model
 ├── RetryLater            it may work after `retry_after` seconds
@@ -107,8 +109,16 @@ class UnknownModel(PodiumError):
     code = "model_not_found"
 
 
+class UnknownRequest(PodiumError):
+    code = "request_not_found"
+
+
 class ModelDisabled(PodiumError):
     code = "model_disabled"
+
+
+class RequestCancelled(PodiumError):
+    code = "request_cancelled"
 
 
 class BrokenConfig(PodiumError):

@@ -73,6 +73,7 @@ class LlamaEngine:
             num_wrong = advance(chunk, list(islice(rows, chunk.num_logits)))
             self._scheduler.commit(chunk, num_wrong)
             num_drafted = max(0, chunk.num_logits - 1)
+            chunk.generation.timing.note_read(len(chunk.slot.tokens))
             chunk.generation.timing.note_draft(num_drafted, num_wrong)
             self._num_drafted += num_drafted
             self._num_wrong += num_wrong

@@ -6,7 +6,7 @@ from backends.protocol import worker_pb2 as pb
 
 
 class Timing:
-    """The compute thread writes it, and the event loop calls `report`."""
+    """The compute thread writes it, and the event loop calls `progress` and `report`."""
 
     def __init__(self) -> None:
         self.reading = pb.PromptReading()  # final from the first draw on
@@ -14,6 +14,7 @@ class Timing:
         self._started_at = time.monotonic()
         self._first_draw_at: float | None = None
         self._reply_seconds = 0.0
+        self._last_read = (0, self._started_at)  # how far, and when
         self._has_started = self._is_reading_sent = False
 
     def note_start(self, since: float, num_cached: int = 0, num_seen: int = 0) -> None:
@@ -25,6 +26,11 @@ class Timing:
         self.reading.seen_tokens = max(num_seen, num_cached)
         self.reading.memory_seconds = time.monotonic() - since
 
+    def note_read(self, num_tokens: int) -> None:
+        """The model holds this many of the request's tokens."""
+        if self._first_draw_at is None:
+            self._last_read = num_tokens, time.monotonic()
+
     def note_draw(self) -> None:
         now, reading = time.monotonic(), self.reading
         if self._first_draw_at is None:
@@ -35,6 +41,19 @@ class Timing:
 
     def note_draft(self, num_drafted: int, num_wrong: int) -> None:
         self._drafts = self._drafts[0] + num_drafted, self._drafts[1] + num_drafted - num_wrong
+
+    def progress(self, serial: int, num_tokens: int) -> pb.GenerationProgress:
+        reading, (num_read, read_at) = self.reading, self._last_read
+        num_new = max(0, num_read - reading.memory_tokens - reading.disk_tokens)
+        seconds = read_at - self._started_at - reading.memory_seconds - reading.disk_seconds
+        return pb.GenerationProgress(
+            serial=serial,
+            has_started=self._has_started,
+            is_generating=self._first_draw_at is not None,
+            prompt_tokens=num_tokens,
+            read_tokens=reading.memory_tokens + reading.disk_tokens + num_new,
+            read_tokens_per_second=num_new / seconds if seconds > 0 else 0,
+        )
 
     def report(self, tokens: pb.Tokens) -> None:
         if self._first_draw_at is not None and not self._is_reading_sent:

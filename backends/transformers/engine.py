@@ -50,6 +50,7 @@ class TurnTakingEngine:
         self._running.rotate(-1)
         try:
             if (logits := decoder.evaluate(generation.tokens)) is None:
+                generation.timing.note_read(decoder.num_cached_tokens)
                 return []
             generation.advance(logits)
         except Exception as error:

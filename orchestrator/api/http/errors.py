@@ -20,16 +20,23 @@ log = logging.getLogger("podium.api")
 STATUSES: dict[type[Exception], int] = {
     errors.TooLarge: 413,
     errors.InvalidRequest: 400,
+    errors.RequestCancelled: 400,  # some clients retry every other status
     errors.Unauthorized: 401,
     errors.Forbidden: 403,
     errors.ModelDisabled: 403,
     errors.UnknownModel: 404,
+    errors.UnknownRequest: 404,
     errors.QueueFull: 429,
     errors.LoadFailed: 503,
     errors.RetryLater: 503,
 }
 # Official clients retry a 5xx unless told not to, and these would only fail again.
-NOT_WORTH_RETRYING = (errors.BrokenConfig, errors.LoadFailed, errors.PoisonRequest)
+NOT_WORTH_RETRYING = (
+    errors.BrokenConfig,
+    errors.LoadFailed,
+    errors.PoisonRequest,
+    errors.RequestCancelled,
+)
 
 ANTHROPIC_TYPES = {
     401: "authentication_error",

@@ -27,6 +27,7 @@ POLLED_ROUTES = (
     "/readyz",
     "/metrics",
     "/v1/backend/ps",
+    "/v1/backend/requests",
     "/models/jobs",
     "/web/{name}",
     "/web/{folder}/{name}",
