@@ -1069,8 +1069,11 @@ class Growth(_message.Message):
 
     MEMORY_FIELD_NUMBER: _builtins.int
     REQUIRED_FIELD_NUMBER: _builtins.int
+    SERIAL_FIELD_NUMBER: _builtins.int
     required: _builtins.bool
     """a request cannot go on without it, so it is worth unloading other models"""
+    serial: _builtins.int
+    """of that request's Caller: once it has left, the controller waits no longer"""
     @_builtins.property
     def memory(self) -> Global___MemoryEstimate:
         """all that the model would take then"""
@@ -1080,10 +1083,11 @@ class Growth(_message.Message):
         *,
         memory: Global___MemoryEstimate | None = ...,
         required: _builtins.bool = ...,
+        serial: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory", "required", b"required"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory", "required", b"required", "serial", b"serial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1137,6 +1141,7 @@ class StatusReply(_message.Message):
     ACCEPTED_DRAFT_TOKENS_FIELD_NUMBER: _builtins.int
     CPU_SECONDS_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
+    GENERATIONS_FIELD_NUMBER: _builtins.int
     progress: _builtins.int
     """The compute thread advances this, during Load too. With work in hand, a standstill is a hang."""
     running: _builtins.int
@@ -1151,6 +1156,10 @@ class StatusReply(_message.Message):
     def memory(self) -> Global___MemoryEstimate:
         """from a model that grows, what it takes now"""
 
+    @_builtins.property
+    def generations(self) -> _containers.RepeatedCompositeFieldContainer[Global___GenerationProgress]:
+        """one for each Generate call; a worker may omit it"""
+
     def __init__(
         self,
         *,
@@ -1163,14 +1172,55 @@ class StatusReply(_message.Message):
         accepted_draft_tokens: _builtins.int = ...,
         cpu_seconds: _builtins.float = ...,
         memory: Global___MemoryEstimate | None = ...,
+        generations: _abc.Iterable[Global___GenerationProgress] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_draft_tokens", b"accepted_draft_tokens", "cached_tokens", b"cached_tokens", "cpu_seconds", b"cpu_seconds", "drafted_tokens", b"drafted_tokens", "memory", b"memory", "progress", b"progress", "resident_bytes", b"resident_bytes", "running", b"running", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_draft_tokens", b"accepted_draft_tokens", "cached_tokens", b"cached_tokens", "cpu_seconds", b"cpu_seconds", "drafted_tokens", b"drafted_tokens", "generations", b"generations", "memory", b"memory", "progress", b"progress", "resident_bytes", b"resident_bytes", "running", b"running", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StatusReply: _TypeAlias = StatusReply  # noqa: Y015
+
+@_typing.final
+class GenerationProgress(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SERIAL_FIELD_NUMBER: _builtins.int
+    HAS_STARTED_FIELD_NUMBER: _builtins.int
+    IS_GENERATING_FIELD_NUMBER: _builtins.int
+    PROMPT_TOKENS_FIELD_NUMBER: _builtins.int
+    READ_TOKENS_FIELD_NUMBER: _builtins.int
+    READ_TOKENS_PER_SECOND_FIELD_NUMBER: _builtins.int
+    serial: _builtins.int
+    """of its Caller"""
+    has_started: _builtins.bool
+    """it no longer waits for its first turn"""
+    is_generating: _builtins.bool
+    """its prompt has been read"""
+    prompt_tokens: _builtins.int
+    """with those of a resumed reply"""
+    read_tokens: _builtins.int
+    """with those that were cached"""
+    read_tokens_per_second: _builtins.float
+    """without them"""
+    def __init__(
+        self,
+        *,
+        serial: _builtins.int = ...,
+        has_started: _builtins.bool = ...,
+        is_generating: _builtins.bool = ...,
+        prompt_tokens: _builtins.int = ...,
+        read_tokens: _builtins.int = ...,
+        read_tokens_per_second: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_started", b"has_started", "is_generating", b"is_generating", "prompt_tokens", b"prompt_tokens", "read_tokens", b"read_tokens", "read_tokens_per_second", b"read_tokens_per_second", "serial", b"serial"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GenerationProgress: _TypeAlias = GenerationProgress  # noqa: Y015
 
 @_typing.final
 class FlushRequest(_message.Message):
