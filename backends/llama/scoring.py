@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from threading import Event
 
 from backends.llama.model.header import GgufHeader
@@ -10,7 +11,7 @@ from backends.llama.pooling import PoolingContext
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
 from backends.skeleton.errors import Unsupported
-from backends.text.scoring import INPUT, PAIR, InputLimit, embed_reply, relevance, rerank_reply
+from backends.text.scoring import InputLimit, embed_reply, relevance, rerank_reply
 
 # llama.cpp ends these rerankers with a softmax, so their scores are no logits.
 GIVE_PROBABILITIES = ("qwen3", "qwen3vl")
@@ -42,29 +43,28 @@ class LlamaScorer(LoadedModel):
     def embed(self, request: pb.EmbedRequest, cancelled: Event) -> pb.EmbedReply:
         if pb.CAPABILITY_EMBED not in self.facts.capabilities:
             raise Unsupported("This model reranks, and cannot embed text.")
-        vocabulary = self._vocabulary
-        self._limit.check_characters(INPUT, list(map(len, request.texts)))
-        encoded = (vocabulary.enclose(vocabulary.encode(text)) for text in request.texts)
-        texts = self._limit.admit(INPUT, encoded, cancelled)
-        return embed_reply(request, self._context.pool(texts, cancelled), sum(map(len, texts)))
+        texts, truncated = self._limit.fit(request, self._enclosed, cancelled)
+        rows = self._context.pool(texts, cancelled)
+        return embed_reply(request, rows, sum(map(len, texts)), truncated)
 
     def rerank(self, request: pb.RerankRequest, cancelled: Event) -> pb.RerankReply:
         if pb.CAPABILITY_RERANK not in self.facts.capabilities:
             raise Unsupported("This model embeds text, and cannot rerank.")
-        query, documents = request.query, request.documents
-        self._limit.check_characters(PAIR, [len(query) + len(text) for text in documents])
-        pairs = self._limit.admit(PAIR, map(self._pairing(query), documents), cancelled)
+        pairs, truncated = self._limit.fit(request, self._pairing(request.query), cancelled)
         scores = self._context.pool(pairs, cancelled)[:, 0]
         if self.facts.architecture not in GIVE_PROBABILITIES:
             scores = relevance(scores)
-        return rerank_reply(scores, sum(map(len, pairs)))
+        return rerank_reply(scores, sum(map(len, pairs)), truncated)
+
+    def _enclosed(self, text: str) -> list[int]:
+        return self._vocabulary.enclose(self._vocabulary.encode(text))
 
     def _pairing(self, query: str) -> Callable[[str], list[int]]:
         """Builds llama-server's tokens, except that a client's markers always stay text."""
         if template := self._template:
             return lambda document: self._fill(template, query, document)
-        asked = self._plain(query)
-        return lambda document: self._vocabulary.pair(asked, self._plain(document))
+        asked = cache(lambda: self._plain(query))  # only once its length has been checked
+        return lambda document: self._vocabulary.pair(asked(), self._plain(document))
 
     def _fill(self, template: str, query: str, document: str) -> list[int]:
         values = {"{query}": query, "{document}": document}

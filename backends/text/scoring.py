@@ -1,19 +1,28 @@
 """Input limits and replies for embedding and reranking, on every engine."""
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Sequence, Sized
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Sequence
+from itertools import starmap
 from threading import Event
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
-from backends.skeleton.errors import BadRequest, CannotLoad, WorkerError
+from backends.skeleton.errors import BadRequest, CannotLoad, ContextOverflow, WorkerError
 
 Matrix = NDArray[np.float32]  # one row for each input
-Encoded = TypeVar("Encoded", bound=Sized)
+
+
+class TokenList(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, position: int, /) -> int: ...
+    def __delitem__(self, positions: slice, /) -> None: ...
+
+
+Encoded = TypeVar("Encoded", bound=TokenList)
 
 INPUT, PAIR = "input[{}]", "The query with documents[{}]"
 # Longer text is refused without being tokenised. Prose has about four.
@@ -31,7 +40,7 @@ def requested_pooling(request: pb.LoadRequest, known: Collection[str]) -> str | 
 
 
 class InputLimit:
-    """Refuses an input that does not fit, since a cut one would give a wrong answer quietly."""
+    """Refuses an input that does not fit, unless the request asks to have it cut."""
 
     def __init__(self, context_size: int, largest_context_size: int) -> None:
         self._tokens = context_size
@@ -39,13 +48,53 @@ class InputLimit:
         self._advice = "Shorten or split it."
         if context_size < largest_context_size:
             self._advice = f"Split it, or raise context_size, up to {largest_context_size}."
+        self._advice += " With truncate set to true, it is cut to fit."
+
+    def fit(
+        self,
+        request: pb.EmbedRequest | pb.RerankRequest,
+        encode: Callable[[str], Encoded],
+        cancelled: Event,
+    ) -> tuple[list[Encoded], list[int]]:
+        """The request's inputs, and the positions of those that were cut.
+
+        `encode` gives all that the model reads for one text or document, the query included.
+        """
+        if isinstance(request, pb.RerankRequest):
+            label, query, texts = PAIR, request.query, request.documents
+        else:
+            label, query, texts = INPUT, "", request.texts
+        if not request.truncate:
+            self.check_characters(label, [len(query) + len(text) for text in texts])
+            return self.admit(label, map(encode, texts), cancelled), []
+        self.check_characters("The query", [len(query)])
+        frame = encode("")
+        if query and len(frame) >= self._tokens:
+            raise ContextOverflow(
+                f"The query takes {len(frame)} tokens, which leaves no room for a document. Only "
+                "documents are cut, so shorten the query.",
+                input_tokens=len(frame),
+                context_size=self._tokens,
+            )
+        truncated = []
+
+        def cut_to_fit(index: int, text: str) -> Encoded:
+            tokens = encode(text[: self._characters])
+            if len(tokens) > self._tokens or len(text) > self._characters:
+                truncated.append(index)
+                closing = _common_ending(frame, tokens)
+                del tokens[self._tokens - closing : len(tokens) - closing]
+            return tokens
+
+        return self.admit(label, starmap(cut_to_fit, enumerate(texts)), cancelled), truncated
 
     def check_characters(self, label: str, lengths: Sequence[int]) -> None:
         for index, length in enumerate(lengths):
             if length > self._characters:
-                raise BadRequest(
+                raise ContextOverflow(
                     f"{label.format(index)} has {length} characters, but the model takes at most "
-                    f"{self._tokens} tokens and {self._characters} characters. {self._advice}"
+                    f"{self._tokens} tokens and {self._characters} characters. {self._advice}",
+                    context_size=self._tokens,
                 )
 
     def admit(self, label: str, inputs: Iterable[Encoded], cancelled: Event) -> list[Encoded]:
@@ -55,9 +104,11 @@ class InputLimit:
             if cancelled.is_set():
                 break
             if len(tokens) > self._tokens:
-                raise BadRequest(
+                raise ContextOverflow(
                     f"{label.format(index)} has {len(tokens)} tokens, but the model takes at most "
-                    f"{self._tokens}. {self._advice}"
+                    f"{self._tokens}. {self._advice}",
+                    input_tokens=len(tokens),
+                    context_size=self._tokens,
                 )
             if not len(tokens):
                 raise BadRequest(f"{label.format(index)} has no tokens. Leave it out.")
@@ -65,12 +116,20 @@ class InputLimit:
         return admitted
 
 
-def embed_reply(request: pb.EmbedRequest, rows: Matrix, prompt_tokens: int) -> pb.EmbedReply:
+def _common_ending(frame: TokenList, tokens: TokenList) -> int:
+    """How many tokens close an input, such as [SEP] or the rest of a template."""
+    most = min(len(frame), len(tokens))
+    return next((n for n in range(most) if frame[-1 - n] != tokens[-1 - n]), most)
+
+
+def embed_reply(
+    request: pb.EmbedRequest, rows: Matrix, prompt_tokens: int, truncated: Sequence[int] = ()
+) -> pb.EmbedReply:
     kept = _finite(rows)[:, : request.dimensions or None].astype(np.float64)
     lengths = np.linalg.norm(kept, axis=1, keepdims=True)
     units = (kept / np.where(lengths, lengths, 1)).astype("<f4")
     vectors = [pb.Vector(unit=unit.tobytes()) for unit in units]
-    return pb.EmbedReply(vectors=vectors, prompt_tokens=prompt_tokens)
+    return pb.EmbedReply(vectors=vectors, prompt_tokens=prompt_tokens, truncated=truncated)
 
 
 def relevance(logits: Matrix) -> Matrix:
@@ -79,8 +138,12 @@ def relevance(logits: Matrix) -> Matrix:
     return scores
 
 
-def rerank_reply(scores: Matrix, prompt_tokens: int) -> pb.RerankReply:
-    return pb.RerankReply(scores=_finite(scores).tolist(), prompt_tokens=prompt_tokens)
+def rerank_reply(
+    scores: Matrix, prompt_tokens: int, truncated: Sequence[int] = ()
+) -> pb.RerankReply:
+    return pb.RerankReply(
+        scores=_finite(scores).tolist(), prompt_tokens=prompt_tokens, truncated=truncated
+    )
 
 
 class AlsoEmbeds(LoadedModel):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 from typing import Any
 
@@ -11,15 +12,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
-from backends.text.scoring import (
-    INPUT,
-    PAIR,
-    InputLimit,
-    Matrix,
-    embed_reply,
-    relevance,
-    rerank_reply,
-)
+from backends.text.scoring import InputLimit, Matrix, embed_reply, relevance, rerank_reply
 
 # From the states of a batch that is padded on the right, and its mask, to one row for each text.
 Pooling = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -37,6 +30,13 @@ class Encoded:
 
     def __len__(self) -> int:
         return len(self.columns["input_ids"])
+
+    def __getitem__(self, position: int) -> int:
+        return self.columns["input_ids"][position]
+
+    def __delitem__(self, positions: slice) -> None:
+        for column in self.columns.values():
+            del column[positions]
 
 
 @dataclass
@@ -91,31 +91,29 @@ class Embedder(_Scorer):
     lowercase: bool
 
     def embed(self, request: pb.EmbedRequest, cancelled: Event) -> pb.EmbedReply:
-        self.limit.check_characters(INPUT, list(map(len, request.texts)))
-        texts = (text.lower() if self.lowercase else text for text in request.texts)
-        encoded = (self._encode(text, return_token_type_ids=False) for text in texts)
-        inputs = self.limit.admit(INPUT, encoded, cancelled)
+        def encode(text: str) -> Encoded:
+            cased = text.lower() if self.lowercase else text
+            return self._encode(cased, return_token_type_ids=False)
+
+        inputs, truncated = self.limit.fit(request, encode, cancelled)
         rows = self._evaluate(
             inputs, lambda out, mask: self.pooling(out.last_hidden_state.float(), mask), cancelled
         )
-        return embed_reply(request, rows, sum(map(len, inputs)))
+        return embed_reply(request, rows, sum(map(len, inputs)), truncated)
 
 
 class Reranker(_Scorer):
     def rerank(self, request: pb.RerankRequest, cancelled: Event) -> pb.RerankReply:
-        query, documents = request.query, request.documents
-        self.limit.check_characters(PAIR, [len(query) + len(text) for text in documents])
         # The types tell BERT the query from the document. Without them it ranks wrongly.
         has_types = getattr(self.model.config, "type_vocab_size", 0) > 1
-        encoded = (
-            self._encode(query, text, return_token_type_ids=has_types, split_special_tokens=True)
-            for text in documents
+        encode = partial(
+            self._encode, request.query, return_token_type_ids=has_types, split_special_tokens=True
         )
-        pairs = self.limit.admit(PAIR, encoded, cancelled)
+        pairs, truncated = self.limit.fit(request, encode, cancelled)
         logits = self._evaluate(pairs, lambda output, _: output.logits, cancelled)
         # Of two labels, the second means "relevant".
         odds = logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
-        return rerank_reply(relevance(odds), sum(map(len, pairs)))
+        return rerank_reply(relevance(odds), sum(map(len, pairs)), truncated)
 
 
 def _similar_lengths(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from orchestrator.api.common.content import not_text
+from orchestrator.api.common.content import join_parts, not_text
 from orchestrator.api.common.ignored import IgnoredFields
 from orchestrator.api.common.tools import tool_call
 from orchestrator.api.http.bodies import Items, RequestFields, required
@@ -51,7 +51,7 @@ class InputBlock(RequestFields):
         text = (
             self.content
             if isinstance(self.content, str)
-            else "".join(block.to_text(omissions) for block in self.content)
+            else join_parts(block.to_text(omissions) for block in self.content)
         )
         answers = required(self.tool_use_id, f"{param}.tool_use_id")
         return Message("tool", f"Error: {text}" if self.is_error else text, tool_call_id=answers)
@@ -85,7 +85,7 @@ class InputMessage(RequestFields):
                 case kind, _:
                     raise not_text(where, kind)
         if texts or not has_results:
-            text, reasoning = "".join(texts), "".join(thoughts)
+            text, reasoning = join_parts(texts), join_parts(thoughts)
             yield Message(self.role, text, reasoning=reasoning, tool_calls=tuple(calls))
 
 

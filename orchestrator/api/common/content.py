@@ -1,5 +1,7 @@
 """The parts of a message's content. Only text is supported."""
 
+from collections.abc import Iterable
+
 from orchestrator.api.http.bodies import RequestFields
 from orchestrator.errors import InvalidRequest
 
@@ -16,7 +18,17 @@ def joined_text(content: str | list[ContentPart], text_types: tuple[str, ...], p
     for index, part in enumerate(content):
         if part.type not in text_types:
             raise not_text(f"{param}[{index}]", part.type)
-    return "".join(part.text or part.refusal for part in content)
+    return join_parts(part.text or part.refusal for part in content)
+
+
+def join_parts(texts: Iterable[str]) -> str:
+    """A line break keeps two parts apart, unless white space already does."""
+    pieces: list[str] = []
+    for text in filter(None, texts):
+        if pieces and not (pieces[-1][-1].isspace() or text[0].isspace()):
+            pieces.append("\n")
+        pieces.append(text)
+    return "".join(pieces)
 
 
 def not_text(param: str, kind: str) -> InvalidRequest:

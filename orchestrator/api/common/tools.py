@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from orchestrator.api.http.half_characters import mend_escapes
 from orchestrator.conversation import OutputConstraints, Tool, ToolCall
 from orchestrator.errors import InvalidRequest
 
@@ -57,5 +58,6 @@ class ToolSelection:
 
 def tool_call(identifier: str, name: str, arguments: str | Mapping[str, Any]) -> ToolCall:
     """A call in the history. Clients send its arguments as JSON text or as an object."""
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(identifier, name, text)
+    if isinstance(arguments, str):
+        return ToolCall(identifier, name, mend_escapes(arguments.encode()).decode())
+    return ToolCall(identifier, name, json.dumps(arguments, ensure_ascii=False))

@@ -1,5 +1,6 @@
 """Reads a JSON body into a model, whatever its Content-Type: `curl -d` sends another."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
@@ -7,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic_core import from_json
 from starlette.requests import Request
 
+from orchestrator.api.http.half_characters import mend_json
 from orchestrator.api.http.limits import check_json, limits_of, too_deep
 from orchestrator.errors import InvalidRequest
 
@@ -22,7 +24,7 @@ SHOWN_CHARS = 80
 async def read_json(request: Request) -> Json:
     limits = limits_of(request)
     try:
-        data = from_json(await request.body(), allow_inf_nan=False)
+        data = await _parse(await request.body())
     except ValueError as error:
         if str(error).startswith("recursion limit"):
             raise too_deep(limits) from None
@@ -31,6 +33,13 @@ async def read_json(request: Request) -> Json:
         raise InvalidRequest("The body must be a JSON object.")
     check_json(limits, data)
     return data
+
+
+async def _parse(body: bytes) -> Any:
+    try:
+        return from_json(body, allow_inf_nan=False)
+    except ValueError:
+        return from_json(await asyncio.to_thread(mend_json, body), allow_inf_nan=False)
 
 
 def validated(model: type[Body], data: Json) -> Body:

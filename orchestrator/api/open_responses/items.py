@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from orchestrator.api.common.content import ContentPart, joined_text
+from orchestrator.api.common.content import ContentPart, join_parts, joined_text
 from orchestrator.api.common.ignored import IgnoredFields
 from orchestrator.api.common.tools import tool_call
 from orchestrator.api.http.bodies import Items, RequestFields, required
@@ -53,7 +53,7 @@ class InputItem(RequestFields):
 
     def to_reasoning(self, param: str, omissions: IgnoredFields) -> str:
         if content := self.content:
-            return content if isinstance(content, str) else "".join(one.text for one in content)
+            return content if isinstance(content, str) else join_parts(one.text for one in content)
         if self.encrypted_content.startswith(PACKED):
             try:
                 packed = self.encrypted_content.removeprefix(PACKED)
@@ -84,7 +84,7 @@ class InputItem(RequestFields):
             part.text if part.type in TEXT_TYPES else omissions.stand_in(part.type)
             for part in self.output
         )
-        return Message("tool", "".join(texts), tool_call_id=answers)
+        return Message("tool", join_parts(texts), tool_call_id=answers)
 
 
 @dataclass
@@ -97,7 +97,7 @@ class _AssistantTurn:
 
     def end(self) -> Iterator[Message]:
         if self.thoughts or self.texts or self.calls:
-            text, reasoning = "".join(self.texts), "".join(self.thoughts)
+            text, reasoning = join_parts(self.texts), join_parts(self.thoughts)
             yield Message("assistant", text, reasoning=reasoning, tool_calls=tuple(self.calls))
         self.thoughts, self.texts, self.calls = [], [], []
 

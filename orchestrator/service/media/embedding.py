@@ -10,7 +10,7 @@ from orchestrator.config.catalog import Model
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import Notice
 from orchestrator.pool.worker.client import Worker
-from orchestrator.service.media.notices import with_model_notices
+from orchestrator.service.media.notices import truncation_notices, with_model_notices
 from orchestrator.service.service import Service
 from orchestrator.service.tasks import EMBED
 
@@ -25,12 +25,20 @@ class Embeddings:
 
 
 async def embed(
-    service: Service, name: str, texts: Sequence[str], dimensions: int | None, notices: list[Notice]
+    service: Service,
+    name: str,
+    texts: Sequence[str],
+    dimensions: int | None,
+    notices: list[Notice],
+    *,
+    truncate: bool = False,
 ) -> Embeddings:
-    request = pb.EmbedRequest(texts=texts, dimensions=dimensions or 0)
+    request = pb.EmbedRequest(texts=texts, dimensions=dimensions or 0, truncate=truncate)
 
     async def work(model: Model, worker: Worker) -> tuple[pb.EmbedReply, list[Notice]]:
-        return await worker.embed(request), with_model_notices(model, worker, notices)
+        reply = await worker.embed(request)
+        cut = truncation_notices("input", reply.truncated, worker)
+        return reply, with_model_notices(model, worker, notices + cut)
 
     reply, all_notices = await service.use(name, EMBED, work)
     vectors = [vector.unit or _unit(vector.values[:dimensions]) for vector in reply.vectors]

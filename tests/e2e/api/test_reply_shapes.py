@@ -121,7 +121,7 @@ def test_a_bad_field_is_named(server, model, fields, param, says):
 
 @pytest.mark.parametrize(
     "body",
-    [b"", b"{", b"[]", b"\xff", b'{"model": "\\ud800"}', b'{"top_p": NaN}', b"[" * 100_000],
+    [b"", b"{", b"[]", b"\xff", b'{"model": "\\u12"}', b'{"top_p": NaN}', b"[" * 100_000],
     ids=range(7),
 )
 def test_a_body_that_is_not_a_json_object_is_a_400(server, body):

@@ -32,6 +32,11 @@ def bert(server):
 
 
 @pytest.fixture(scope="module")
+def short_bert(server, bert):
+    return server.add_model("bert.gguf", context_size=32)
+
+
+@pytest.fixture(scope="module")
 def reranker(server):
     write_tiny_bert(server.folder / "reranker.gguf", classifier=True)
     return server.add_model("reranker.gguf", reranking=True, context_size=64)
@@ -54,9 +59,9 @@ def test_many_texts_keep_their_order_through_the_openai_client(server, bert):
 
 
 def test_the_reply_fits_the_schema_and_names_what_was_ignored(server, bert):
-    reply = server.whole(EMBEDDINGS, model=bert, input="a", user="me", truncate=True)
+    reply = server.whole(EMBEDDINGS, model=bert, input="a", user="me", task="text-matching")
     of_request, of_model = (warning["message"] for warning in reply["warnings"])
-    assert "'truncate'." in of_request
+    assert "'task'." in of_request
     assert str(POSITIONS) in of_model
     assert_valid(reply, "CreateEmbeddingResponse")
 
@@ -118,6 +123,49 @@ def test_a_long_input_is_read_to_its_end(server, bert):
 )
 def test_bad_input_is_refused(server, bert, body, cause):
     assert cause in refusal(server, EMBEDDINGS, model=bert, **body)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [{"truncate": True}, {"truncate": "END"}, {"truncation": True}, {"truncate_prompt_tokens": -1}],
+)
+def test_an_input_is_cut_on_request_and_keeps_its_closing_token(server, spelling, short_bert):
+    fits = "a b c " * 10
+    texts = [fits + "z " * 100, "short", fits + "y " * 100_000, fits]
+
+    reply = server.whole(EMBEDDINGS, model=short_bert, input=texts, **spelling)
+
+    expected = vectors(server, short_bert, [fits, "short", fits, fits])
+    assert np.array([item["embedding"] for item in reply["data"]]) == pytest.approx(expected)
+    assert reply["usage"]["prompt_tokens"] == 3 * 32 + len("[short]")
+    (warning,) = reply["warnings"]
+    assert warning["code"] == "input_truncated"
+    assert "input[0], input[2] was cut off, to fit 32 tokens" in warning["message"]
+
+
+@pytest.mark.parametrize("spelling", [{}, {"truncate": False}, {"truncate": "NONE"}])
+def test_otherwise_a_long_input_is_refused_in_openais_words(server, spelling, short_bert):
+    error = server.post(EMBEDDINGS, model=short_bert, input="a " * 31, **spelling).json()["error"]
+
+    assert error["code"] == "context_length_exceeded"
+    assert error["message"].startswith("This model's maximum context length is 32 tokens")
+
+
+@pytest.mark.parametrize("template", [None, "[CLS]{document}[SEP]{query}[SEP]"])
+def test_a_document_is_cut_on_request_and_the_query_is_kept(server, reranker, template):
+    if template:
+        write_tiny_bert(server.folder / "query-last.gguf", classifier=True, template=template)
+        reranker = server.add_model("query-last.gguf", context_size=64)
+    body, fits = {"model": reranker, "query": "q " * 41}, "a b " * 10
+
+    cut = server.whole(RERANK, **body, documents=["c", fits + "z " * 900], truncate=True)
+    whole = server.whole(RERANK, **body, documents=["c", fits])
+
+    assert [one["relevance_score"] for one in cut["results"]] == pytest.approx(
+        [one["relevance_score"] for one in whole["results"]]
+    )
+    assert cut["usage"] == whole["usage"]
+    assert "documents[1] was cut" in cut["warnings"][0]["message"]
 
 
 def test_each_model_says_what_it_can_do(server, bert, reranker):
@@ -183,6 +231,8 @@ def test_a_rerankers_template_is_filled_once_and_markers_stay_text(server, reran
         ({"documents": []}, "from 1 to 2048"),
         ({"documents": [{"image": "a"}]}, "documents[0].text is required"),
         ({"query": ""}, "query"),
+        ({"query": "q " * 61, "truncate": True}, "no room for a document"),
+        ({"query": "q" * 10**6, "truncate": True}, "The query has 1000000 characters"),
         ({"top_n": 0}, "top_n"),
     ],
 )

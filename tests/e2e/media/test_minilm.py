@@ -99,3 +99,35 @@ def test_a_cross_encoder_reranks_with_no_flag(server, cross_encoder):
     scores = {result["index"]: result["relevance_score"] for result in reply["results"]}
     assert scores == pytest.approx(dict(enumerate(logits.sigmoid()[:, 0].tolist())), rel=1e-3)
     assert reply["usage"]["total_tokens"] == pairs["attention_mask"].sum()
+
+
+def test_both_engines_cut_a_long_text_as_the_tokenizer_would(server, embedder):
+    from transformers import AutoModel, AutoTokenizer
+
+    text = "Harbours and unaffable tides. " * 40 + "A cat sat on the mat. " * 80
+    cut = AutoTokenizer.from_pretrained(embedder)(
+        text, truncation=True, max_length=256, return_tensors="pt"
+    )
+    expected = AutoModel.from_pretrained(embedder)(**cut).last_hidden_state[0].mean(0).detach()
+    import_checkpoint(embedder, server.folder / "cutting.gguf", "f16", lambda _: None)
+    (server.folder / "cutting").symlink_to(embedder)
+    for file in ("cutting.gguf", "cutting"):
+        model = server.add_model(file, context_size=256)
+        reply = server.whole("/v1/embeddings", model=model, input=text, truncate=True)
+        assert reply["usage"]["prompt_tokens"] == 256
+        assert reply["data"][0]["embedding"] @ (expected / expected.norm()).numpy() >= 0.9999
+
+
+def test_a_cross_encoder_cuts_the_document_as_the_tokenizer_would(server, cross_encoder):
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    documents = [PASSAGES[0], PASSAGES[2] + " The tides come and go." * 150]
+    pairs = AutoTokenizer.from_pretrained(cross_encoder)(
+        [QUERY] * 2, documents, padding=True, truncation="only_second", return_tensors="pt"
+    )
+    logits = AutoModelForSequenceClassification.from_pretrained(cross_encoder)(**pairs).logits
+    (server.folder / "cutting-marco").symlink_to(cross_encoder)
+    body = {"model": server.add_model("cutting-marco"), "query": QUERY, "documents": documents}
+    reply = server.whole("/v1/rerank", **body, truncate=True)
+    scores = {result["index"]: result["relevance_score"] for result in reply["results"]}
+    assert scores == pytest.approx(dict(enumerate(logits.sigmoid()[:, 0].tolist())), rel=1e-3)

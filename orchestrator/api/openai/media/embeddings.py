@@ -4,7 +4,7 @@ from base64 import b64encode
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from orchestrator.api.http.bodies import Json, read_json, validated
 from orchestrator.api.http.openapi import ResponseSchema, described
@@ -30,7 +30,26 @@ def check_count(param: str, items: list[Any]) -> None:
         )
 
 
-class EmbeddingBody(MediaBody):
+class ScoringBody(MediaBody):
+    """The fields with which clients ask to have a long input cut, each in its vendor's way."""
+
+    truncate: bool | Literal["END", "NONE"] = False  # Ollama, Jina and TEI; the words are Cohere's
+    truncation: bool = False  # Voyage
+
+    @model_validator(mode="before")
+    @classmethod
+    def _vllm_spelling(cls, data: Any) -> Any:
+        """Another number is a limit of the request's own, and is ignored with a warning."""
+        if isinstance(data, dict) and data.get("truncate_prompt_tokens") == -1:
+            return data | {"truncate_prompt_tokens": None, "truncate": True}
+        return data
+
+    @property
+    def truncates(self) -> bool:
+        return self.truncation or self.truncate in (True, "END")
+
+
+class EmbeddingBody(ScoringBody):
     model: str
     input: list[Text]
     encoding_format: Literal["float", "base64"] = "float"
@@ -78,7 +97,9 @@ def embedding_routes(service: Service) -> APIRouter:
 
     async def answer(body: EmbeddingBody) -> Json:
         note_model(body.model)
-        result = await embed(service, body.model, body.input, body.dimensions, body.notices)
+        result = await embed(
+            service, body.model, body.input, body.dimensions, body.notices, truncate=body.truncates
+        )
         note_model(body.model, result.prompt_tokens)
         spell = b64encode if body.encoding_format == "base64" else floats
         return {

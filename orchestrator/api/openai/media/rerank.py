@@ -10,8 +10,7 @@ from orchestrator.api.http.bodies import Json, RequestFields, read_json, validat
 from orchestrator.api.http.openapi import ResponseSchema, described
 from orchestrator.api.http.request_record import note_model
 from orchestrator.api.http.responses import WholeResponse
-from orchestrator.api.openai.media.common import MediaBody
-from orchestrator.api.openai.media.embeddings import ScoringUsage, Text, check_count
+from orchestrator.api.openai.media.embeddings import ScoringBody, ScoringUsage, Text, check_count
 from orchestrator.notice import Notice
 from orchestrator.service.media.reranking import rerank
 from orchestrator.service.service import Service
@@ -21,7 +20,7 @@ class Document(RequestFields):
     text: str
 
 
-class RerankBody(MediaBody):
+class RerankBody(ScoringBody):
     model: str
     query: Text
     documents: list[Document]
@@ -57,7 +56,9 @@ def rerank_routes(service: Service) -> APIRouter:
     async def answer(body: RerankBody) -> Json:
         note_model(body.model)
         texts = [document.text for document in body.documents]
-        ranking = await rerank(service, body.model, body.query, texts, body.notices)
+        ranking = await rerank(
+            service, body.model, body.query, texts, body.notices, truncate=body.truncates
+        )
         note_model(body.model, ranking.prompt_tokens)
         return {
             "id": f"rerank-{secrets.token_hex(12)}",
