@@ -8,6 +8,7 @@ from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import BadRequest, WorkerError
 from backends.text.candidates import Logits, likeliest
 from backends.text.constraint import Constraint
+from backends.text.infill_sampler import keep_confident
 from backends.text.sampler import Sampler
 from backends.text.timing import Timing
 from backends.text.vocabulary import Vocabulary
@@ -116,6 +117,8 @@ class Generation:
         self._sampler.adjust(logits, self.tokens)
         self._rule_out(logits)
         self._sampler.suppress(logits)
+        if self._request.infill_sampler and self._request.sampling.temperature:
+            keep_confident(logits, self._vocabulary.pieces, self._end_tokens)
         chosen = self._sampler.draw(logits)
         token, pieces = self._take(chosen), self._vocabulary.pieces
         if logprobs is not None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import BadRequest
+from backends.text.infill import find_infill_tokens
 
 # Control characters that no marker contains and no tokenizer takes for white space.
 WEDGE_CANDIDATES = (*range(0x01, 0x09), *range(0x0E, 0x1C), 0x7F)
@@ -24,6 +25,8 @@ class Vocabulary(ABC):
         self.facts = facts
         facts.size = len(pieces)
         facts.longest_token_bytes = max(map(len, pieces))
+        if infill := find_infill_tokens(facts):
+            facts.infill.CopyFrom(infill)
         self._starting_with: dict[bytes, NDArray[np.intp]] = {}
 
     @abstractmethod
@@ -44,7 +47,10 @@ class Vocabulary(ABC):
 
     def tokenize(self, request: pb.TokenizeRequest) -> list[int]:
         cuts = self._cuts_inside_markers(request.text, request.plain)
-        ids = self._encode_cut(request.text, cuts) if cuts else self.encode(request.text)
+        if request.no_leading_space:
+            ids = self._encode_unspaced(request.text, cuts)
+        else:
+            ids = self._encode_cut(request.text, cuts)
         return self.frame(ids) if request.as_prompt else ids
 
     def encode_continuation(self, text: str) -> list[int]:
@@ -57,10 +63,7 @@ class Vocabulary(ABC):
             for start, end in self._find_markers(text)
             if text[start:end] in self._controls
         ]
-        if self.facts.adds_leading_space:
-            ids = self._encode_cut(text, [0, *cuts])[1:]  # the wedge keeps that space apart
-        else:
-            ids = self._encode_cut(text, cuts) if cuts else self.encode(text)
+        ids = self._encode_unspaced(text, cuts)
         return ids if b"".join(self.pieces[token] for token in ids) == text.encode() else []
 
     def check(self, ids: Iterable[int], what: str) -> None:
@@ -88,6 +91,11 @@ class Vocabulary(ABC):
                 cuts.append(start + 1)
         return cuts
 
+    def _encode_unspaced(self, text: str, cuts: list[int]) -> list[int]:
+        if self.facts.adds_leading_space and self._wedge:
+            return self._encode_cut(text, [0, *cuts])[1:]  # the wedge keeps that space apart
+        return self._encode_cut(text, cuts)
+
     def _encode_cut(self, text: str, cuts: list[int]) -> list[int]:
         """Encode the text in one piece with a wedge driven into each cut, then pull the wedges.
 
@@ -95,7 +103,7 @@ class Vocabulary(ABC):
         tokens off would still match the user-defined ones.
         """
         parts = [text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
-        if self._wedge is None:
+        if not cuts or self._wedge is None:
             return [token for part in parts for token in self.encode(part)]
         wedge, wedge_id = self._wedge
         # The text may hold the wedge's character itself: those occurrences stay.

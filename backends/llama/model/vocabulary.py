@@ -3,6 +3,7 @@
 import ctypes
 import unicodedata
 from itertools import repeat
+from typing import Any
 
 import llama_cpp as llama
 
@@ -17,6 +18,13 @@ SPECIAL = CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
 
 # GGUF has keys for only three end tokens. The importer puts generation_config.json's list here.
 END_TOKENS_KEY = "podium.end_token_ids"
+INFILL_GETTERS = {
+    "prefix": llama.llama_vocab_fim_pre,
+    "suffix": llama.llama_vocab_fim_suf,
+    "middle": llama.llama_vocab_fim_mid,
+    "repository": llama.llama_vocab_fim_rep,
+    "file_separator": llama.llama_vocab_fim_sep,
+}
 
 
 class LlamaVocabulary(Vocabulary):
@@ -81,8 +89,16 @@ class LlamaVocabulary(Vocabulary):
             pieces.append(buffer[:size])  # type: ignore[arg-type]
         return pieces
 
+    def _read_infill_tokens(self, size: int) -> dict[str, Any]:
+        found = {role: get(self._vocab) for role, get in INFILL_GETTERS.items()}
+        found = {role: token for role, token in found.items() if 0 <= token < size}
+        return found if {"prefix", "suffix", "middle"} <= found.keys() else {}
+
     def _read_facts(self, pieces: list[bytes], header: GgufHeader) -> pb.Vocabulary:
-        facts = pb.Vocabulary()
+        infill = self._read_infill_tokens(len(pieces))
+        facts = pb.Vocabulary(
+            prompt_opening=self._opening, infill=pb.InfillTokens(**infill) if infill else None
+        )
         if (bos := llama.llama_vocab_bos(self._vocab)) >= 0:
             facts.bos = bos
         if (eos := llama.llama_vocab_eos(self._vocab)) >= 0:
@@ -92,11 +108,14 @@ class LlamaVocabulary(Vocabulary):
         if llama.llama_vocab_is_eog(self._vocab, eot := llama.llama_vocab_eot(self._vocab)):
             named.add(eot)
         end_tokens = {token for token in named if 0 <= token < len(pieces)}
+        # Code Llama's files name these, but give them the type of ordinary tokens.
+        markers = {*infill.values(), *(end_tokens if infill else ())}
         vocab = repeat(ctypes.c_void_p(self._vocab))
         for token, attributes in enumerate(map(native.token_attributes, vocab, range(len(pieces)))):
-            if attributes & SPECIAL:
+            if attributes & SPECIAL or token in markers:
                 text = pieces[token].decode(errors="replace")
-                facts.special_tokens.add(id=token, text=text, control=bool(attributes & CONTROL))
+                is_control = bool(attributes & CONTROL or not attributes & SPECIAL)
+                facts.special_tokens.add(id=token, text=text, control=is_control)
                 if llama.llama_vocab_is_eog(self._vocab, token):
                     end_tokens.add(token)
         facts.end_tokens.extend(sorted(end_tokens))

@@ -24,6 +24,7 @@ class TransformersVocabulary(Vocabulary):
         bare, framed = self.encode("a"), list(tokenizer.encode("a"))
         start = framed.index(bare[0])
         self._opening, self._closing = framed[:start], framed[start + len(bare) :]
+        self.facts.prompt_opening.extend(self._opening)
         self.facts.adds_leading_space = b"".join(self.pieces[token] for token in bare) == b" a"
 
     def encode(self, text: str) -> list[int]:

@@ -268,9 +268,10 @@ def write_miniature(
     context_length=131072,
     width=WIDTH,
     metadata=None,
+    vocab=None,
 ):
     """`metadata` adds or replaces GGUF keys, by their full names."""
-    vocab, model = miniature_vocab(), Blueprint(width, seed)
+    vocab, model = vocab or miniature_vocab(), Blueprint(width, seed)
     BUILDERS[architecture](model)
     model.keys["context_length"] = context_length
 
