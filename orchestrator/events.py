@@ -4,7 +4,8 @@
 one `ChoiceEnded`, interleaved with the other choices. `Ended` comes last.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from orchestrator.notice import Notice
@@ -20,6 +21,8 @@ class FinishReason(StrEnum):
 class Started:
     num_choices: int
     prompt_tokens: int = 0  # 0 from a backend that counts only at the end
+    prompts: tuple[tuple[str, int], ...] = ()  # the text of each, and its number of tokens
+    settings: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class SampledToken:
     piece: bytes
     logprob: float
     top: tuple["SampledToken", ...] = ()
+    id: int = 0
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class ChoiceEnded:
     choice: int
     reason: FinishReason
     stopped_by: str | None = None  # the end token or stop string
+    num_tokens: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class NoticeCode(StrEnum):
     TOOL_IGNORED = "tool_ignored"
     CONTENT_IGNORED = "content_ignored"
     GRAMMAR_NOT_ENFORCED = "grammar_not_enforced"
+    MODEL_GUESSED = "model_guessed"
     NOT_STORED = "not_stored"
     INPUT_TRUNCATED = "input_truncated"
 
@@ -30,6 +31,7 @@ class NoticeCode(StrEnum):
     MESSAGES_ADAPTED = "messages_adapted"
     TEMPLATE_FAILED = "template_failed"
     MESSAGE_LOST = "message_lost"
+    PROMPT_CUT = "prompt_cut"
 
     # Tool calls
     GENERIC_TOOLS = "generic_tools"

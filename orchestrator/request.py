@@ -15,8 +15,32 @@ class Edit:
     instruction: str
 
 
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Infill:
+    """The text on both sides of a cursor. The reply is what belongs between them."""
+
+    prefix: str
+    suffix: str
+    # Oldest first. Unless this is None, the prompt is laid out as a repository, and cut to fit.
+    other_files: tuple[SourceFile, ...] | None = None
+
+
+@dataclass(frozen=True)
+class LineLimits:
+    """0 is no limit."""
+
+    min_indent: int = 0  # the reply ends before a later line with fewer spaces and tabs
+    max_seconds: float = 0  # from its first token; it then ends with the line
+
+
 TokenIds = tuple[int, ...]
-Prompt = Conversation | Edit | str | TokenIds
+Prompt = Conversation | Edit | Infill | str | TokenIds
 
 
 @dataclass(frozen=True)
@@ -32,3 +56,6 @@ class Request:
     continue_final: bool | None = None
     top_logprobs: int | None = None  # None asks for no log-probabilities at all
     notices: tuple[Notice, ...] = ()  # what the dialect had to ignore
+    raw: bool = False  # the YAML's completion template, reply prefix, cuts and trims do not apply
+    line_limits: LineLimits = LineLimits()
+    infill_sampler: bool = False

@@ -3,10 +3,12 @@
 from fastapi import APIRouter
 
 from orchestrator.api.anthropic.routes import anthropic_routes
+from orchestrator.api.llama_server.routes import llama_server_routes
 from orchestrator.api.localai.gallery import gallery_routes
 from orchestrator.api.localai.system import system_routes
 from orchestrator.api.localai.tokens import token_routes
 from orchestrator.api.open_responses.routes import response_routes
+from orchestrator.api.open_responses.store import ResponseStore
 from orchestrator.api.openai.edits import edit_routes
 from orchestrator.api.openai.media.audio import audio_routes
 from orchestrator.api.openai.media.embeddings import embedding_routes
@@ -20,11 +22,13 @@ from orchestrator.service.service import Service
 
 
 def all_routes(service: Service, keep_alive_seconds: float) -> list[APIRouter]:
+    responses = ResponseStore()
     return [
         openai_routes(service, keep_alive_seconds),
-        explain_routes(service),
-        response_routes(service, keep_alive_seconds),
+        explain_routes(service, responses),
+        response_routes(service, keep_alive_seconds, responses),
         anthropic_routes(service, keep_alive_seconds),
+        llama_server_routes(service, keep_alive_seconds),
         embedding_routes(service),
         rerank_routes(service),
         audio_routes(service),

@@ -26,9 +26,13 @@ class FactsCache:
     def note(self, spec: WorkerSpec, facts: pb.ModelFacts | None) -> None:
         self._known[spec.name] = spec, facts
 
-    async def facts(self, models: Sequence[Model]) -> list[pb.ModelFacts | None]:
+    async def facts(
+        self, models: Sequence[Model], wait_seconds: float | None = WAIT_SECONDS
+    ) -> list[pb.ModelFacts | None]:
         """None for one that cannot be inspected, or has not been yet."""
         specs = [self._spec_of(model) for model in models]
+        if wait_seconds is None and self._running and not all(map(self._knows, specs)):
+            await asyncio.wait([self._running])
         new = [
             model
             for model, spec in zip(models, specs, strict=True)
@@ -37,7 +41,7 @@ class FactsCache:
         ]
         if new and (self._running is None or self._running.done()):
             self._running = asyncio.create_task(self._inspect_new(new))
-            await asyncio.wait([self._running], timeout=WAIT_SECONDS)
+            await asyncio.wait([self._running], timeout=wait_seconds)
         return [self._known[spec.name][1] if self._knows(spec) else None for spec in specs]
 
     async def close(self) -> None:

@@ -61,6 +61,7 @@ class Pool:
             inspect_each, self._launcher, defaults, memory_only=True, budget=self._admission.budget
         )
         self._facts_cache = FactsCache(self._spec, inspect)
+        self._full_facts_cache = FactsCache(self._spec, partial(inspect, memory_only=False))
         self._scaling: asyncio.Task[None] | None = None
         remote = remote or RemoteSettings()
         self._local = LocalPlacement(self._launcher, self._admission)
@@ -89,6 +90,7 @@ class Pool:
             supervisor.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._facts_cache.close()
+        await self._full_facts_cache.close()
         await self._launcher.close()
 
     @contextmanager
@@ -175,6 +177,13 @@ class Pool:
             if replica.facts:
                 self._facts_cache.note(replica.spec, replica.facts)
         return await self._facts_cache.facts(models)
+
+    async def full_facts(self, models: Sequence[Model]) -> list[pb.ModelFacts | None]:
+        """With the vocabulary and the templates. It waits for them, but loads no model."""
+        for replica in self._supervisors:
+            if replica.worker and replica.worker.is_loaded:
+                self._full_facts_cache.note(replica.spec, replica.worker.facts)
+        return await self._full_facts_cache.facts(models, wait_seconds=None)
 
     @property
     def backends(self) -> list[BackendEntry]:

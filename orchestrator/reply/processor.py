@@ -19,9 +19,11 @@ from orchestrator.formats.format import ChatFormat
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.reply.detokenizer import Detokenizer
 from orchestrator.reply.edits import Edits
+from orchestrator.reply.lines import LineFilter
 from orchestrator.reply.logprobs import LogprobBuffer
 from orchestrator.reply.reasoning import ReasoningText, start_reasoning
 from orchestrator.reply.stops import StopFilter
+from orchestrator.request import LineLimits
 from orchestrator.tools.calling import ToolCalling
 from orchestrator.tools.native import NO_TOOLS
 from orchestrator.tools.parser import CallParser
@@ -42,6 +44,7 @@ class OutputRules:
     tool_calling: ToolCalling = NO_TOOLS
     splits_reasoning: bool = True
     shows_reasoning: bool = True
+    line_limits: LineLimits = field(default_factory=LineLimits)
 
     @property
     def buffers(self) -> bool:
@@ -75,6 +78,7 @@ class OutputProcessor:
             else None
         )
         self._request_stops = StopFilter(rules.request_stops)
+        self._lines = LineFilter(rules.line_limits)
         self._editor = rules.edits.start()
         self._calls = rules.tool_calling.start_parser(self._edit_whole)
         stages = self._calls, CallParser()
@@ -90,6 +94,8 @@ class OutputProcessor:
     @property
     def stopped_by(self) -> str | None:
         """The end token or stop string, once there is one. Feed nothing after it."""
+        if self._lines.is_over:
+            return "\n"
         if self._request_stops.matched is not None:
             return self._request_stops.matched
         return self._detokenizer.stopped_by or self._end_token
@@ -118,7 +124,8 @@ class OutputProcessor:
         events += self._after_early_calls(parts)
         held = self._request_stops.finish()
         self._num_withheld -= len(held)
-        events += self._after_stops(held) + self._after_edits(self._editor.finish())
+        events += self._after_stops(held) + self._after_lines(self._lines.finish())
+        events += self._after_edits(self._editor.finish())
         events += self._after_calls([*calls, *self._late_calls.finish()])
         for stage in (self._early_calls, self._detokenizer, self._editor, self._late_calls):
             self.notices += stage.notices
@@ -126,7 +133,7 @@ class OutputProcessor:
             self.notices.append(
                 Notice(NoticeCode.EMPTY_REPLY, f"The reply is empty: {self._why_empty()}")
             )
-        ended = ChoiceEnded(self._choice, self._reason(), self.stopped_by)
+        ended = ChoiceEnded(self._choice, self._reason(), self.stopped_by, self.num_tokens)
         return [*events, *self._released_logprobs(), ended]
 
     def _edit_whole(self, answer: str) -> str:
@@ -167,6 +174,11 @@ class OutputProcessor:
         return passed
 
     def _after_stops(self, text: str) -> list[Event]:
+        self._num_withheld += len(text)
+        return self._after_lines(self._lines.feed(text))
+
+    def _after_lines(self, text: str) -> list[Event]:
+        self._num_withheld -= len(text)
         self._answered = self._answered or bool(text.strip())
         lead, self._lead = self._lead, ""
         return self._after_edits(self._editor.feed(lead + text))
@@ -195,7 +207,7 @@ class OutputProcessor:
         return [*self._logprobs.release(self._detokenizer.num_released - held)]
 
     def _reason(self) -> FinishReason:
-        if self.stopped_by is None:
+        if self.stopped_by is None or self._lines.is_over:
             return FinishReason.LENGTH
         has_calls = self._num_calls and not self._calls.unfinished
         return FinishReason.TOOL_CALLS if has_calls else FinishReason.STOP

@@ -137,6 +137,10 @@ class Service:
         """Reads no weights."""
         return await self._pool.inspect(models)
 
+    async def facts(self, models: Sequence[Model]) -> list[pb.ModelFacts | None]:
+        """Likewise, but remembered. None for a model that cannot be inspected."""
+        return await self._pool.full_facts([self._behind(model) for model in models])
+
     async def load(self, name: str) -> None:
         model = await self._runnable(name)
 

@@ -14,8 +14,8 @@ def token_text(token: SampledToken) -> str:
 
 
 def logprob_json(token: SampledToken) -> Json:
-    return _token_json(token) | {"top_logprobs": [_token_json(other) for other in token.top]}
+    return token_json(token) | {"top_logprobs": [token_json(other) for other in token.top]}
 
 
-def _token_json(token: SampledToken) -> Json:
+def token_json(token: SampledToken) -> Json:
     return {"token": token_text(token), "logprob": token.logprob, "bytes": list(token.piece)}

@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
-from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from orchestrator.api.http.encoding import json_bytes
 from orchestrator.api.http.errors import error_format_of, error_info, error_response
 from orchestrator.api.http.request_record import note_failure
 
@@ -22,7 +22,7 @@ STREAM_HEADERS = [
 
 def server_sent(data: object, event: str = "") -> bytes:
     name = f"event: {event}\n".encode() if event else b""
-    return name + b"data: " + to_json(data) + b"\n\n"
+    return name + b"data: " + json_bytes(data) + b"\n\n"
 
 
 class CancellableResponse(Response):
@@ -66,7 +66,7 @@ class DeferredResponse(CancellableResponse):
 class WholeResponse(DeferredResponse):
     def __init__(self, make_body: Callable[[], Awaitable[Any]]) -> None:
         async def as_json() -> Response:
-            return Response(to_json(await make_body()), media_type="application/json")
+            return Response(json_bytes(await make_body()), media_type="application/json")
 
         super().__init__(as_json)
 

@@ -18,9 +18,11 @@ from orchestrator.errors import InvalidRequest
 from orchestrator.service.service import Service
 
 
-def response_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
+def response_routes(
+    service: Service, keep_alive_seconds: float, store: ResponseStore | None = None
+) -> APIRouter:
     router = APIRouter(prefix="/v1")
-    store = ResponseStore()
+    store = ResponseStore() if store is None else store
 
     def not_found(request: Request, identifier: str) -> Response:
         message = f"The response {identifier[:80]!r} was not found. {store.terms}"

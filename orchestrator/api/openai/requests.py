@@ -1,23 +1,20 @@
 """The body of a completion."""
 
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal
-
-from pydantic import Field, StrictInt
+from typing import ClassVar, Literal
 
 from orchestrator.api.common.generation import GenerationBody
-from orchestrator.api.common.sampling import INT32_MAX, TopLogprobs
-from orchestrator.api.http.bodies import Items
+from orchestrator.api.common.prompts import Prompts, to_prompts
+from orchestrator.api.common.sampling import TopLogprobs
 from orchestrator.errors import InvalidRequest
-from orchestrator.request import Prompt, Request
-
-Tokens = Annotated[Items[Annotated[StrictInt, Field(ge=0, le=INT32_MAX)]], Field(min_length=1)]
+from orchestrator.request import Infill, Prompt, Request
 
 
 class CompletionBody(GenerationBody):
-    UNSUPPORTED: ClassVar = {"suffix": ("",), "best_of": (1,), "tools": ([],)}
+    UNSUPPORTED: ClassVar = {"best_of": (1,), "tools": ([],)}
 
-    prompt: str | Annotated[Items[str], Field(min_length=1)] | Tokens | Items[Tokens] = ""
+    prompt: Prompts = ""
+    suffix: str = ""
     logprobs: TopLogprobs | Literal[False] = False
 
     def to_request(self) -> Request:
@@ -28,11 +25,13 @@ class CompletionBody(GenerationBody):
                 param="logprobs",
             )
         top_logprobs = None if self.logprobs is False else self.logprobs
-        return replace(self.request_for(self._prompts()), top_logprobs=top_logprobs)
+        prompts = to_prompts(self.prompt)
+        if self.suffix:
+            prompts = tuple(map(self._around, prompts))
+        return replace(self.request_for(prompts), top_logprobs=top_logprobs, raw=bool(self.suffix))
 
-    def _prompts(self) -> tuple[Prompt, ...]:
-        prompt: Any = self.prompt
-        if not prompt and not isinstance(prompt, str):
-            raise InvalidRequest("prompt is an empty list. Give a text.", param="prompt")
-        several = [prompt] if isinstance(prompt, str) or isinstance(prompt[0], int) else prompt
-        return tuple(item if isinstance(item, str) else tuple(item) for item in several)
+    def _around(self, prompt: Prompt) -> Infill:
+        if self.echo or not isinstance(prompt, str):
+            message = "suffix needs a prompt that is text, and no echo. Change one of them."
+            raise InvalidRequest(message, param="suffix")
+        return Infill(prompt, self.suffix)

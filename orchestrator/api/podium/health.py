@@ -5,6 +5,8 @@ from fastapi import APIRouter, Response
 from orchestrator.api.http.tags import PUBLIC
 from orchestrator.service.service import Service
 
+STARTING: dict[int | str, dict[str, str]] = {503: {"description": "Models are still being loaded."}}
+
 
 def health_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=[PUBLIC])
@@ -13,7 +15,8 @@ def health_routes(service: Service) -> APIRouter:
     async def alive() -> dict[str, str]:
         return {"status": "ok"}
 
-    @router.get("/readyz", responses={503: {"description": "Models are still being loaded."}})
+    @router.get("/v1/health", responses=STARTING)  # llama-server's name, which its clients ask for
+    @router.get("/readyz", responses=STARTING)
     async def ready(response: Response) -> dict[str, str]:
         if waiting := service.still_to_load:
             response.status_code = 503

@@ -105,7 +105,7 @@ class RequestRunner:
                     await anext(call)  # accepted, or refused while that can still be a status
             if not self.has_started:
                 self.has_started = True
-                self._emit([Started(len(self._choices), self._num_prompt_tokens())])
+                self._emit([self._started()])
             # Each choice ends by itself when the worker dies, so none is cut off in finishing.
             reads = [self._read(choice, call) for choice, call in calls.items()]
             outcomes = await asyncio.gather(*reads, return_exceptions=True)
@@ -135,6 +135,11 @@ class RequestRunner:
         timings = side_by_side([choice.timer.timings for choice in self._choices])
         self._emit([Ended(usage, (*plan.profile.notices, *notices), timings)])
 
+    def _started(self) -> Started:
+        prompts = tuple((prompt.rendered.text, len(prompt.tokens)) for prompt in self._plan.prompts)
+        settings = {name: setting.value for name, setting in self._plan.settings.items()}
+        return Started(len(self._choices), self._num_prompt_tokens(), prompts, settings)
+
     def _firsts(self) -> list[_Choice]:
         """One for each prompt."""
         return self._choices[:: self._plan.request.choices_per_prompt]
@@ -161,4 +166,4 @@ def _context_full(profile: ModelProfile) -> Notice:
 def _chance(token: pb.Token) -> SampledToken:
     # JSON has no infinity, and this is what OpenAI sends for an impossible token.
     logprob = max(token.logprob, -9999.0)
-    return SampledToken(token.piece, logprob, tuple(map(_chance, token.top)))
+    return SampledToken(token.piece, logprob, tuple(map(_chance, token.top)), token.id)

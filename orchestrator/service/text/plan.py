@@ -67,10 +67,11 @@ class GenerationPlan:
         request = pb.GenerateRequest(
             sampling=pb.Sampling(**sampling),
             max_tokens=values["max_tokens"],
-            end_tokens=sorted(self.profile.end_tokens(self._probed(prompt))),
+            end_tokens=sorted(self._end_tokens(prompt)),
             heal_prefix=prompt.heal_prefix,
             constraint=prompt.grammar,
             top_logprobs=self.request.top_logprobs,
+            infill_sampler=self.request.infill_sampler,
         )
         if self.profile.can(pb.CAPABILITY_TOKENIZE):
             ids = prompt.tokens[:-1] if prompt.heal_prefix else prompt.tokens
@@ -88,7 +89,7 @@ class GenerationPlan:
         # A prompt with tools in it shows how to call them, which must not pass for a call.
         echoed = rendered.text if self.settings["echo"].value and not rendered.tools else ""
         rules = OutputRules(
-            end_tokens=profile.end_tokens(self._probed(prompt)),
+            end_tokens=self._end_tokens(prompt),
             hidden_tokens=self._hidden_tokens(prompt),
             model_stops=self._model_stops(prompt),
             request_stops=self.request.stop,
@@ -101,7 +102,10 @@ class GenerationPlan:
             tool_calling=rendered.tool_calling,
             splits_reasoning=self._splits_reasoning(prompt),
             shows_reasoning=not profile.model.config.reasoning.strip_reasoning_only,
+            line_limits=self.request.line_limits,
         )
+        if self.request.raw:
+            rules = replace(rules, lead=echoed, edits=Edits())
         if self._form_is_promised:
             return replace(rules, model_stops=(), request_stops=(), lead=echoed, edits=Edits())
         if rules.tool_calling.only_calls:
@@ -118,6 +122,18 @@ class GenerationPlan:
         # The request may have turned thinking back on.
         is_thinking = format.opening(prompt.rendered.text).stage is ReasoningStage.THINKING
         return is_thinking or isinstance(format.reasoning, Harmony)
+
+    def _end_tokens(self, prompt: PreparedPrompt) -> frozenset[int]:
+        ends = self.profile.end_tokens(self._probed(prompt))
+        if self._fills_in(prompt):
+            return ends.union(self.profile.facts.vocabulary.infill.end_tokens)
+        return ends
+
+    def _fills_in(self, prompt: PreparedPrompt) -> bool:
+        """Also if the client wrote the markers itself, as Continue does."""
+        markers = self.profile.facts.vocabulary.infill
+        is_marked = markers.HasField("prefix") and not prompt.rendered.probed
+        return is_marked and markers.prefix in prompt.tokens and markers.suffix in prompt.tokens
 
     def _probed(self, prompt: PreparedPrompt) -> ProbedTemplate:
         """A completion's prompt may be a chat written out by hand, so it ends as a chat does."""
@@ -146,5 +162,6 @@ class GenerationPlan:
         """SentencePiece opens a new text with a space. A continued text keeps that of its word."""
         if not (prompt.tokens and self.profile.facts.vocabulary.adds_leading_space):
             return b""
-        new_text = prompt.rendered.opens_turn or prompt.tokens[-1] in self.profile.control_tokens
+        after_marker = prompt.tokens[-1] in self.profile.control_tokens
+        new_text = prompt.rendered.opens_turn or (after_marker and not self._fills_in(prompt))
         return b" " if new_text else b""

@@ -11,7 +11,8 @@ from orchestrator.conversation import Conversation
 from orchestrator.errors import ContextOverflow, InvalidRequest
 from orchestrator.pool.worker.client import Worker
 from orchestrator.prompt.markers import PromptText
-from orchestrator.request import Prompt, Request
+from orchestrator.request import Infill, Prompt, Request
+from orchestrator.service.text.infill import InfillBuilder
 from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.rendering import RenderedPrompt, Renderer
 
@@ -19,6 +20,7 @@ log = logging.getLogger("podium.service")
 
 # Clients shorten a prompt by the count in its refusal, so one up to this long is always counted.
 ALWAYS_COUNTED_CHARS = 2**19
+USUAL_MIDDLE_TOKENS = 256  # the room that a cut file leaves to a reply with no limit of its own
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,15 @@ async def prepare_prompt(
         _check_fits(len(prompt), profile, "prompt")
         text = b"".join(await worker.detokenize(prompt)).decode(errors="replace")
         prepared = PreparedPrompt(RenderedPrompt(PromptText(text)), list(prompt))
+    elif isinstance(prompt, Infill):
+        prepared = await _filled_in(prompt, request, profile, worker)
     else:
-        rendered = await (
-            renderer.chat(prompt, request)
-            if isinstance(prompt, Conversation)
-            else renderer.completion(prompt)
-        )
+        if isinstance(prompt, Conversation):
+            rendered = await renderer.chat(prompt, request)
+        elif request.raw and isinstance(prompt, str):
+            rendered = RenderedPrompt(PromptText(prompt))
+        else:
+            rendered = await renderer.completion(prompt)
         if not has_tokenizer:
             return PreparedPrompt(rendered, [])
         prepared = await _tokenized(rendered, profile, worker)
@@ -63,6 +68,8 @@ def _needs_tokens(prompt: Prompt, request: Request, profile: ModelProfile) -> st
         return "hold a reply to a schema, a grammar or a tool_choice"
     if isinstance(prompt, tuple):
         return "read token ids"
+    if isinstance(prompt, Infill):
+        return "fill in the middle before a suffix"
     if isinstance(prompt, Conversation):
         if any(tool.strict for tool in prompt.tools):
             return "hold a call to a strict tool's schema"
@@ -84,6 +91,25 @@ async def _tokenized(
     )
     _check_fits(len(tokens), profile, param)
     return PreparedPrompt(rendered, tokens, await _heal_prefix(rendered.text, tokens[-1], worker))
+
+
+async def _filled_in(
+    infill: Infill, request: Request, profile: ModelProfile, worker: Worker
+) -> PreparedPrompt:
+    builder, text = InfillBuilder(profile, worker), infill.prefix + infill.suffix
+    if infill.other_files is None and len(text) > ALWAYS_COUNTED_CHARS:
+        _check_fits(_fewest_tokens(PromptText(text), profile), profile, "prompt", exact=False)
+    limit = request.settings.get("max_tokens")
+    reply_tokens = limit if isinstance(limit, int) else USUAL_MIDDLE_TOKENS
+    built = await builder.build(infill, min(reply_tokens, profile.facts.context_size // 2))
+    _check_fits(len(built), profile, "prompt")
+    markers = profile.facts.vocabulary.infill
+    opens_text = markers.spaced_prefix and built.tokens[-1] == markers.prefix
+    rendered = RenderedPrompt(
+        PromptText(built.text), notices=builder.notices, opens_turn=opens_text
+    )
+    heal_prefix = await _heal_prefix(built.text, built.tokens[-1], worker)
+    return PreparedPrompt(rendered, list(built.tokens), heal_prefix)
 
 
 def _fewest_tokens(prompt: PromptText, profile: ModelProfile) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies
 
+from tests.support.models.infill import CODE_FAMILIES
 from tests.support.models.media import (
     audio_file,
     ljspeech,
@@ -36,6 +37,8 @@ FUZZED = {
     COMPLETIONS: ("text", 50, {}),
     "/v1/explain": ("text", 20, {}),
     "/v1/engines/{model}/completions": ("text", 10, {}),
+    "/completion": ("text", 25, {"prompt": "Hi"}),
+    "/infill": ("text", 25, {"input_prefix": "a", "input_suffix": "b"}),
     "/v1/edits": ("text", 15, {"instruction": "Mend it."}),
     "/v1/responses": ("text", 40, {"input": "Hi"}),
     "/v1/messages": ("text", 40, {"messages": HELLO, "max_tokens": 8}),
@@ -76,7 +79,7 @@ def model_of(server, kind):
     match kind:
         case "text":
             config = {"context_size": 2048, "parameters": {"max_tokens": 8}}
-            return server.add_puppet(["Hi", " there"], config)
+            return server.add_puppet(["Hi", " there"], config, vocab=CODE_FAMILIES["qwen"].vocab)
         case "embedder" | "reranker":
             file = write_tiny_bert(folder / f"{kind}.gguf", classifier=kind == "reranker")
         case "painter":
@@ -98,7 +101,7 @@ def tamed(body, path, model):
         body = body | {"model": model}
     if "ignore_eos" in body or "logit_bias" in body:
         body = body | {"max_completion_tokens": 8}
-        body |= {key: 8 for key in ("max_tokens", "max_output_tokens") if key in body}
+        body |= {key: 8 for key in ("max_tokens", "max_output_tokens", "n_predict") if key in body}
     if "images" in path:
         counts = [key for key in ("n", "step", "steps") if type(body.get(key)) is int]
         body = body | {"size": "64x64"} | {key: min(body[key], 2) for key in counts}
