@@ -28,7 +28,7 @@ from backends.llama.model.vocabulary import LlamaVocabulary
 from backends.llama.model.weights import load_weights, vocabulary_only
 from backends.llama.pooling import PoolingContext
 from backends.llama.scoring import LlamaScorer
-from backends.machine import available_memory
+from backends.machine import available_memory, usable_cores
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.load_warnings import OptionWarning, warning_fields
 from backends.protocol.memory import combined
@@ -37,7 +37,7 @@ from backends.skeleton.errors import CannotLoad, FatalError, WorkerError
 from backends.skeleton.grants import Grants
 from backends.skeleton.heartbeat import heartbeat
 from backends.text.batching.boundaries import Boundaries
-from backends.text.batching.costs import CPU_COST, GPU_COST, KERNELS_COST, StepCost
+from backends.text.batching.costs import CPU_COST, GPU_COST, KERNELS_COST, StepCost, on_cpu
 from backends.text.model import TextModel
 from backends.text.scoring import AlsoEmbeds
 
@@ -130,7 +130,7 @@ def _text_model(
     layout: ContextLayout,
     on_progress: Callable[[], None],
 ) -> TextModel:
-    cost = _step_cost(layout, sizes)
+    cost = _step_cost(request, layout, sizes)
     speculator = make_speculator(
         request, facts, vocabulary.pieces, context, cost, on_progress, layout.draft
     )
@@ -140,11 +140,21 @@ def _text_model(
     return TextModel(facts, vocabulary, engine, grants=grants)
 
 
-def _step_cost(layout: ContextLayout, sizes: ContextSizes) -> StepCost:
+def _step_cost(request: pb.LoadRequest, layout: ContextLayout, sizes: ContextSizes) -> StepCost:
     header = layout.header
     if sizes.memory.gpus and is_offloaded(sizes.placement, header.size("block_count")):
         return GPU_COST
-    return KERNELS_COST if layout.kernels.serves(header.main_type) else CPU_COST
+    cost = KERNELS_COST if layout.kernels.serves(header.main_type) else CPU_COST
+    # For each batch of a prompt, a GPU fetches the weights that lie on the CPU.
+    if sizes.memory.gpus or request.batching.batch_tokens:
+        return cost
+    return on_cpu(
+        cost,
+        request.threads or usable_cores(),
+        header.size("embedding_length"),
+        has_experts=header.size("expert_count") > 1,
+        attends_fully=not (sizes.window or sizes.is_recurrent),
+    )
 
 
 def _warm_up(

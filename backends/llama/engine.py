@@ -38,7 +38,7 @@ class LlamaEngine:
             self._cache,
             sizes.parallel,
             sizes.batch_tokens,
-            cost.tokens_in_a_pause,
+            cost,
             growth,
             self._on_admit,
         )

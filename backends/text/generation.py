@@ -6,6 +6,7 @@ import numpy as np
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import BadRequest, WorkerError
+from backends.skeleton.shares import owner_of
 from backends.text.candidates import Logits, likeliest
 from backends.text.constraint import Constraint
 from backends.text.infill_sampler import keep_confident
@@ -39,6 +40,7 @@ class Generation:
                 f"reply in a context of {context_size}. Shorten it, or raise context_size.",
                 keys=["context_size"],
             )
+        self.owner = owner_of(request.caller)
         self.num_cached_tokens: int | None = None  # set when it first runs
         self.timing = Timing()
         self.unsent: deque[pb.Token] = deque()

@@ -1,17 +1,23 @@
 """Lets requests take turns at the model, one forward pass each."""
 
 import logging
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import WorkerError
+from backends.skeleton.shares import Balances, shares_of
+from backends.text.batching.costs import CPU_COST, StepCost
+from backends.text.batching.slot_sharing import SlotSharing, first_of_each_request
 from backends.text.candidates import Logits
 from backends.text.generation import Generation
 
 log = logging.getLogger(__name__)
+
+MOST_TRIED = 4  # of the waiting requests, in each step, for a slot that another holds
 
 
 class Decoder(Protocol):
@@ -23,17 +29,23 @@ class Decoder(Protocol):
         """Read on in the prompt and reply. Gives logits once it has read them all."""
 
 
-class Running(NamedTuple):
-    generation: Generation
-    decoder: Decoder
-
-
 class TurnTakingEngine:
-    def __init__(self, new_decoder: Callable[[Generation], Decoder], parallel: int) -> None:
+    def __init__(
+        self,
+        new_decoder: Callable[[Generation], Decoder],
+        parallel: int,
+        cost: StepCost = CPU_COST,
+        chunk_tokens: int = sys.maxsize,
+    ) -> None:
+        """`chunk_tokens` is the most that a decoder reads at a time."""
         self._new_decoder = new_decoder
         self._parallel = parallel
+        self._cost = cost
+        self._chunk_tokens = chunk_tokens
         self._waiting: deque[Generation] = deque()
-        self._running: deque[Running] = deque()
+        self._running: dict[Generation, Decoder] = {}  # the least recently served first
+        self._slot_sharing = SlotSharing(cost)
+        self._balances = Balances()
 
     def add(self, generation: Generation) -> None:
         self._waiting.append(generation)
@@ -46,8 +58,8 @@ class TurnTakingEngine:
         self._admit()
         if not self._running:
             return []
-        generation, decoder = self._running[0]
-        self._running.rotate(-1)
+        generation = self._take_turn()
+        decoder = self._running[generation] = self._running.pop(generation)
         try:
             if (logits := decoder.evaluate(generation.tokens)) is None:
                 generation.timing.note_read(decoder.num_cached_tokens)
@@ -65,20 +77,56 @@ class TurnTakingEngine:
         return [generation]
 
     def status(self) -> pb.StatusReply:
-        running = list(self._running)  # the compute thread may change it meanwhile
+        decoders = list(self._running.values())  # the compute thread may change it meanwhile
         return pb.StatusReply(
-            running=len(running),
+            running=len(decoders),
             waiting=len(self._waiting),
-            cached_tokens=sum(decoder.num_cached_tokens for _, decoder in running),
+            cached_tokens=sum(decoder.num_cached_tokens for decoder in decoders),
         )
 
     def _drop_what_is_over(self) -> None:
         self._waiting = deque(generation for generation in self._waiting if not generation.over)
-        self._running = deque(entry for entry in self._running if not entry.generation.over)
+        self._running = {one: own for one, own in self._running.items() if not one.over}
+
+    def _take_turn(self) -> Generation:
+        shares = shares_of(generation.owner for generation in self._running)
+        sizes = {
+            one: min(len(one.tokens) - decoder.num_cached_tokens, self._chunk_tokens)
+            for one, decoder in self._running.items()
+        }
+
+        def time_to_earn(one: Generation) -> float:
+            cost = self._cost.of(sizes[one])
+            return self._balances.time_to_earn(one.owner, shares[one.owner], cost)
+
+        # A request's own choices go in turn, or its short steps would starve its long ones.
+        chosen = min(first_of_each_request(self._running), key=time_to_earn)
+        self._balances.settle(shares, {chosen.owner: self._cost.of(sizes[chosen])})
+        self._slot_sharing.note_step({chosen: sizes[chosen]})
+        return chosen
 
     def _admit(self) -> None:
-        while self._waiting and len(self._running) < self._parallel:
-            generation = self._waiting.popleft()
+        while generation := self._next_to_admit():
+            self._waiting.remove(generation)
+            self._slot_sharing.note_admitted(generation)
             generation.num_cached_tokens = 0
             generation.timing.note_start(time.monotonic())
-            self._running.append(Running(generation, self._new_decoder(generation)))
+            self._running[generation] = self._new_decoder(generation)
+
+    def _next_to_admit(self) -> Generation | None:
+        """Makes room for it. One that is set aside loses its cache, as that is what a slot is."""
+        sharing = self._slot_sharing
+        line = sharing.line(self._waiting, self._running)
+        if not line or len(self._running) < self._parallel:
+            return line[0] if line else None
+        evaluated = {one: decoder.num_cached_tokens for one, decoder in self._running.items()}
+        is_first = not any(map(sharing.was_set_aside, self._waiting))
+        for waiter in line[:MOST_TRIED]:
+            for holder in sharing.yielding_to(
+                waiter, evaluated, evaluated.__getitem__, is_first=is_first
+            ):
+                del self._running[holder]
+                sharing.note_set_aside(holder, evaluated[holder])
+                self._waiting.appendleft(holder)
+                return waiter
+        return None

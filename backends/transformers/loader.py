@@ -9,6 +9,7 @@ from backends.machine import usable_cores
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.load_warnings import OptionWarning, warning_fields
 from backends.skeleton.backend import LoadedModel
+from backends.text.batching.costs import CPU_COST, CPU_STEP_TOKENS, GPU_COST
 from backends.text.model import CAPABILITIES, TextModel, choose_context_size
 from backends.text.scoring import AlsoEmbeds
 from backends.transformers.checkpoint.reader import Checkpoint
@@ -26,7 +27,7 @@ from backends.transformers.sizing import (
 )
 
 DEFAULT_PARALLEL = 16
-DEFAULT_CHUNK_TOKENS = 512
+GPU_CHUNK_TOKENS = 512
 
 
 def open_checkpoint(request: pb.LoadRequest) -> "CheckpointLoader | ScoringLoader":
@@ -63,7 +64,10 @@ class CheckpointLoader:
         torch.set_num_threads(self._request.threads or usable_cores())
         model = checkpoint.load_weights(self._place.dtype, on_progress)
         with checkpoint.reading("model"):
-            chunk_tokens = batching.batch_tokens or DEFAULT_CHUNK_TOKENS
+            on_gpu = bool(self._place.gpu)
+            chunk_tokens = batching.batch_tokens or (
+                GPU_CHUNK_TOKENS if on_gpu else CPU_STEP_TOKENS
+            )
             network = TorchNetwork(
                 model.to(self._place.device), chunk_tokens, checkpoint.decoder_start
             )
@@ -73,6 +77,8 @@ class CheckpointLoader:
         engine = TurnTakingEngine(
             lambda generation: TorchDecoder(network, generation.num_prompt_tokens),
             batching.parallel or DEFAULT_PARALLEL,
+            GPU_COST if on_gpu else CPU_COST,
+            network.chunk_tokens,
         )
         text = TextModel(
             self.facts, self._vocabulary, engine, encoder_decoder=checkpoint.encoder_decoder

@@ -45,6 +45,7 @@ class Slot:
     cells: list[int] = field(default_factory=list)  # a serial number for each token's cell
     checkpoints: list[StateCheckpoint] = field(default_factory=list)  # shortest first
     planned: list[int] = field(default_factory=list)  # the lengths at which to take more
+    is_parked: bool = False  # its request was set aside, and will come back for it
     is_loading: bool = False  # from disk, and nothing may be evaluated in it meanwhile
 
 
@@ -78,7 +79,7 @@ class PrefixCache:
         self.can_share = memory.can_share
         self._memory = memory
         self._slots = [Slot(number) for number in range(memory.num_slots)]
-        self._idle = list(self._slots)  # least recently used first, and empty ones before those
+        self._idle = list(self._slots)  # empty ones, then the least recently used, then the parked
         self._holders: Counter[int] = Counter()
         self._next_cell = 0
 
@@ -112,6 +113,15 @@ class PrefixCache:
     def num_slots_wanted(self, match: PrefixMatch) -> int:
         """For one more request, which has this match. Changes nothing."""
         return len(self._slots) + (not self._idle)
+
+    def num_lost(self, slot: Slot, num_missing: int) -> int:
+        """How many tokens must be evaluated again, if a request gives way to one that lacks so
+        many cells. Changes nothing."""
+        length = len(slot.tokens)
+        has_spare = any(not other.is_parked for other in self._idle)
+        if has_spare and self._memory.can_continue(slot.id, max(0, length - num_missing)):
+            return min(length, num_missing)
+        return length
 
     def acquire(self, match: PrefixMatch) -> Slot:
         """An idle slot, now in use, that holds the match; or nothing, if the model refuses that."""
@@ -152,6 +162,7 @@ class PrefixCache:
             if not self._holders[cell]:
                 self._holders.pop(cell)
         del slot.tokens[length:], slot.cells[length:]
+        slot.is_parked &= length > 0
         if slot.checkpoints:
             slot.checkpoints = [one for one in slot.checkpoints if one.length <= length]
 
@@ -160,13 +171,16 @@ class PrefixCache:
         if not keep:
             self.truncate(slot, 0)
         self._idle.insert(len(self._idle) if slot.tokens else 0, slot)
+        self._idle.sort(key=lambda one: one.is_parked)
 
     def make_room(self, num_cells: int) -> bool:
         """Empty idle slots, least recently used first, until that many cells are free."""
         for slot in self._idle:
             if self.num_used + num_cells <= self.capacity:
                 break
-            if slot.tokens:
+            if slot.is_parked:
+                self._shorten(slot, self.num_used + num_cells - self.capacity)
+            if slot.tokens and self.num_used + num_cells > self.capacity:
                 self._evict(slot)
         return self.num_used + num_cells <= self.capacity
 
@@ -193,6 +207,10 @@ class PrefixCache:
         target.tokens, target.cells = list(source.tokens), list(source.cells)
         target.checkpoints = list(source.checkpoints)
         self._holders.update(target.cells)
+
+    def _shorten(self, slot: Slot, num_cells: int) -> None:
+        """A request that will come back loses no more than it must."""
+        self.truncate(slot, max(0, len(slot.tokens) - num_cells))
 
     def _evict(self, slot: Slot) -> None:
         self.truncate(slot, 0)

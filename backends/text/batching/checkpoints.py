@@ -26,6 +26,7 @@ LEAST_PER_SLOT, MOST_PER_SLOT, SHARES = 2, 8, 4
 # A conversation of this length is worth a further slot, which spares it the swapping.
 LONG_CONVERSATION, MOST_IDLE_SLOTS = 8192, 4
 MOST_SWAPPED, LEAST_SWAPPED_TOKENS = 64, 16
+SWAP_SPEEDUP = 50  # a low estimate of how much faster a swap is than evaluating the tokens again
 
 
 class CheckpointingKvCache(KvCache, Protocol):
@@ -85,6 +86,12 @@ class CheckpointCache(PrefixCache):
         if self._idle and num_slots < MOST_IDLE_SLOTS and not _continues(match):
             return num_slots + (len(self._idle[0].tokens) >= LONG_CONVERSATION)
         return num_slots
+
+    def num_lost(self, slot: Slot, num_missing: int) -> int:
+        num_parked = sum(swapped.is_parked for swapped in self._swapped)
+        size = self._memory.state_bytes(slot.id, partial=False)
+        can_swap = 2 * (num_parked + 1) * size <= self._budget_bytes
+        return len(slot.tokens) // (SWAP_SPEEDUP if can_swap else 1)
 
     def acquire(self, match: PrefixMatch) -> Slot:
         source = match.slot
@@ -157,6 +164,9 @@ class CheckpointCache(PrefixCache):
                 StateCheckpoint(length, self._memory.save(slot.id, partial=True))
             )
 
+    def _shorten(self, slot: Slot, num_cells: int) -> None:
+        """This kind of slot is swapped out whole."""
+
     def _evict(self, slot: Slot) -> None:
         self._swap_out(slot)
         super()._evict(slot)
@@ -169,7 +179,9 @@ class CheckpointCache(PrefixCache):
         if self._make_space(self._memory.state_bytes(slot.id, partial=False), thins=False):
             tokens, checkpoints = list(slot.tokens), list(slot.checkpoints)
             state = self._memory.save(slot.id, partial=False)
-            self._swapped.append(SwappedSlot(-1, tokens, checkpoints=checkpoints, state=state))
+            swapped = SwappedSlot(-1, tokens, checkpoints=checkpoints, state=state)
+            swapped.is_parked = slot.is_parked
+            self._swapped.append(swapped)
 
     def _swap_in(self, source: SwappedSlot, slot: Slot, *, keep: bool) -> None:
         self._swapped.remove(source)  # or making room for what it displaces might drop it
@@ -201,6 +213,8 @@ class CheckpointCache(PrefixCache):
 def _continues(match: PrefixMatch) -> bool:
     """Whether it goes on from the last prompt of its slot, so that only a reply is lost."""
     slot = match.slot
+    if slot is not None and slot.is_parked:  # that reply is still being written
+        return match.length == len(slot.tokens)
     return slot is not None and all(one.length <= match.length for one in slot.checkpoints)
 
 

@@ -2,18 +2,24 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
-from typing import Protocol
+from math import inf
+from typing import NamedTuple, Protocol
 
 from backends.skeleton.errors import OutOfMemory
 from backends.text.batching.cache import PrefixCache, PrefixMatch, Slot, common_prefix
+from backends.text.batching.costs import StepCost
+from backends.text.batching.slot_sharing import SlotSharing
+from backends.text.batching.step_sharing import Demand, StepSharing
 from backends.text.generation import Generation
 
 # Cells that each running request is left to grow into, so that a newcomer is not set aside at once.
 GROWTH_ROOM = 16
 # A prefix of this many tokens is worth waiting for while another request evaluates it.
 WORTH_WAITING = 32
+# A reply with more tokens to catch up on than a grammar tends to force counts as a prompt.
+LONGEST_ANSWER = 32
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,14 @@ class Chunk:
     position: int
     tokens: list[int]
     num_logits: int  # wanted after this many of its last tokens; more than one checks a draft
+
+
+class Follower(NamedTuple):
+    """It waits for the first `length` tokens of its leader, and lends that its share meanwhile."""
+
+    generation: Generation
+    leader: Generation
+    length: int
 
 
 class Growth(Protocol):
@@ -38,18 +52,17 @@ OnAdmit = Callable[[Generation, Slot, PrefixMatch, float], None]
 
 
 class Scheduler:
-    """First come, first served: the oldest request always runs, so every request ends."""
+    """It applies the policies of `slot_sharing.py` and `step_sharing.py` to the cache."""
 
     def __init__(
         self,
         cache: PrefixCache,
         parallel: int,
         batch_tokens: int,
-        pause_tokens: int | None = None,
+        cost: StepCost,
         growth: Growth | None = None,
         on_admit: OnAdmit = lambda generation, slot, match, since: None,
     ) -> None:
-        """`pause_tokens` is the most of a prompt in a step that an answer is waiting for."""
         self.waiting: deque[Generation] = deque()
         self.running: dict[Generation, Slot] = {}  # oldest first
         self.refused: list[Generation] = []  # failed for lack of memory; the caller empties it
@@ -59,7 +72,10 @@ class Scheduler:
         # With more, the answering requests could fill every batch and starve an older prompt.
         self._parallel = min(parallel, batch_tokens)
         self._batch_tokens = batch_tokens
-        self._pause_tokens = pause_tokens or batch_tokens
+        self._slot_sharing = SlotSharing(cost)
+        self._step_sharing = StepSharing(cost, batch_tokens)
+        self._parked: dict[Generation, Slot] = {}  # set aside, and the slots that they had
+        self._followers: list[Follower] = []
         self._is_in_doubt = (
             False  # a request was cancelled or failed since the last integrity check
         )
@@ -74,10 +90,17 @@ class Scheduler:
         self._admit()
         self._offer_growth(PrefixMatch(), 0, num_slots=0)
         while True:
-            chunks = self._next_chunks()
+            answers, prompts = self._demands()
+            self._step_sharing.divide([*answers], [*prompts])
+            chunks = self._chunks(answers | prompts)
             if self._cache.make_room(sum(len(chunk.tokens) for chunk in chunks)):
-                return chunks
-            self._set_aside_newest()
+                break
+            # The oldest stays, so that some request always comes to its end.
+            _, *others = running = self._num_evaluated()
+            self._set_aside(self._slot_sharing.most_dispensable_first(others, running)[0])
+        self._step_sharing.settle([*answers], [*prompts])
+        self._slot_sharing.note_step({chunk.generation: len(chunk.tokens) for chunk in chunks})
+        return chunks
 
     def spare_room(self, chunks: list[Chunk]) -> int:
         """How many more tokens the planned step can take. Nothing is evicted for a guess."""
@@ -106,23 +129,20 @@ class Scheduler:
             self._is_in_doubt |= generation.outcome is None
             self._cache.release(self.running.pop(generation), keep=True)
         self.waiting = deque(generation for generation in self.waiting if not generation.over)
+        for generation in [generation for generation in self._parked if generation.over]:
+            self._parked.pop(generation).is_parked = False
 
     def _grow_for_oldest(self) -> None:
-        while self._growth and (self.running or self.waiting):
-            oldest = next(iter(self.running or self.waiting))
+        if self._growth and self.running:
             try:
-                self._growth.require(self._cache, len(oldest.tokens), alone=not self.running)
-                return
-            except OutOfMemory as error:
-                if not self.running:
-                    oldest.outcome = error
-                    self.refused.append(self.waiting.popleft())
-                while self.running:  # with no request running, their slots can go as well
-                    self._set_aside_newest()
+                self._growth.require(self._cache, len(next(iter(self.running)).tokens), alone=False)
+            except OutOfMemory:
+                for generation in [*reversed(self.running)]:  # then their slots can go as well
+                    self._set_aside(generation)
 
     def _offer_growth(self, match: PrefixMatch, num_tokens: int, num_slots: int) -> bool:
         """For the running requests, and a newcomer of this length. True if the cache changed."""
-        cache, coming = self._cache, self._num_coming(match, num_tokens)
+        cache, coming = self._cache, _num_coming(self.running, match, num_tokens)
         kept = cache.num_used + coming
         if not self._growth or (kept <= cache.capacity and num_slots <= cache.num_slots):
             return False
@@ -130,69 +150,164 @@ class Scheduler:
         return self._growth.offer(cache, running, kept, num_slots)
 
     def _admit(self) -> None:
-        cache = self._cache
-        for generation in list(self.waiting):
-            if len(self.running) >= self._parallel or not (cache.has_idle_slot or self._growth):
-                return
-            match = cache.best_match(generation.tokens)
-            if self._wait_for_prefix(generation, match):
+        self._followers = []
+        # By key, and by whether it has run: only a much shorter one may fare better than these.
+        turned_away: dict[tuple[str, bool], int] = {}
+        line = deque(self._slot_sharing.line(self.waiting, self.running) if self.waiting else ())
+        while line:
+            generation = line.popleft()
+            kind = generation.owner.key, self._slot_sharing.was_set_aside(generation)
+            if 2 * len(generation.tokens) > turned_away.get(kind, inf) or self._follows(generation):
                 continue
-            if self._offer_growth(match, len(generation.tokens), cache.num_slots_wanted(match)):
-                match = cache.best_match(generation.tokens)
-            if not cache.has_idle_slot or (self.running and not self._fits(generation, match)):
-                return
-            self.waiting.remove(generation)
-            since = time.monotonic()
-            slot = self.running[generation] = cache.acquire(match)
-            cache.plan_checkpoints(slot, generation.tokens[: generation.num_prompt_tokens], match)
-            if generation.num_cached_tokens is None:
-                generation.num_cached_tokens = min(len(slot.tokens), generation.num_prompt_tokens)
-            self._on_admit(generation, slot, match, since)
+            if self._try_to_admit(generation):
+                line = deque(self._slot_sharing.line(self.waiting, self.running))
+            else:
+                turned_away[kind] = len(generation.tokens)
 
-    def _wait_for_prefix(self, generation: Generation, match: PrefixMatch) -> bool:
+    def _follows(self, generation: Generation) -> bool:
         """Whether a running request is about to evaluate much more of it, and will share that."""
+        if any(follower.generation is generation for follower in self._followers):
+            return True
         for other, slot in self.running.items() if self._cache.can_share else ():
+            if len(other.tokens) < len(slot.tokens) + WORTH_WAITING:
+                continue
             length = common_prefix(other.tokens, generation.tokens)
-            if length >= max(match.length, len(slot.tokens)) + WORTH_WAITING:
+            if length >= len(slot.tokens) + WORTH_WAITING and (
+                length >= self._cache.best_match(generation.tokens).length + WORTH_WAITING
+            ):
                 usable = min(length, len(generation.tokens) - 1, other.num_prompt_tokens - 1)
                 self._cache.share(slot, usable)
+                self._followers.append(Follower(generation, other, length))
                 return True
         return False
 
-    def _fits(self, generation: Generation, match: PrefixMatch) -> bool:
-        held = self._cache.num_held(self.running.values(), match)
-        return held + self._num_coming(match, len(generation.tokens)) <= self._cache.capacity
+    def _try_to_admit(self, generation: Generation) -> bool:
+        """True if it has left the queue."""
+        cache, is_full = self._cache, len(self.running) >= self._parallel
+        if is_full and not self._yielding_to(generation, 0):
+            return False
+        match = cache.best_match(generation.tokens)
+        num_slots = 0 if is_full else cache.num_slots_wanted(match)
+        if self._offer_growth(match, len(generation.tokens), num_slots):
+            match = cache.best_match(generation.tokens)
+        if (displaced := self._in_the_way(generation, match)) is None:
+            return False
+        for other in displaced:
+            self._set_aside(other)
+        self.waiting.remove(generation)
+        if parked := self._parked.pop(generation, None):
+            parked.is_parked = False
+        is_alone = not self.running
+        try:
+            if self._growth and is_alone:
+                self._growth.require(cache, len(generation.tokens), alone=True)
+        except OutOfMemory as error:
+            generation.outcome = error
+            self.refused.append(generation)
+            return True
+        if displaced or is_alone:
+            match = cache.best_match(generation.tokens)
+        self._start(generation, match)
+        return True
 
-    def _num_coming(self, match: PrefixMatch, num_tokens: int) -> int:
-        """The cells that the running requests and a newcomer of this length have yet to take."""
-        promised = sum(len(other.tokens) - len(slot.tokens) for other, slot in self.running.items())
-        if not num_tokens:
-            return promised
-        return promised + num_tokens - len(match.cells) + GROWTH_ROOM * (len(self.running) + 1)
+    def _start(self, generation: Generation, match: PrefixMatch) -> None:
+        since = time.monotonic()
+        slot = self.running[generation] = self._cache.acquire(match)
+        slot.is_parked = False
+        self._parked = {other: own for other, own in self._parked.items() if own is not slot}
+        self._slot_sharing.note_admitted(generation)
+        self._cache.plan_checkpoints(slot, generation.tokens[: generation.num_prompt_tokens], match)
+        if generation.num_cached_tokens is None:
+            generation.num_cached_tokens = min(len(slot.tokens), generation.num_prompt_tokens)
+        self._on_admit(generation, slot, match, since)
 
-    def _next_chunks(self) -> list[Chunk]:
-        """A token for each request that is answering, then prompts as far as the batch holds."""
+    def _in_the_way(self, generation: Generation, match: PrefixMatch) -> list[Generation] | None:
+        """Those to set aside, so that it has a slot and its cells. None if it must wait."""
+        has_slot = self._cache.has_idle_slot and len(self.running) < self._parallel
+        num_missing = self._num_missing(generation, match, without=())
+        if has_slot and not num_missing:
+            return []
+        yielding = self._yielding_to(generation, num_missing)
+        if yielding and not self._num_missing(generation, match, without=yielding):
+            for count in range(1, len(yielding) + 1):
+                if not self._num_missing(generation, match, without=yielding[:count]):
+                    return yielding[:count]
+        if has_slot:
+            self._slot_sharing.note_passed(generation)
+        return None
+
+    def _yielding_to(self, generation: Generation, num_missing: int) -> list[Generation]:
+        yielding = self._slot_sharing.yielding_to(
+            generation,
+            self._num_evaluated(),
+            lambda other: self._cache.num_lost(self.running[other], num_missing),
+            is_first=not any(map(self._slot_sharing.was_set_aside, self.waiting)),
+        )
+        return [other for other in yielding if not self.running[other].is_loading]
+
+    def _num_missing(
+        self, generation: Generation, match: PrefixMatch, without: Container[Generation]
+    ) -> int:
+        """The cells that it lacks. One that runs alone lacks none, or the cache grows for it."""
+        staying = {other: slot for other, slot in self.running.items() if other not in without}
+        if not staying:
+            return 0
+        held = self._cache.num_held(staying.values(), match)
+        coming = _num_coming(staying, match, len(generation.tokens))
+        return max(0, held + coming - self._cache.capacity)
+
+    def _num_evaluated(self) -> dict[Generation, int]:
+        return {generation: len(slot.tokens) for generation, slot in self.running.items()}
+
+    def _demands(self) -> tuple[dict[Demand, Generation], dict[Demand, Generation]]:
+        """Of answers and of prompts, each with the request whose tokens it would evaluate."""
+        answers: dict[Demand, Generation] = {}
+        prompts: dict[Demand, Generation] = {}
+        for generation, slot in self.running.items():
+            position, unread = len(slot.tokens), len(generation.tokens) - len(slot.tokens)
+            is_answer = unread <= (LONGEST_ANSWER if generation.num_draws else 1)
+            if not slot.is_loading:
+                demand = Demand(generation.owner, position, _up_to_a_checkpoint(slot, unread))
+                (answers if is_answer else prompts)[demand] = generation
+        for follower, leader, length in self._followers:
+            led = self.running.get(leader)
+            if not led or led.is_loading or follower.owner == leader.owner:
+                continue
+            if (wanted := _up_to_a_checkpoint(led, length - len(led.tokens))) > 0:
+                prompts[Demand(follower.owner, len(led.tokens), wanted)] = leader
+        return answers, prompts
+
+    def _chunks(self, demands: dict[Demand, Generation]) -> list[Chunk]:
+        granted = dict.fromkeys(demands.values(), 0)
+        for demand, generation in demands.items():
+            granted[generation] += demand.granted
         chunks = []
-        room = self._batch_tokens
-        if any(generation.num_draws for generation in self.running):
-            room = min(room, len(self.running) + self._pause_tokens)
-        for generation, slot in sorted(self.running.items(), key=_is_reading_prompt):
+        for generation, num_tokens in granted.items():
+            slot = self.running[generation]
             position = len(slot.tokens)
-            end = min([position + room, *slot.planned])
-            if not slot.is_loading and (tokens := generation.tokens[position:end]):
+            end = position + _up_to_a_checkpoint(slot, num_tokens)
+            if tokens := generation.tokens[position:end]:
                 caught_up = position + len(tokens) == len(generation.tokens)
                 chunks.append(Chunk(generation, slot, position, tokens, int(caught_up)))
-                room -= len(tokens)
         # llama.cpp keeps a recurrent model's batch whole only if its sequences come in order.
         return sorted(chunks, key=lambda chunk: chunk.slot.id)
 
-    def _set_aside_newest(self) -> None:
+    def _set_aside(self, generation: Generation) -> None:
         """It keeps its tokens, and evaluates again what the cache has lost by its next turn."""
-        generation, slot = self.running.popitem()
+        slot = self._parked[generation] = self.running.pop(generation)
+        self._slot_sharing.note_set_aside(generation, len(slot.tokens))
+        slot.is_parked = bool(slot.tokens)
         self._cache.release(slot, keep=True)
         self.waiting.appendleft(generation)
 
 
-def _is_reading_prompt(item: tuple[Generation, Slot]) -> bool:
-    generation, slot = item
-    return len(generation.tokens) - len(slot.tokens) > 1
+def _num_coming(running: dict[Generation, Slot], match: PrefixMatch, num_tokens: int) -> int:
+    """The cells that these requests and a newcomer of this length have yet to take."""
+    promised = sum(len(other.tokens) - len(slot.tokens) for other, slot in running.items())
+    if not num_tokens:
+        return promised
+    return promised + num_tokens - len(match.cells) + GROWTH_ROOM * (len(running) + 1)
+
+
+def _up_to_a_checkpoint(slot: Slot, num_tokens: int) -> int:
+    return min(num_tokens, slot.planned[0] - len(slot.tokens)) if slot.planned else num_tokens

@@ -28,9 +28,11 @@ class Counting:
         return np.eye(10, dtype=np.float32)[tokens[-1] + 1]
 
 
-def start(prompts, parallel):
+def start(prompts, parallel, **fields):
     engine = TurnTakingEngine(lambda _: Counting(), parallel)
-    requests = [pb.GenerateRequest(token_ids={"ids": ids}, max_tokens=2) for ids in prompts]
+    requests = [
+        pb.GenerateRequest(token_ids={"ids": ids}, max_tokens=2, **fields) for ids in prompts
+    ]
     generations = [Generation(request, Digits(), 16) for request in requests]
     for generation in generations:
         engine.add(generation)
@@ -60,3 +62,14 @@ def test_an_exception_fails_only_its_own_request():
     assert turns(engine, [failed, fine]) == [0, 1, 1]
     assert "MemoryError: no room" in str(failed.outcome)
     assert fine.tokens == [2, 3, 4]
+
+
+def test_the_choices_of_one_request_count_as_one_and_give_up_a_slot():
+    engine, many = start([[0]] * 6, parallel=3, caller={"serial": 1})
+    engine.step()
+    engine.add(
+        short := Generation(pb.GenerateRequest(token_ids={"ids": [4]}, max_tokens=2), Digits(), 16)
+    )
+
+    assert turns(engine, [short, *many])[:4].count(0) == 2
+    assert [generation.tokens for generation in many] == [[0, 1, 2]] * 6

@@ -159,6 +159,34 @@ def test_requests_behind_one_new_prompt_read_it_once(warm, assert_as_if_cold):
         assert_as_if_cold(request)
 
 
+@pytest.mark.parametrize("num_steps", [1, 80], ids=["in its prompt", "in its reply"])
+def test_a_request_that_gives_up_the_only_slot_is_swapped_out_and_reads_nothing_again(
+    path, assert_as_if_cold, num_steps
+):
+    rig, system = Rig(path, batching={"parallel": 1, "batch_tokens": 320}), message("system", "Hi")
+    decode, sizes = rig.context.decode, []
+
+    def counting(chunks):
+        sizes.extend(
+            len(c.tokens) - max(0, c.num_logits - 1) for c in chunks if c.generation is long
+        )
+        return decode(chunks)
+
+    rig.context.decode = counting
+    long = rig.add(system + words(500) + OPENING, 240)
+    for _ in range(num_steps):
+        rig.step()
+    short = rig.add(system + message("user", words(20)) + OPENING)
+    while not short.over:
+        rig.step()
+    assert not long.over
+    rig.finish()
+
+    assert sum(sizes) < len(long.tokens)
+    assert_as_if_cold(short)
+    assert_as_if_cold(long)
+
+
 @pytest.mark.parametrize("num_states", [0.5, 3.5])
 def test_saved_states_stay_within_their_budget(warm, num_states):
     warm.run(message("user", words(100)) + OPENING)

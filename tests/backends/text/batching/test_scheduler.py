@@ -1,117 +1,9 @@
 import random
-from types import SimpleNamespace
 
 import pytest
 
-from backends.text.batching.cache import PrefixCache, common_prefix
-from backends.text.batching.scheduler import Scheduler
-
-
-class FakeMemory:
-    """Each cell is an object that knows the history it was computed from."""
-
-    def __init__(self, capacity, num_slots, recurrent=False, window=None):
-        self.capacity, self.num_slots, self.window = capacity, num_slots, window
-        self.can_share = not recurrent
-        self.slots = [[] for _ in range(num_slots)]
-
-    def can_continue(self, slot, length):
-        if not self.can_share:
-            return length == len(self.slots[slot])
-        return not any(cell.lost for cell in self._needed(slot, length))
-
-    def truncate(self, slot, length):
-        if length and not self.can_share:
-            return False
-        del self.slots[slot][length:]
-        return True
-
-    def copy(self, source, target):
-        assert self.can_share
-        assert not self.slots[target]
-        self.slots[target] = list(self.slots[source])
-
-    def decode(self, chunk):
-        cells = self.slots[chunk.slot.id]
-        assert chunk.position == len(cells)
-        assert not any(cell.lost for cell in self._needed(chunk.slot.id, len(cells)))
-        for token in chunk.tokens:
-            history = (*cells[-1].history, token) if cells else (token,)
-            cells.append(SimpleNamespace(history=history, lost=False))
-        assert self.num_used() <= self.capacity
-        if self.window:
-            shared = {id(cell) for other in self.slots if other is not cells for cell in other}
-            for cell in cells[: -self.window]:
-                cell.lost |= id(cell) not in shared
-        return cells[-1].history
-
-    def num_used(self):
-        return len({id(cell) for cells in self.slots for cell in cells})
-
-    def _needed(self, slot, length):
-        return self.slots[slot][max(0, length - (self.window or length)) : length]
-
-
-class Request:
-    def __init__(self, prompt, length):
-        self.tokens = list(prompt)
-        self.num_prompt_tokens = len(self.tokens)
-        self.num_cached_tokens = None
-        self.final_length = len(self.tokens) + length
-        self.cancelled = False
-        self.num_draws = 0
-
-    @property
-    def outcome(self):
-        return "length" if len(self.tokens) == self.final_length else None
-
-    @property
-    def over(self):
-        return self.cancelled or self.outcome is not None
-
-
-class Rig:
-    def __init__(self, capacity=1000, parallel=4, batch=64, slots=8, pause=None, **kind):
-        self.memory = FakeMemory(capacity, slots, **kind)
-        self.cache = PrefixCache(self.memory, capacity)
-        self.scheduler = Scheduler(self.cache, parallel, batch, pause)
-        self.parallel, self.batch = parallel, batch
-        self.num_evaluated = 0
-
-    def add(self, prompt, length=1):
-        self.scheduler.waiting.append(request := Request(prompt, length))
-        return request
-
-    def step(self, fail=False):
-        chunks = self.scheduler.plan()
-        sizes = {chunk.generation: len(chunk.tokens) for chunk in chunks}
-        assert sum(sizes.values()) <= self.batch
-        assert len(self.scheduler.running) <= self.parallel
-        assert chunks or not (self.scheduler.running or self.scheduler.waiting)
-        self.num_evaluated += sum(sizes.values())
-        histories = [self.memory.decode(chunk) for chunk in chunks]
-        if fail:
-            self.scheduler.abandon(chunks)
-        for chunk, history in zip(chunks, histories, strict=True):
-            if fail:
-                chunk.generation.cancelled = True
-                continue
-            self.scheduler.commit(chunk)
-            if chunk.num_logits:
-                assert list(history) == chunk.generation.tokens
-                chunk.generation.tokens.append(hash(history) % 3)
-                chunk.generation.num_draws += 1
-        self.scheduler.check_integrity()
-        assert self.cache.num_used == self.memory.num_used()
-        return sizes
-
-    def finish(self):
-        assert any(not self.step() for _ in range(20_000))
-
-    def run(self, prompt, length=1):
-        request = self.add(prompt, length)
-        self.finish()
-        return request
+from backends.text.batching.cache import common_prefix
+from tests.support.fake_scheduler import Rig
 
 
 def test_requests_join_and_leave_between_steps():
@@ -124,22 +16,6 @@ def test_requests_join_and_leave_between_steps():
     assert rig.step() == {second: 1}
     second.cancelled = True
     assert rig.step() == {}
-
-
-def test_a_long_prompt_is_read_in_chunks_while_others_keep_answering():
-    rig = Rig(batch=41)
-    long, short = rig.add(range(100), 1), rig.add([500], 9)
-    assert [rig.step() for _ in range(3)] == [{long: size, short: 1} for size in (40, 40, 20)]
-
-
-def test_a_stream_of_short_requests_cannot_starve_an_older_prompt():
-    rig = Rig(batch=2)
-    oldest = rig.add(range(20))
-    for step in range(20):
-        rig.add([100 + step])
-        rig.add([200 + step])
-        rig.step()
-    assert oldest.over
 
 
 @pytest.mark.parametrize("kind", [{}, {"recurrent": True}, {"window": 8}])
@@ -214,12 +90,3 @@ def test_common_prefix_finds_a_difference_at_any_position():
     for length in range(301):
         assert common_prefix(tokens, tokens[:length]) == length
         assert common_prefix([*tokens[:length], -1, *tokens[length + 1 :]], tokens) == length
-
-
-def test_a_long_prompt_comes_in_small_chunks_only_while_an_answer_is_waiting():
-    rig = Rig(pause=8)
-    answering = rig.add([7], length=3)
-    rig.step()
-    reading = rig.add(range(200))
-
-    assert [rig.step() for _ in range(3)] == [{answering: 1, reading: 9}] * 2 + [{reading: 64}]
