@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from orchestrator.api.common.logit_bias import LogitBias
 from orchestrator.api.http.bodies import Items, RequestFields
 from orchestrator.config.settings import DEFAULTS
 
@@ -11,7 +12,6 @@ INT32_MAX = 2**31 - 1
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
-Bias = Annotated[float, Field(ge=-100, le=100)]
 TokenLimit = Annotated[int, Field(ge=-1, le=INT32_MAX)]
 TopLogprobs = Annotated[int, Field(ge=0, le=20)]
 TokenId = Annotated[int, Field(ge=0, le=INT32_MAX)]
@@ -31,7 +31,7 @@ class SamplingFields(RequestFields):
     mirostat: Literal[0, 1, 2] | None = None
     mirostat_tau: Annotated[float, Field(ge=0, le=100)] | None = None
     mirostat_eta: Probability | None = None
-    logit_bias: Annotated[dict[TokenId, Bias], Field(fail_fast=True)] | None = None
+    logit_bias: LogitBias | None = None
     suppress_tokens: Items[TokenId] | None = None
     seed: Annotated[int, Field(ge=-(2**63), le=2**64 - 1)] | None = None
     ignore_eos: bool | None = None
