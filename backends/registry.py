@@ -73,6 +73,11 @@ _LLAMA_ALIASES = """llama go-llama llama-stable llama-ggml llama-grpc bert-embed
     starcoder bloomz rwkv"""
 _TRANSFORMERS_ALIASES = """sentencetransformers huggingface-embeddings mamba rerankers
     langchain-huggingface"""
+# The hardware, which old names have at their end, and the release channel.
+_BUILD_WORD = re.compile(
+    r"cpu|gpu|avx\d*|fallback|cuda\d*|cublas\d*|nvidia|l4t|amd|rocm\d*|hipblas|intel|sycl(_\d+)?"
+    r"|f16|f32|vulkan|metal|darwin|arm64|amd64|x86(_64)?|1[123]|grpc|development"
+)
 
 BACKENDS = (
     BackendEntry(
@@ -126,8 +131,19 @@ def external_backend(name: str, target: str, models_folder: Path) -> BackendEntr
 
 
 def find_backend(name: str, external: Sequence[BackendEntry] = ()) -> BackendEntry | None:
+    return backend_named(name, external) or backend_named(without_build(name), external)
+
+
+def backend_named(name: str, external: Sequence[BackendEntry] = ()) -> BackendEntry | None:
     entries = (*external, *BACKENDS)
     return next((entry for entry in entries if name.lower() in (entry.name, *entry.aliases)), None)
+
+
+def without_build(name: str) -> str:
+    """LocalAI names each build of a backend, as in `cuda12-llama-cpp-development`."""
+    words = name.lower().split("-")
+    kept = [index for index, word in enumerate(words) if not _BUILD_WORD.fullmatch(word)]
+    return "-".join(words[kept[0] : kept[-1] + 1]) if kept else name.lower()
 
 
 def likeliest_first(model: str, external: Sequence[BackendEntry] = ()) -> list[BackendEntry]:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.config.downloads import ModelDownload, are_one_file
-from orchestrator.config.files import cannot_read
+from orchestrator.config.files import cannot_read, is_passing
 from orchestrator.config.last_good import keep_last_good
 from orchestrator.config.listing import is_listed, is_yaml, may_be_model
 from orchestrator.config.sources import (
@@ -58,6 +58,14 @@ class _Scan:
         problem, place = f"{model.where(*key)}: {cause}", model.locate(*key)
         self.problems[problem] = place
         self.entries[model.name] = BrokenModel(model.name, problem, location=place)
+
+    def add_file_names(self) -> None:
+        """LocalAI's users name a model by its file, and a voice nearly always. Its YAML holds."""
+        for _, model in sorted(self.entries.items()):
+            if not isinstance(model, Model) or model.config.alias or model.config.disabled:
+                continue
+            if model.file and Path(model.location).is_absolute():
+                self.add_unlisted(str(Path(model.config.parameters.model)), model)
 
     def link_aliases(self) -> None:
         models = {name: entry for name, entry in self.entries.items() if isinstance(entry, Model)}
@@ -117,15 +125,17 @@ class Catalog:
         self.refresh()
 
     def refresh(self) -> None:
-        """Reread what has changed. A model that has not stays the same object."""
+        """Reread what has changed. A model that has not stays the same object.
+
+        So does every model while the folder cannot be listed.
+        """
         with self._refreshing:
-            scan = _Scan()
-            paths = self._list_folder(scan)
-            self._add_configured(scan, paths)
-            self._add_extra(scan)
-            self._add_loose(scan, paths)
-            scan.refuse_clashing_downloads()
-            scan.link_aliases()
+            try:
+                scan = self._read(self._list_folder())
+            except OSError as error:
+                scan = self._scan if self._scan.sources else self._read([])
+                problems = {**scan.problems, cannot_read(self.folder, error): None}
+                scan = replace(scan, problems=problems)
             already_logged = self._scan.messages_to_log()
             for message in scan.messages_to_log():
                 if message not in already_logged:
@@ -170,14 +180,21 @@ class Catalog:
         sources = (scan.sources.get(each.file or Path(each.location)) for each in models)
         return any(source and source.files.changed() for source in sources)
 
-    def _list_folder(self, scan: _Scan) -> list[Path]:
+    def _read(self, paths: list[Path]) -> _Scan:
+        scan = _Scan()
+        self._add_configured(scan, paths)
+        self._add_extra(scan)
+        self._add_loose(scan, paths)
+        scan.refuse_clashing_downloads()
+        scan.add_file_names()
+        scan.link_aliases()
+        return scan
+
+    def _list_folder(self) -> list[Path]:
         try:
             return sorted(self.folder.iterdir(), key=lambda path: path.name)
         except FileNotFoundError:
             return []  # the first install creates it
-        except OSError as error:
-            scan.problems[cannot_read(self.folder, error)] = None
-            return []
 
     def _add_configured(self, scan: _Scan, paths: list[Path]) -> None:
         files = [path for path in paths if is_yaml(path.name)]
@@ -208,13 +225,15 @@ class Catalog:
 
     def _add_loose(self, scan: _Scan, paths: list[Path]) -> None:
         taken = set(scan.entries).union(*(source.named_files for source in scan.sources.values()))
+        taken -= _spare_voices(scan)
         for path in paths:
             if path.name in taken or not may_be_model(path.name):
                 continue
-            is_file = _is_true(path.is_file)
+            was_model = path in self._scan.sources
+            is_file = _is_true(path.is_file, if_unknown=was_model)
             if is_file and is_listed(path.name):
                 scan.entries[path.name] = self._loose_entry(scan, path)
-            elif is_file or _is_true((path / "config.json").is_file):
+            elif is_file or _is_true((path / "config.json").is_file, if_unknown=was_model):
                 scan.add_unlisted(path.name, self._loose_entry(scan, path))
 
     def _loose_entry(self, scan: _Scan, path: Path) -> Model | BrokenModel:
@@ -227,7 +246,9 @@ class Catalog:
         if source is None or source.files.changed():
             earlier, source = source, read(path)
             source.note_problems()
-            if earlier:
+            if earlier and source.files.interrupted:
+                source = earlier  # it still counts as changed, so the next scan tries again
+            elif earlier:
                 keep_last_good(source, earlier)
                 before = {entry: entry for entry in earlier.entries}
                 source.entries = [before.get(entry, entry) for entry in source.entries]
@@ -253,9 +274,17 @@ def _origin(model: Model) -> str:
     return model.where("name") if model.file else model.location
 
 
-def _is_true(check: Callable[[], bool]) -> bool:
+def _spare_voices(scan: _Scan) -> set[str]:
+    """Those that a YAML downloads, but does not serve."""
+    models = [entry for entry in scan.entries.values() if isinstance(entry, Model)]
+    fetched = {file.filename for model in models for file in model.downloads}
+    served = {Path(model.location).name for model in models}
+    return {name for name in fetched - served - set(scan.entries) if name.endswith(".onnx")}
+
+
+def _is_true(check: Callable[[], bool], *, if_unknown: bool = False) -> bool:
     """Path's checks raise for what may not be entered, such as a volume's `lost+found`."""
     try:
         return check()
-    except OSError:
-        return False
+    except OSError as error:
+        return if_unknown and is_passing(error)

@@ -5,9 +5,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
 from backends.registry import find_backend
 from gallery.errors import GalleryError
-from gallery.store.repositories import read_repository_record, repository_record_path
+from gallery.store.repositories import RepositoryRecord, repository_record_path
 from gallery.uris import HubPath, hub_repository, is_uri, legacy_name, local_name, url_of
 from orchestrator.config.files import WatchedFiles
 from orchestrator.config.schema.model import ModelConfig
@@ -95,10 +97,19 @@ def _resolve_repository(
     if as_folder and repository == HubPath(repository.repository):
         return repository.repository, []
     reference = repository.reference(as_folder=as_folder)
-    files.watch(repository_record_path(folder, reference))
-    record = read_repository_record(folder, reference)
+    record = _read_record(repository_record_path(folder, reference), files)
     if record and all(files.exists(folder / file.filename) for file in record.files):
         # A Ray node that does not share the folder fetches these.
         hosted = [(file.filename, file.uri, file.sha256 or "") for file in record.files if file.uri]
         return record.model, [ModelDownload(*file) for file in hosted]
     return reference, [ModelDownload(reference, f"hf://{reference}", "")]
+
+
+def _read_record(path: Path, files: WatchedFiles) -> RepositoryRecord | None:
+    """None for a damaged one too, since it can be made again."""
+    files.watch(path)
+    try:
+        with files.reading():
+            return RepositoryRecord.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None

@@ -10,9 +10,10 @@ from pydantic_core import ErrorDetails
 
 from gallery.uris import possible_names
 from gallery.yaml_reader import YamlDocument
+from orchestrator.config.fractions import Fraction, make_whole
 from orchestrator.config.schema.model import SECTIONS, ModelConfig
 from orchestrator.config.schema.options import OPTION_KEYS
-from orchestrator.config.unused import Key, key_path, unused_notices
+from orchestrator.config.unused import MAX_NOTICES, Key, key_path, unused_notices
 from orchestrator.errors import BrokenConfig
 from orchestrator.location import FileLocation
 from orchestrator.notice import Notice, NoticeCode
@@ -38,7 +39,7 @@ def model_entries(document: YamlDocument) -> list[tuple[Key, Any]]:
 
 
 def parse_config(document: YamlDocument, at: Key, data: Any) -> tuple[ModelConfig, list[Notice]]:
-    """Validate one of `model_entries`. Raises BrokenConfig."""
+    """Validate one of `model_entries`. Its fractions are made whole. Raises BrokenConfig."""
 
     def where(*key: str | int) -> FileLocation:
         return FileLocation(document.origin, document.line(*at, *key))
@@ -49,7 +50,7 @@ def parse_config(document: YamlDocument, at: Key, data: Any) -> tuple[ModelConfi
     if not isinstance(data, dict):
         needs = "A model needs `key: value` lines, such as `name: my-model`"
         raise fault_at(where(), f"{needs}, but this is {_shown(data)}.")
-    notices = []
+    notices = [_fraction_notice(one, where(*one.key)) for one in make_whole(data)[:MAX_NOTICES]]
     if not data.get("name"):
         if at and len(document.data) > 1:
             raise fault_at(where(), "This model has no name. Each in a list needs `name:`.")
@@ -91,6 +92,14 @@ def named_files(data: Any) -> Iterator[str]:
     ]
     texts = (path for path in paths if isinstance(path, str))
     return (str(PurePath(name)) for text in texts for name in possible_names(text))
+
+
+def _fraction_notice(fraction: Fraction, place: FileLocation) -> Notice:
+    message = (
+        f"{place}: {fraction.name} should be a whole number, so {fraction.written[:40]} was read "
+        f"as {fraction.whole}. Correct it, or remove it."
+    )
+    return Notice(NoticeCode.VALUE_ADJUSTED, message, location=place)
 
 
 def _keys(value: Any, key: Key) -> Iterator[Key]:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from backends.registry import BackendEntry, external_backend, find_backend
+from backends.registry import BackendEntry, backend_named, external_backend
 from orchestrator.cli.flags.common import flag
 from orchestrator.cli.flags.units import listed
 from orchestrator.cli.output import fail
@@ -54,7 +54,7 @@ def _installed(folder: Path, models_path: Path) -> Iterator[BackendEntry]:
     """They run only for a YAML that names them, and never in place of one of Podium's own."""
     for program in sorted(folder.absolute().glob("*/run.sh")):
         for name in dict.fromkeys(filter(None, [program.parent.name, _alias(program.parent)])):
-            if find_backend(name) is None:
+            if backend_named(name) is None:
                 yield replace(external_backend(name, str(program), models_path), tries_any=False)
 
 

@@ -69,6 +69,7 @@ def _override(item: str) -> str:
 
 
 def _backend_name(name: str) -> str:
+    name = re.sub(r"(?i)(?<=llama)\.(?=cpp)", "-", name)
     if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
         raise ValueError(f"should hold only letters, digits, - and _, not {name!r}")
     return name.lower()

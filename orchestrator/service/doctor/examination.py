@@ -33,6 +33,7 @@ from orchestrator.service.doctor.folder import (
     check_config,
     needs_download,
 )
+from orchestrator.service.doctor.idle_keys import check_idle_keys
 from orchestrator.service.doctor.memory import check_memory, needed_bytes
 from orchestrator.service.doctor.prompts import PromptChecks
 from orchestrator.service.doctor.templates import chat_template_place, check_syntax
@@ -66,7 +67,7 @@ async def examine(
             if isinstance(facts, PodiumError):
                 examination.record_failure(model, facts)
                 continue
-            examination.drop_backend_key_findings(model, facts)
+            examination.check_keys(model, facts)
             if examination.check_fit(model, facts) and load and examination.may_load(model):
                 on_load(model.name)
                 await examination.check_loaded(model, facts)
@@ -132,8 +133,9 @@ class _Examination:
             return attached_backend(model, self._external) is not None
         return not report.unchecked
 
-    def drop_backend_key_findings(self, model: Model, facts: pb.ModelFacts) -> None:
-        """Withdraws the warnings about keys that its backend acts on itself."""
+    def check_keys(self, model: Model, facts: pb.ModelFacts) -> None:
+        """Only the facts show which keys a template leaves idle, or a backend acts on itself."""
+        self._findings += check_idle_keys(model, facts)
         handled = set(model.notices) - set(without_keys(model.notices, facts.config_keys))
         withdrawn = {from_notice(model, notice, place_of(model)) for notice in handled}
         self._findings = [finding for finding in self._findings if finding not in withdrawn]

@@ -72,7 +72,8 @@ async def _start(
         return await anext(parts, pb.Audio()), parts
 
     default = model.config.tts.voice or ""
-    voice = default if asked.voice in ("", "default", model.name) else asked.voice
+    own_names = ("", "default", model.name, model.config.parameters.model)
+    voice = default if asked.voice in own_names else asked.voice
     try:
         first, rest = await in_voice(voice)
     except InvalidRequest:

@@ -64,6 +64,8 @@ FAULTS = {
         parameters:
           model: endless.gguf  # error never_ends
         system_prompt: Be kind.  # warning system_prompt_unused
+        roles: {user: "Q:"}  # warning ignored_key
+        threads: 1.5  # warning value_adjusted
     """,
     "leaky": """
         name: leaky

@@ -197,3 +197,14 @@ def test_sound_starts_early_and_breaks_off_if_the_worker_dies(server):
     server.wait_for_log("The speech of 'mouth' broke off")
     server.wait_for_log("/tts status=200 model=mouth .* error=worker_failed")
     assert say(server, "Hi.").content
+
+
+def test_a_voice_and_a_listener_answer_to_the_names_of_their_files(server):
+    body = {"model": ljspeech().name, "backend": "piper", "input": TEXT, "voice": ljspeech().name}
+
+    sound = server.post("/tts", **body)
+
+    assert sound.headers["content-type"] == "audio/wav"
+    assert words(hear(server, sound.content, model=whisper_tiny().name).text) == words(TEXT)
+    loaded = {worker["name"] for worker in server.http.get("/backend/ps").json()["workers"]}
+    assert not loaded & {ljspeech().name, whisper_tiny().name}

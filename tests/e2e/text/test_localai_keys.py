@@ -88,3 +88,12 @@ def test_a_model_with_a_projector_serves_text_and_refuses_images(server, configu
     assert answer.text.endswith("42")
     assert "Images are not supported yet" in answer.warnings[0]["message"]
     assert error["param"] == "messages[0].content[0]"
+
+
+def test_a_backends_build_and_a_fraction_do_not_stop_a_model(server):
+    config = {"backend": "cuda12-llama-cpp", "parameters": {"top_k": 0.95}}
+
+    answer = server.chat(server.add_puppet(["Hi"], config))
+
+    assert (answer.text, answer.warning_codes) == ("Hi", ["value_adjusted"])
+    assert "parameters.top_k" in answer.warnings[0]["message"]

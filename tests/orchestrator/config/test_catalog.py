@@ -1,3 +1,4 @@
+import errno
 import os
 from pathlib import Path
 
@@ -128,6 +129,65 @@ def test_a_disabled_model_is_neither_listed_nor_served(folder):
     assert names(catalog) == []
     with pytest.raises(ModelDisabled, match=r"models/m\.yaml:2"):
         catalog.get("m")
+
+
+def test_a_yamls_file_answers_for_it_unlisted(folder):
+    models = """
+        - {name: off, disabled: true, parameters: {model: hidden.gguf}}
+        - {name: a, disabled: true, parameters: {model: v.onnx}}
+        - {name: c, parameters: {model: v.onnx}, download_files: {filename: w.onnx, uri: x}}
+        - {name: b, parameters: {model: ./v.onnx}}
+        - {name: ears, parameters: {model: sub/ggml.bin}}
+        - {name: tts-1, alias: v.onnx}
+    """
+    files = dict.fromkeys(["hidden.gguf", "v.onnx", "w.onnx", "sub/ggml.bin"], "")
+    catalog = Catalog(write(folder, {"m.yaml": models, **files}))
+    assert (names(catalog), catalog.problems) == (["b", "c", "ears", "tts-1"], [])
+    asked = ("v.onnx", "tts-1", "sub/ggml.bin", "w.onnx")
+    assert [catalog.get(name).name for name in asked] == ["b", "b", "ears", "w.onnx"]
+    with pytest.raises(UnknownModel):
+        catalog.get("hidden.gguf")
+
+
+def failing(monkeypatch, method, number, name=""):
+    real = getattr(Path, method)
+
+    def fail(path, *args, **options):
+        if path.name.endswith(name):
+            raise OSError(number, os.strerror(number))
+        return real(path, *args, **options)
+
+    monkeypatch.setattr(Path, method, fail)
+
+
+@pytest.mark.parametrize(
+    ("method", "number", "name"),
+    [
+        ("iterdir", errno.EMFILE, ""),
+        ("iterdir", errno.EACCES, ""),
+        ("read_bytes", errno.EMFILE, ".yaml"),
+        ("read_bytes", errno.ENFILE, ".tmpl"),
+        ("stat", errno.EIO, ".yaml"),
+        ("stat", errno.ESTALE, ".gguf"),
+        ("stat", errno.EIO, ".tmpl"),
+    ],
+)
+def test_a_passing_fault_changes_nothing_and_loses_no_edit(folder, method, number, name):
+    text = "name: m\nparameters: {model: w.gguf}\ntemplate: {chat: t}\nthreads: "
+    files = {"w.gguf": "", "loose.gguf": "", "t.tmpl": "{{.Input}}"}
+    catalog = Catalog(write(folder, {"m.yaml": text + "1", **files}))
+    before = catalog.models()
+    write(folder, {"m.yaml": text + "22", "new.yaml": "name: new"})
+
+    with pytest.MonkeyPatch.context() as patch:
+        failing(patch, method, number, name)
+        catalog.refresh()
+        catalog.refresh()
+        assert [catalog.get(model.name) for model in before] == before
+
+    catalog.refresh()
+    assert (catalog.get("m").config.threads, catalog.get("m").notices) == (22, ())
+    assert (names(catalog), catalog.problems) == (["loose.gguf", "m", "new"], [])
 
 
 def test_only_model_files_are_loose_models(folder):

@@ -21,6 +21,9 @@ def parse(text):
         ("trimspace: ['']", "trimspace", ("",)),
         ("context_size: '4096'", "context_size", 4096),
         ("context_size: -1", "context_size", -1),
+        ("context_size: 4096.0", "context_size", 4096),
+        ("context_size: 1e3", "context_size", 1000),
+        ("backend: llama.cpp", "backend", "llama-cpp"),
         ("gpu_layers: 0", "gpu_layers", 0),
         ("main_gpu: '1'", "main_gpu", 1),
         ("mmap: no", "mmap", False),
@@ -56,6 +59,28 @@ def test_the_key_decides_what_a_value_means(text, key, value):
     assert notices == []
 
 
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("parameters: {top_k: 0.95}", "parameters.top_k", 0),
+        ("parameters: {max_tokens: '20.5'}", "parameters.max_tokens", 20),
+        ("parameters: {seed: .5}", "parameters.seed", 0),
+        ("parameters: {suppress_tokens: [1, 2.5]}", "parameters.suppress_tokens", (1, 2)),
+        ("context_size: 2048.9", "context_size", 2048),
+        ("gpu_layers: -1.5", "gpu_layers", -1),
+        ("threads: 5e-1", "threads", None),
+        ("mirostat: 1.5", "mirostat", 1),
+        ("options: [use_jinja:true, 'n_parallel: 2.5']", "parallel", 2),
+        ("replicas: {max: 0.5}", "replicas.max", 1),
+    ],
+)
+def test_a_fraction_is_cut_at_the_point_with_a_warning(text, key, value):
+    config, (notice,) = parse(text)
+    assert attrgetter(key)(config) == value
+    assert notice.code == "value_adjusted"
+    assert notice.message.startswith(f"m.yaml:2: {key} should be a whole number, so ")
+
+
 def test_localai_zero_values_are_unset():
     config, _ = parse(
         "backend: ''\ncontext_size: 0\nthreads: 0\nmain_gpu: ''\ntensor_split: ''\nlora_scale: 0\n"
@@ -83,7 +108,9 @@ def test_localai_zero_values_are_unset():
         ("parameters: x.gguf", "2: parameters should be a mapping"),
         ("lora_adapters:\n- a\n- b/../../c", "4: lora_adapters should stay inside"),
         ("lora_adapters: [a]\nlora_scales: [1, 2]", "3: lora_scales should have one number for"),
-        ("context_size: 4.5", "2: context_size should be a whole number, not '4.5'"),
+        ("context_size: 4,5", "2: context_size should be a whole number, not '4,5'"),
+        ("context_size: 1e999", "2: context_size should be a whole number"),
+        ("context_size: .", "2: context_size should be a whole number"),
         ("context_size: 99999999999", "2: context_size should be less than"),
         ("mmap: maybe\nthreads: many", "2: mmap should be true or false"),
         ("backend: ../x", "2: backend should hold only letters"),

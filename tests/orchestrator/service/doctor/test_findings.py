@@ -15,6 +15,7 @@ from orchestrator.pool.worker.load_options import LoadDefaults
 from orchestrator.service.doctor.examination import examine
 from orchestrator.service.doctor.findings import from_notice
 from orchestrator.service.doctor.folder import check_catalog, check_config
+from orchestrator.service.doctor.idle_keys import check_idle_keys
 from orchestrator.service.service import Service
 from tests.support.models.puppet import write_puppet
 
@@ -86,3 +87,31 @@ def test_a_workers_warning_and_its_error_name_their_keys(tmp_path):
         ("fails", 3, "model_load_failed"),
         ("warns", 3, "option_ignored"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "idle"),
+    [
+        ("roles: {user: 'U:'}", ["roles"]),
+        ("roles: {user: 'U:'}\ntemplate: {chat: '{{.Input}}'}", []),
+        ("roles: {user: 'U:'}\ntemplate: {chat_message: '{{.Role}}{{.Content}}'}", []),
+        ("roles: {user: 'U:'}\ntemplate: {chat_message: '{{.RoleName}}{{.Content}}'}", ["roles"]),
+        ("template: {function: '{{.Input}}', completion: '{{.Input}}'}", ["template.function"]),
+        ("template: {jinja: '{{ messages }}', chat: '{{.Input}}'}", ["template.chat"]),
+        (
+            "template: {use_tokenizer_template: true, join_chat_messages_by_character: ''}",
+            ["template.join_chat_messages_by_character"],
+        ),
+        ("chat_template_kwargs: {a: 1}\ntemplate: {chat: '{{.Input}}'}", ["chat_template_kwargs"]),
+        ("chat_template_kwargs: {a: 1}", []),
+    ],
+)
+def test_a_key_for_another_kind_of_template_is_found(tmp_path, text, idle):
+    (tmp_path / "m.yaml").write_text(f"name: m\n{text}")
+    facts = pb.ModelFacts(
+        capabilities=[pb.CAPABILITY_GENERATE], chat_templates={"default": "{{ messages }}"}
+    )
+
+    findings = list(check_idle_keys(Catalog(tmp_path).get("m"), facts))
+
+    assert [(one.message.split()[0], one.line) for one in findings] == [(key, 2) for key in idle]
