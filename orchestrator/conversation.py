@@ -1,7 +1,7 @@
 """A conversation, in no dialect's and no template's terms."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -11,6 +11,7 @@ class Tool:
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     strict: bool = False
+    deferred: bool = False  # callable, but defined in a message instead of the list of tools
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Message:
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    tool_references: tuple[str, ...] = ()  # the names of the tools that it makes known
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class Conversation:
     reasoning_effort: str = ""  # such as "none" or "high"
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     under_grammar: bool = False  # Go templates can ask whether the reply must be a call
+
+    def without_deferred_tools(self) -> "Conversation":
+        return replace(self, tools=tuple(tool for tool in self.tools if not tool.deferred))
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def block_hashes(prompt: Prompt) -> BlockHashes:
 def _texts(prompt: Prompt) -> Iterator[str]:
     """In the order in which templates write them."""
     if isinstance(prompt, Conversation):
-        yield "".join(map(repr, prompt.tools))
+        yield "".join(map(repr, prompt.without_deferred_tools().tools))
         for message in prompt.messages:
             yield message.content + "".join(call.arguments for call in message.tool_calls)
     elif isinstance(prompt, Edit):

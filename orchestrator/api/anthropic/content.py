@@ -14,6 +14,7 @@ from orchestrator.notice import NoticeCode
 # Claude Code puts this first, with a value that changes from request to request. It is addressed
 # to Anthropic's servers, and in a prompt it would leave no prefix to reuse.
 BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+REFERENCE = "tool_reference"
 
 
 class SystemBlock(RequestFields):
@@ -27,8 +28,6 @@ class ResultBlock(RequestFields):
     tool_name: str = ""
 
     def to_text(self, omissions: IgnoredFields) -> str:
-        if self.type == "tool_reference":
-            return f"The tool {self.tool_name} can be called.\n"
         return self.text if self.type == "text" else omissions.stand_in(self.type)
 
 
@@ -48,13 +47,14 @@ class InputBlock(RequestFields):
     def to_result(self, param: str, omissions: IgnoredFields) -> Message:
         if isinstance(self.content, dict):
             raise not_text(f"{param}.content", "object")
-        text = (
-            self.content
-            if isinstance(self.content, str)
-            else join_parts(block.to_text(omissions) for block in self.content)
-        )
+        blocks = self.content
+        if isinstance(blocks, str):
+            blocks = [ResultBlock(type="text", text=blocks)]
+        references = tuple(block.tool_name for block in blocks if block.type == REFERENCE)
+        text = join_parts(block.to_text(omissions) for block in blocks if block.type != REFERENCE)
         answers = required(self.tool_use_id, f"{param}.tool_use_id")
-        return Message("tool", f"Error: {text}" if self.is_error else text, tool_call_id=answers)
+        text = f"Error: {text}" if self.is_error else text
+        return Message("tool", text, tool_call_id=answers, tool_references=references)
 
 
 class InputMessage(RequestFields):

@@ -2,10 +2,10 @@
 
 import secrets
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from orchestrator.api.anthropic.requests import MessagesBody
-from orchestrator.api.common.blocks import Block, BlockWriter
+from orchestrator.api.common.blocks import Block, BlockWriter, arguments_object
 from orchestrator.api.common.replies import JsonEvents
 from orchestrator.api.http.bodies import Json
 from orchestrator.events import (
@@ -108,16 +108,8 @@ def _content(block: Block) -> Json:
         case Reasoning():
             return {"type": "thinking", "thinking": block.text, "signature": ""}
         case CallStarted(id=identifier, name=name):
-            return {"type": "tool_use", "id": identifier, "name": name, "input": _input(block.text)}
-
-
-def _input(arguments: str) -> Json:
-    """Of a call that was cut short, the arguments that are whole, as the SDKs make of a stream."""
-    try:
-        parsed = from_json(arguments or "{}", allow_inf_nan=False, allow_partial=True)
-    except ValueError:
-        parsed = None
-    return parsed if isinstance(parsed, dict) else {"arguments": arguments}
+            given = arguments_object(block.text)
+            return {"type": "tool_use", "id": identifier, "name": name, "input": given}
 
 
 def _usage(usage: Usage) -> Json:

@@ -25,6 +25,7 @@ class MessagesTool(RequestFields):
     input_schema: dict[str, Any] = {}
     strict: bool = False
     eager_input_streaming: bool = False
+    defer_loading: bool = False
 
     def to_function(self, param: str) -> Tool:
         return Tool(
@@ -32,6 +33,7 @@ class MessagesTool(RequestFields):
             description=self.description,
             parameters=self.input_schema,
             strict=self.strict,
+            deferred=self.defer_loading,
         )
 
 
@@ -99,6 +101,9 @@ class CountBody(AgentBody):
                 omissions.add_unread("tools[]", tool)
             else:
                 omissions.add(NoticeCode.TOOL_IGNORED, tool.type)
+        # That search would run on Anthropic's servers, so nothing would find a deferred tool.
+        if any(tool.type.startswith("tool_search_tool") for tool in self.tools):
+            tools = [replace(tool, deferred=False) for tool in tools]
         choice = self.tool_choice
         return ToolSelection(tools, choice.to_choice(), not choice.disable_parallel_tool_use)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
+from orchestrator.api.common.deferred_tools import with_deferred_definitions
 from orchestrator.api.common.generation import GenerationBody
 from orchestrator.api.common.ignored import IgnoredFields
 from orchestrator.api.common.tools import ToolSelection
@@ -32,7 +33,7 @@ class AgentBody(GenerationBody):
             reasoning_effort=effort,
             template_variables=self.chat_template_kwargs,
         )
-        request = self.request_for((conversation,))
+        request = self.request_for((with_deferred_definitions(conversation),))
         constraints = offer.constrain(request.demands)
         if schema is not None:
             if constraints.has_document:

@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
+from pydantic_core import from_json
+
 from orchestrator.api.common.replies import Events, JsonEvents
 from orchestrator.api.http.bodies import Json
 from orchestrator.api.http.responses import server_sent
@@ -119,6 +121,15 @@ class BlockWriter(ABC):
         self._block = block
         if block:
             yield from self.open(block)
+
+
+def arguments_object(arguments: str) -> Json:
+    """Of a call that was cut short, the arguments that are whole, as the SDKs make of a stream."""
+    try:
+        parsed = from_json(arguments or "{}", allow_inf_nan=False, allow_partial=True)
+    except ValueError:
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"arguments": arguments}
 
 
 def framed(events: list[Json]) -> bytes:

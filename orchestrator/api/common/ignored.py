@@ -3,8 +3,7 @@
 from orchestrator.api.http.bodies import RequestFields
 from orchestrator.notice import Notice, NoticeCode
 
-# Every prefix is cached, and every tool is offered at once.
-HARMLESS_INSIDE = frozenset({"cache_control", "defer_loading"})
+HARMLESS_INSIDE = frozenset({"cache_control"})  # every prefix is cached anyway
 OMISSIONS = {
     NoticeCode.FIELD_IGNORED: "These fields of the request were ignored",
     NoticeCode.TOOL_IGNORED: "Podium runs no tools itself, so the model was not offered these",

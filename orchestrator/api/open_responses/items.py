@@ -11,7 +11,7 @@ from orchestrator.api.common.content import ContentPart, join_parts, joined_text
 from orchestrator.api.common.ignored import IgnoredFields
 from orchestrator.api.common.tools import tool_call
 from orchestrator.api.http.bodies import Items, RequestFields, required
-from orchestrator.api.open_responses.tools import ResponseTool, flat_name
+from orchestrator.api.open_responses.tools import SEARCH, ResponseTool, flat_name
 from orchestrator.conversation import Message, ToolCall
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import NoticeCode
@@ -66,8 +66,17 @@ class InputItem(RequestFields):
             omissions.add(NoticeCode.CONTENT_IGNORED, "encrypted_content")
         return "\n\n".join(part.text for part in self.summary)
 
+    def to_references(self) -> Message:
+        """Of an item that brings tools: the result of the client's search, or else a remark."""
+        names = tuple(name for tool in self.tools for name in tool.flat_names())
+        text = "" if names else "No tool was found."
+        role = "tool" if self.call_id else "developer"
+        return Message(role, text, tool_call_id=self.call_id or "", tool_references=names)
+
     def to_call(self, param: str) -> ToolCall:
-        name = flat_name(self.namespace, required(self.name, f"{param}.name"))
+        name = SEARCH
+        if self.type != "tool_search_call":
+            name = flat_name(self.namespace, required(self.name, f"{param}.name"))
         arguments = {"input": self.input} if self.type == "custom_tool_call" else self.arguments
         return tool_call(required(self.call_id, f"{param}.call_id"), name, arguments)
 
@@ -107,10 +116,20 @@ class _AssistantTurn:
             yield from self.end()
 
 
+def num_opening_items(items: list[tuple[str, InputItem]]) -> int:
+    """Those before the model's first turn. A tool that comes later is deferred."""
+
+    def opens(item: InputItem) -> bool:
+        return item.kind in ("message", "additional_tools") and item.role != "assistant"
+
+    return next((index for index, (_, item) in enumerate(items) if not opens(item)), len(items))
+
+
 def to_messages(items: list[tuple[str, InputItem]], omissions: IgnoredFields) -> Iterator[Message]:
     """Each item comes with the param that an error names."""
     turn = _AssistantTurn()
-    for param, item in items:
+    num_opening = num_opening_items(items)
+    for index, (param, item) in enumerate(items):
         match item.kind:
             case "reasoning":
                 yield from turn.end_if_answered()
@@ -120,6 +139,11 @@ def to_messages(items: list[tuple[str, InputItem]], omissions: IgnoredFields) ->
                 turn.texts.append(item.to_text(param))
             case "function_call" | "custom_tool_call":
                 turn.calls.append(item.to_call(param))
+            case "tool_search_call" if item.call_id:  # a hosted search has no id
+                turn.calls.append(item.to_call(param))
+            case "tool_search_output" | "additional_tools" if index >= num_opening:
+                yield from turn.end()
+                yield item.to_references()
             case "message":
                 yield from turn.end()
                 yield Message(required(item.role, f"{param}.role"), item.to_text(param))

@@ -4,6 +4,7 @@ import secrets
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+from orchestrator.api.common.blocks import arguments_object
 from orchestrator.api.common.replies import JsonEvents
 from orchestrator.api.http.bodies import Json
 from orchestrator.api.open_responses.items import pack_reasoning
@@ -142,6 +143,25 @@ class CustomCallItem(FunctionCallItem):
         given = free_text(text)
         yield {"type": "custom_tool_call_input.delta", "delta": given}
         yield {"type": "custom_tool_call_input.done", "input": given}
+
+
+class ToolSearchCallItem(OutputItem):
+    """A search that the client runs. The API has no events for the growth of its arguments."""
+
+    id_prefix = "tsc"
+
+    def __init__(self, call_id: str) -> None:
+        super().__init__()
+        self._call = {"type": "tool_search_call", "call_id": call_id, "execution": "client"}
+
+    def fields(self, text: str | None) -> Json:
+        return self._call | {"arguments": arguments_object(text or "")}
+
+    def delta(self, text: str) -> JsonEvents:
+        return iter(())
+
+    def closing(self, text: str) -> JsonEvents:
+        return iter(())
 
 
 def _in_content(kind: str, **fields: object) -> Json:

@@ -18,6 +18,7 @@ from orchestrator.api.open_responses.output import (
     MessageItem,
     OutputItem,
     ReasoningItem,
+    ToolSearchCallItem,
 )
 from orchestrator.api.open_responses.requests import WITH_PACKED_REASONING
 from orchestrator.errors import ContextOverflow
@@ -61,7 +62,7 @@ class ResponseWriter(BlockWriter):
 
     def open(self, block: Block) -> JsonEvents:
         self._item = item = self._item_for(block.first)
-        added = {"id": item.id, "status": "in_progress", **item.fields(None)}
+        added = self._opened_item()
         yield self._event("output_item.added", output_index=len(self._output), item=added)
         yield from self._in_item(item.opening())
 
@@ -91,10 +92,12 @@ class ResponseWriter(BlockWriter):
         yield self._event(self.reply["status"], response=self.reply)
 
     def keep_alive(self, block: Block | None) -> JsonEvents:
-        if block:  # a client may replace its copy of the response with that of an `in_progress`
-            yield from self._in_item(self._item.empty_delta())
+        if block and (deltas := list(self._in_item(self._item.empty_delta()))):
+            yield from deltas
         elif self._announced:
-            yield self._event("in_progress", response=self.reply)
+            # A client may replace its copy of the response with this one, open item and all.
+            output = [*self._output, self._opened_item()] if block else self._output
+            yield self._event("in_progress", response=self.reply | {"output": output})
         else:
             yield from self._announce()
 
@@ -118,6 +121,9 @@ class ResponseWriter(BlockWriter):
             for kind in ("created", "in_progress"):
                 yield self._event(kind, response=self.reply | {"output": []})
 
+    def _opened_item(self) -> Json:
+        return {"id": self._item.id, "status": "in_progress", **self._item.fields(None)}
+
     def _item_for(self, first: Text | Reasoning | CallStarted) -> OutputItem:
         body = self._exchange.body
         match first:
@@ -128,6 +134,8 @@ class ResponseWriter(BlockWriter):
                 return ReasoningItem(as_summary=bool(body.reasoning.summary), packed=packed)
             case CallStarted():
                 origin = self._exchange.toolbox.origin_of(first.name)
+                if origin.is_search:
+                    return ToolSearchCallItem(first.id)
                 return (CustomCallItem if origin.is_custom else FunctionCallItem)(first.id, origin)
 
     def _in_item(self, events: JsonEvents) -> JsonEvents:

@@ -10,7 +10,7 @@ from orchestrator.api.common.ignored import IgnoredFields
 from orchestrator.api.common.sampling import INT32_MAX, Effort, TopLogprobs
 from orchestrator.api.common.tools import Mode, ToolChoice, ToolSelection
 from orchestrator.api.http.bodies import Items, Json, RequestFields, required
-from orchestrator.api.open_responses.items import InputItem, to_messages
+from orchestrator.api.open_responses.items import InputItem, num_opening_items, to_messages
 from orchestrator.api.open_responses.tools import ResponseTool, ResponseToolChoice, ToolRegistry
 from orchestrator.conversation import Message
 from orchestrator.errors import InvalidRequest
@@ -88,9 +88,11 @@ class ResponseBody(AgentBody):
             raise InvalidRequest("input has no message. Give a text or an item.", param="input")
         registry = ToolRegistry(omissions)
         registry.add(self.tools, "tools")
-        for param, item in items:
-            if item.type == "additional_tools":
-                registry.add(item.tools, f"{param}.tools")
+        num_opening = num_opening_items(items)
+        for index, (param, item) in enumerate(items):
+            if item.type in ("additional_tools", "tool_search_output"):
+                add = registry.add if index < num_opening else registry.add_deferred
+                add(item.tools, f"{param}.tools")
         given = self.tool_choice
         choice = ToolChoice(given) if isinstance(given, str) else given.to_choice()
         tools = ToolSelection(registry.functions, choice, self.parallel_tool_calls)

@@ -21,7 +21,7 @@ class ResponsePart(ResponseSchema):
 
 class ResponseItem(ResponseSchema):
     id: str
-    type: Literal["message", "reasoning", "function_call", "custom_tool_call"]
+    type: Literal["message", "reasoning", "function_call", "custom_tool_call", "tool_search_call"]
     status: Literal["in_progress", "completed", "incomplete"]
     content: list[ResponsePart] = []
     summary: list[ResponsePart] = []
@@ -29,7 +29,8 @@ class ResponseItem(ResponseSchema):
     call_id: str = ""
     name: str = ""
     namespace: str = ""
-    arguments: str = ""
+    execution: str = ""
+    arguments: str | dict[str, Any] = ""
     input: str = ""
 
 

@@ -1,7 +1,7 @@
 """The tools of a response, as the flat list of functions that a model is offered."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic_core import from_json
@@ -14,6 +14,7 @@ from orchestrator.errors import InvalidRequest
 from orchestrator.notice import NoticeCode
 
 CALLABLE = ("function", "custom")
+SEARCH = "tool_search"  # the type of the tool that finds deferred tools, and its name to the model
 # A custom tool takes free text, but a model's calls have named arguments.
 FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -48,8 +49,21 @@ class ResponseTool(RequestFields):
     strict: bool = False
     format: FreeTextFormat = FreeTextFormat()
     tools: "Items[ResponseTool]" = []
+    defer_loading: bool = False
+    execution: str = "server"
+
+    @property
+    def is_client_search(self) -> bool:
+        return self.type == SEARCH and self.execution == "client"
+
+    def flat_names(self) -> list[str]:
+        if self.type == "namespace":
+            return [flat_name(self.name or "", tool.name) for tool in self.tools if tool.name]
+        return [self.name] if self.name and self.type in CALLABLE else []
 
     def echo(self) -> Json:
+        if self.type == SEARCH:
+            return self.model_dump(include={"type", "execution", "description", "parameters"})
         head = {"type": self.type, "name": self.name, "description": self.description}
         if self.type == "function":
             return head | {"parameters": self.parameters, "strict": self.strict}
@@ -89,6 +103,7 @@ class ToolOrigin:
     name: str
     namespace: str = ""
     is_custom: bool = False
+    is_search: bool = False
 
 
 class ToolRegistry:
@@ -97,11 +112,13 @@ class ToolRegistry:
         self.echoes: list[Json] = []
         self._origins: dict[str, ToolOrigin] = {}
         self._omissions = omissions
+        self._can_search = False
 
     def origin_of(self, name: str) -> ToolOrigin:
         return self._origins.get(name, ToolOrigin(name))
 
-    def add(self, tools: Iterable[ResponseTool], param: str) -> None:
+    def add(self, tools: Sequence[ResponseTool], param: str) -> None:
+        self._can_search |= any(tool.is_client_search for tool in tools)
         for index, tool in enumerate(tools):
             where = f"{param}[{index}]"
             if tool.type == "namespace":
@@ -111,12 +128,25 @@ class ToolRegistry:
                     self._add_one(member, f"{where}.tools[{position}]", namespace, preface)
             else:
                 self._add_one(tool, where)
-            if tool.type in (*CALLABLE, "namespace"):
+            if tool.type in (*CALLABLE, "namespace") or tool.is_client_search:
                 self.echoes.append(tool.echo())
+
+    def add_deferred(self, tools: Sequence[ResponseTool], param: str) -> None:
+        """Tools that came up in the conversation. A search may find the same one again."""
+        found = ToolRegistry(self._omissions)
+        found.add(tools, param)
+        for function in found.functions:
+            if function.name not in self._origins:
+                self._origins[function.name] = found.origin_of(function.name)
+                self.functions.append(replace(function, deferred=True))
 
     def _add_one(
         self, tool: ResponseTool, param: str, namespace: str = "", preface: str = ""
     ) -> None:
+        if tool.is_client_search:
+            self._origins[SEARCH] = ToolOrigin(SEARCH, is_search=True)
+            self.functions.append(Tool(SEARCH, tool.description, tool.parameters))
+            return
         if tool.type not in CALLABLE:
             self._omissions.add(NoticeCode.TOOL_IGNORED, tool.type)
             return
@@ -133,5 +163,6 @@ class ToolRegistry:
             description="\n\n".join(filter(None, paragraphs)),
             parameters=FREE_TEXT if origin.is_custom else tool.parameters,
             strict=tool.strict or origin.is_custom,
+            deferred=tool.defer_loading and self._can_search,
         )
         self.functions.append(function)

@@ -80,6 +80,8 @@ class Renderer:
         effort = conversation.reasoning_effort or profile.model.config.reasoning_effort or ""
         calling = self._tool_calling(probed.format, tools, request.demands)
         conversation = replace(conversation, continue_final=continues, reasoning_effort=effort)
+        if not profile.backend_chat:  # a backend reads the calls of only the tools that it is sent
+            conversation = conversation.without_deferred_tools()
         conversation = calling.prepare(conversation, request.demands)
         with self._blaming(probed.setting):
             if probed.failure:
