@@ -70,6 +70,11 @@ def choose_kernels(wanted: bool) -> CpuKernels:
     is_untouched = not wanted and not _load.cache_info().currsize  # off never runs their code
     if not is_untouched and (library := _load().library):
         library.enable(wanted)
+    return find_kernels(wanted)
+
+
+def find_kernels(wanted: bool) -> CpuKernels:
+    """What `choose_kernels` would choose. It switches nothing."""
     return _load() if wanted else CpuKernels("llama.cpp's, as cpu_kernels is off")
 
 

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 
 from backends.llama.devices import CPU
-from backends.llama.kernels.loader import choose_kernels
+from backends.llama.kernels.loader import find_kernels
 from backends.llama.memory.breakdown import Breakdown
 from backends.llama.memory.budget import CACHE_SHARE, estimate_cells, verify_cells
 from backends.llama.memory.dry_run import DryModel
@@ -271,7 +271,7 @@ def _with_mmap(
     # Repacked weights are copies, and a mapping would keep their originals in memory as well.
     is_repacked = 2 * usage.mappable_bytes < usage.weights[CPU] <= planner.budget.ram_bytes
     # Podium's kernels prefetch, so huge pages would not repay the slower load.
-    prefetches = choose_kernels(not request.no_cpu_kernels).serves(header.main_type)
+    prefetches = find_kernels(not request.no_cpu_kernels).serves(header.main_type)
     is_copied = is_repacked or (not prefetches and worth_copying(memory, free_ram))
     return changed(model.placement, mmap=not is_copied)
 

@@ -10,6 +10,7 @@ import pytest
 
 from backends.llama import native
 from backends.llama.context import Context
+from backends.llama.kernels.loader import choose_kernels
 from backends.llama.memory.sizing import choose_sizes
 from backends.llama.model.header import read_header
 from backends.llama.model.weights import load_weights
@@ -102,6 +103,7 @@ def test_a_token_is_rounded_alike_in_a_batch_of_any_size(tmp_path, kind):
     full = write_miniature(tmp_path / "full.gguf", "gemma3", width=WIDTH)
     path = quantize(full, tmp_path / "model.gguf", kind)
     native.start()
+    choose_kernels(True)
     request = pb.LoadRequest(model=str(path), threads=1, context_size=256)
     sizes = choose_sizes(request, read_header(path), 2**32, swa_full=True)
     context = Context(load_weights(path, sizes.placement, lambda: None), request, sizes)

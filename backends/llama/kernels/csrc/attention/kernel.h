@@ -40,17 +40,11 @@ void attend(const AttentionWorkspace& work, const Task& task, KeyTiles key_tiles
             const Partial& partial) {
     const Attention& attention = work.attention;
     float* memory = work.thread_memory + thread * work.thread_floats;
-    const Products products{attention, task, memory, memory + work.query_floats};
+    Products products{attention, task, memory, memory + work.query_floats};
     const FloatMatrix scores{products.tile_memory + work.tile_floats,
                              static_cast<size_t>(products.width)};
 
-    for (int row = 0; row < products.width; ++row) {
-        const int head = task.first_head + row / task.num_tokens;
-        const int token = task.first_token + row % task.num_tokens;
-        const float* query =
-            row < task.num_rows() ? attention.queries.row<float>(token, head, task.slice) : nullptr;
-        products.set_query(row, query, attention.scale * kLog2E);
-    }
+    products.read_queries(attention.scale * kLog2E);
     std::fill_n(partial.maxima, products.width, kNoScore);
     std::fill_n(partial.sums, products.width, 0.0F);
     std::fill_n(partial.outputs.data, task.num_rows() * attention.value_size, 0.0F);

@@ -38,12 +38,15 @@ struct NarrowProducts {
     // For each key in registers and each row, a vector whose sum is the score.
     Floats* dots = reinterpret_cast<Floats*>(tile_memory);
 
-    void set_query(int row, const float* query, float scale) const {
-        for (int i = 0; query != nullptr && i < attention.key_size; i += kLanes) {
-            store(queries.at(row, i), load(query + i) * scale);
-        }
-        for (int key = 0; query == nullptr && key < kKeysInRegisters; ++key) {
-            dots[key * width + row] = Floats{};
+    void read_queries(float scale) const {
+        for (int row = 0; row < width; ++row) {
+            const float* query = task.query_of(attention, row);
+            for (int i = 0; query != nullptr && i < attention.key_size; i += kLanes) {
+                store(queries.at(row, i), load(query + i) * scale);
+            }
+            for (int key = 0; query == nullptr && key < kKeysInRegisters; ++key) {
+                dots[key * width + row] = Floats{};
+            }
         }
     }
 

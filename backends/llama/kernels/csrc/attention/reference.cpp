@@ -1,5 +1,6 @@
 #include "check/reference.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "attention/node.h"
@@ -15,6 +16,7 @@ void attend(const Attention& attention, int slice, int token, int head, Expected
     const int kv_head = head / attention.group_size;
     std::vector<float> key(attention.key_size);
     std::vector<float> value(attention.value_size);
+    const double error = kFixedError * std::sqrt(attention.key_size / 8.0);  // in scores, it grows
     double sum = attention.sinks != nullptr ? std::exp(attention.sinks->row<float>(0)[head]) : 0;
     for (int column = 0; column < attention.num_columns; ++column) {
         const int cell = attention.cell(slice, column);
@@ -35,9 +37,10 @@ void attend(const Attention& attention, int slice, int token, int head, Expected
         }
         const double weight = std::exp(score + ggml.half_to_float(bias));
         sum += weight;
+        const auto [lowest, highest] = std::minmax_element(value.begin(), value.end());
         for (int i = 0; i < attention.value_size; ++i) {
             output[i].value += weight * value[i];
-            output[i].tolerance += kFloatError * weight * std::abs(value[i]);
+            output[i].tolerance += error * weight * std::max(-*lowest, *highest);
         }
     }
     for (int i = 0; sum > 0 && i < attention.value_size; ++i) {

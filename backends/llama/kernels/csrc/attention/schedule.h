@@ -21,6 +21,14 @@ struct Task {
     bool is_narrow;
 
     [[nodiscard]] int num_rows() const { return num_heads * num_tokens; }
+    [[nodiscard]] int head_of(int row) const { return first_head + row / num_tokens; }
+    [[nodiscard]] int token_of(int row) const { return first_token + row % num_tokens; }
+
+    // The rows that only fill the last vector have none.
+    [[nodiscard]] const float* query_of(const Attention& attention, int row) const {
+        return row < num_rows() ? attention.queries.row<float>(token_of(row), head_of(row), slice)
+                                : nullptr;
+    }
 };
 
 struct Schedule {

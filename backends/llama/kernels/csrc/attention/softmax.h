@@ -77,8 +77,7 @@ inline void update_softmax(const FloatMatrix scores, int num_keys, int num_rows,
 template <class PartialOf>
 void finish_softmax(const Attention& attention, const Task& task, int row, int num_splits,
                     const PartialOf& partial_of) {
-    const int head = task.first_head + row / task.num_tokens;
-    const int token = task.first_token + row % task.num_tokens;
+    const int head = task.head_of(row);
     // A sink is one more score, whose value is zero.
     const bool has_sink = attention.sinks != nullptr;
     const float sink = has_sink ? attention.sinks->row<float>(0)[head] * kLog2E : kNoScore;
@@ -86,7 +85,7 @@ void finish_softmax(const Attention& attention, const Task& task, int row, int n
     for (int split = 0; split < num_splits; ++split) {
         highest = std::max(highest, partial_of(split).maxima[row]);
     }
-    auto* output = attention.node.row<float>(head, token, task.slice);
+    auto* output = attention.node.row<float>(head, task.token_of(row), task.slice);
     float sum = has_sink ? std::exp2(sink - highest) : 0;
     for (int split = 0; split < num_splits; ++split) {
         const Partial partial = partial_of(split);

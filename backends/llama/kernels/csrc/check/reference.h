@@ -8,6 +8,7 @@
 namespace podium {
 
 constexpr double kFloatError = 3e-5;  // as a share of the terms that were added
+constexpr double kFixedError = 5e-4;  // of 16-bit fixed point, as a share of the largest operand
 
 struct Expected {
     double value = 0;

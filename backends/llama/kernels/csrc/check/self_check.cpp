@@ -24,7 +24,7 @@ void check_each_kernel() {
                 MatmulShape{type, blocks_in_a_tile(type) + 1, kLeastRows + 1, num_tokens});
         }
     }
-    Trial(random, 1).run(MatmulShape{Type::kF16, 136, kLeastRows + 1, kLeastHalfTokens + 1});
+    Trial(random, 1).run(MatmulShape{Type::kF16, 208, kLeastRows + 1, kLeastHalfTokens + 1});
     Trial(random, 2).run(MatmulShape{Type::kQ8_0, 2, kLeastRows, 5, 3, 2, true});
     Trial(random, 2).run(AttentionShape{32, 32, 2, 3, 1, 130, 2, true});
     Trial(random, 1).run(AttentionShape{32, 48, 1, 2, 11, 70, 1, false, true, true, 5});
@@ -42,7 +42,7 @@ void check_random_shapes(unsigned seed, int num_rounds) {
                              few_or_up_to(210), one_in(2) ? 1 : up_to(5), one_in(2) ? 0 : up_to(3),
                              one_in(2)});
         Trial(random, few_or_up_to(40))
-            .run(MatmulShape{Type::kF16, 8 * up_to(40), kLeastRows - 1 + up_to(40),
+            .run(MatmulShape{Type::kF16, 16 * up_to(30), kLeastRows - 1 + up_to(40),
                              kLeastHalfTokens - 1 + few_or_up_to(210)});
         const int key_size = one_in(20) ? 576 : kHeadSizeStep * up_to(9);
         const int group_size = one_in(20) ? 100 : few_or_up_to(16);

@@ -34,7 +34,8 @@ std::vector<Expected> reference_matmul(const Tensor& node) {
     matmul.for_each_product([&](const Product& product) {
         const auto* inputs = matmul.inputs.nth_row<const float>(product.input);
         const auto [lowest, highest] = std::minmax_element(inputs, inputs + matmul.depth);
-        const double step = traits.is_quantized ? std::max(-*lowest, *highest) / INT8_MAX : 0;
+        const double step =
+            std::max(-*lowest, *highest) * (traits.is_quantized ? 1.0 / INT8_MAX : kFixedError);
         for (int row = 0; row < matmul.num_rows; ++row) {
             if (product.matrix < 0) {
                 expected.emplace_back();

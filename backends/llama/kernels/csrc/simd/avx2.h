@@ -15,6 +15,7 @@ using Pairs = uint64_t __attribute__((vector_size(32)));
 PODIUM_INLINE Floats broadcast(float value) { return _mm256_set1_ps(value); }
 PODIUM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 PODIUM_INLINE Floats maximum(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+PODIUM_INLINE Floats square_root(Floats values) { return _mm256_sqrt_ps(values); }
 PODIUM_INLINE Ints round_to_ints(Floats values) { return Ints(_mm256_cvtps_epi32(values)); }
 
 PODIUM_INLINE Floats load(const Half* halves) {
@@ -33,9 +34,22 @@ PODIUM_INLINE Floats from_halves(const std::array<uint64_t, 2>& packed) {
         _mm_set_epi64x(static_cast<int64_t>(packed[1]), static_cast<int64_t>(packed[0])));
 }
 
+PODIUM_INLINE __m128i to_shorts(Ints values) {
+    return _mm_packs_epi32(_mm256_castsi256_si128(__m256i(values)),
+                           _mm256_extracti128_si256(__m256i(values), 1));
+}
+
+PODIUM_INLINE void store_shorts(void* shorts, Ints values) {
+    _mm_storeu_si128(static_cast<__m128i*>(shorts), to_shorts(values));
+}
+
+// The low 16 bits of each lane of both.
+PODIUM_INLINE Words join_shorts(Words low, Words high) {
+    return Words(_mm256_blend_epi16(__m256i(low), __m256i(high << 16), 0xAA));
+}
+
 PODIUM_INLINE void store_bytes(int8_t* bytes, Ints values) {
-    const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(values)),
-                                           _mm256_extracti128_si256(__m256i(values), 1));
+    const __m128i shorts = to_shorts(values);
     _mm_storel_epi64(reinterpret_cast<__m128i*>(bytes), _mm_packs_epi16(shorts, shorts));
 }
 
@@ -80,6 +94,13 @@ PODIUM_INLINE Ints widen(Ints sums, Words factors) {
 
 // Stops the compiler from reordering a chain of sums, for which it has too few registers.
 PODIUM_INLINE void keep_in_register(Ints& sums) { asm("" : "+x"(sums)); }
+
+// Adds the products of each lane's two signed numbers of 16 bits.
+PODIUM_INLINE Ints multiply_add(Words a, Words b, Ints sums) {
+    // In place: the compiler would add into the product's register, and then move the sum back.
+    asm("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(__m256i(a), __m256i(b))));
+    return sums;
+}
 
 // One bit for each of 32 halves: whether it has the wanted bits.
 PODIUM_INLINE uint32_t find_halves(const Half* halves, Half wanted) {

@@ -15,6 +15,7 @@ using Pairs = uint64_t __attribute__((vector_size(64)));
 PODIUM_INLINE Floats broadcast(float value) { return _mm512_set1_ps(value); }
 PODIUM_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 PODIUM_INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+PODIUM_INLINE Floats square_root(Floats values) { return _mm512_sqrt_ps(values); }
 PODIUM_INLINE Ints round_to_ints(Floats values) { return Ints(_mm512_cvtps_epi32(values)); }
 
 PODIUM_INLINE Floats load(const Half* halves) {
@@ -31,6 +32,12 @@ PODIUM_INLINE Floats from_halves(const std::array<uint64_t, 4>& packed) {
         _mm256_set_epi64x(static_cast<int64_t>(packed[3]), static_cast<int64_t>(packed[2]),
                           static_cast<int64_t>(packed[1]), static_cast<int64_t>(packed[0])));
 }
+
+PODIUM_INLINE void store_shorts(void* shorts, Ints values) {
+    _mm256_storeu_si256(static_cast<__m256i*>(shorts), _mm512_cvtsepi32_epi16(__m512i(values)));
+}
+
+PODIUM_INLINE Words join_shorts(Words low, Words high) { return (low & 0xFFFF) | high << 16; }
 
 PODIUM_INLINE void store_bytes(int8_t* bytes, Ints values) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes), _mm512_cvtsepi32_epi8(__m512i(values)));
@@ -64,6 +71,10 @@ PODIUM_INLINE Ints add_products(Ints sums, Words weights, Words inputs) {
 
 PODIUM_INLINE Ints widen(Ints sums, Words /*factors*/) { return sums; }
 PODIUM_INLINE void keep_in_register(Ints& /*sums*/) {}
+
+PODIUM_INLINE Ints multiply_add(Words a, Words b, Ints sums) {
+    return Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
+}
 
 PODIUM_INLINE uint32_t find_halves(const Half* halves, Half wanted) {
     const __m512i pattern = _mm512_set1_epi16(static_cast<int16_t>(wanted));

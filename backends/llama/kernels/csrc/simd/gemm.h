@@ -1,48 +1,28 @@
-// A small product of floats, C += A B, for data that is already in the cache.
+// A small product, C += A B, of floats or in fixed point, for data that is already in the cache.
 #pragma once
 
-#include "simd/vectors.h"
+#include "simd/fixed_point.h"
 
 namespace podium::PODIUM_ISA {
 
-struct FloatMatrix {
-    float* data;
-    size_t row_stride;
-    size_t column_stride = 1;
-
-    [[nodiscard]] PODIUM_INLINE float* at(size_t row, size_t column = 0) const {
-        return data + row * row_stride + column * column_stride;
-    }
-
-    [[nodiscard]] PODIUM_INLINE FloatMatrix from(size_t row, size_t column = 0) const {
-        return {at(row, column), row_stride, column_stride};
-    }
-
-    [[nodiscard]] PODIUM_INLINE FloatMatrix transposed() const {
-        return {data, column_stride, row_stride};
-    }
-
-    [[nodiscard]] PODIUM_INLINE Floats vector(size_t row, size_t column) const {
-        return load(data + row * row_stride + column);
-    }
-};
-
 constexpr int kGemmRows = 6;
 
-template <bool kAdds, int kRows, int kVectors, class MatrixB>
-PODIUM_INLINE void gemm_block(const FloatMatrix& a, const MatrixB& b, const FloatMatrix& c,
-                              int depth, int column) {
+template <bool kAdds, int kRows, int kVectors, class MatrixA, class MatrixB>
+PODIUM_INLINE void gemm_block(const MatrixA& a, const MatrixB& b, const FloatMatrix& c, int depth,
+                              int column) {
     constexpr int kLonger = std::max(kRows, kVectors);
     constexpr int kShorter = std::min(kRows, kVectors);
-    std::array<std::array<Floats, kVectors>, kRows> sums;
+    constexpr bool kIsFixed = std::is_same_v<MatrixA, FixedMatrix>;
+    using Sums = std::conditional_t<kIsFixed, Ints, Floats>;
+    std::array<std::array<Sums, kVectors>, kRows> sums;
     PODIUM_UNROLL
     for (int r = 0; r < kRows; ++r) {
         PODIUM_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-            sums[r][v] = kAdds ? c.vector(r, column + v * kLanes) : Floats{};
+            sums[r][v] = Sums{};
         }
     }
-    for (int k = 0; k < depth; ++k) {
+    for (int k = 0; k < (kIsFixed ? divide_up(depth, 2) : depth); ++k) {
         // The shorter side is the inner loop, since its operands stay in registers.
         PODIUM_UNROLL
         for (int outer = 0; outer < kLonger; ++outer) {
@@ -50,8 +30,8 @@ PODIUM_INLINE void gemm_block(const FloatMatrix& a, const MatrixB& b, const Floa
             for (int inner = 0; inner < kShorter; ++inner) {
                 const int r = kRows > kVectors ? outer : inner;
                 const int v = kRows > kVectors ? inner : outer;
-                const Floats from_b = b.vector(k, column + v * kLanes);
-                sums[r][v] = multiply_add(broadcast(*a.at(r, k)), from_b, sums[r][v]);
+                const auto from_b = b.vector(k, column + v * kLanes);
+                sums[r][v] = multiply_add(a.repeated(r, k), from_b, sums[r][v]);
             }
         }
     }
@@ -59,13 +39,20 @@ PODIUM_INLINE void gemm_block(const FloatMatrix& a, const MatrixB& b, const Floa
     for (int r = 0; r < kRows; ++r) {
         PODIUM_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-            store(c.at(r) + column + v * kLanes, sums[r][v]);
+            const int at = column + v * kLanes;
+            const Floats before = kAdds ? c.vector(r, at) : Floats{};
+            if constexpr (kIsFixed) {
+                const Floats steps = load(b.steps + at) * a.steps[r];
+                store(c.at(r) + at, multiply_add(to_floats(sums[r][v]), steps, before));
+            } else {
+                store(c.at(r) + at, before + sums[r][v]);
+            }
         }
     }
 }
 
-template <bool kAdds, int kRows, int kVectors = 8, class MatrixB>
-void gemm_rows(FloatMatrix a, MatrixB b, FloatMatrix c, int depth, int width, int column = 0) {
+template <bool kAdds, int kRows, int kVectors = 8, class MatrixA, class MatrixB>
+void gemm_rows(MatrixA a, MatrixB b, FloatMatrix c, int depth, int width, int column = 0) {
     if constexpr (kRows * kVectors <= kAccumulators) {
         for (; column + kVectors * kLanes <= width; column += kVectors * kLanes) {
             gemm_block<kAdds, kRows, kVectors>(a, b, c, depth, column);
@@ -79,8 +66,8 @@ void gemm_rows(FloatMatrix a, MatrixB b, FloatMatrix c, int depth, int width, in
 }
 
 // Without kAdds, C is overwritten. The width is a multiple of kLanes, and only A may be transposed.
-template <bool kAdds, class MatrixB>
-void gemm(FloatMatrix a, MatrixB b, FloatMatrix c, int height, int depth, int width) {
+template <bool kAdds, class MatrixA, class MatrixB>
+void gemm(MatrixA a, MatrixB b, FloatMatrix c, int height, int depth, int width) {
     for (int row = 0; row < height; row += kGemmRows) {
         with_constant<kGemmRows>(height - row, [&](auto count) {
             gemm_rows<kAdds, count>(a.from(row), b, c.from(row), depth, width);
