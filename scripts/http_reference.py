@@ -34,8 +34,11 @@ PURPOSES = {
         "POST /v1/messages": f"Answers in [Anthropic's Messages API]({MESSAGES}).",
         "POST /v1/messages/count_tokens": "Counts the tokens of such a request.",
         "POST /v1/edits": "Edits a text, as [in LocalAI](localai.md#localais-routes).",
+        "POST /infill": "[Fills in the middle](../guides/editors.md), as llama-server does.",
+        "POST /completion": "Continues a `prompt`, as llama-server does.",
+        "GET /props": "Gives a model's context length and chat template, as llama-server does.",
         "POST /v1/explain": "[Explains](#explain) what would be done with a request.",
-        "POST /v1/tokenize": "Turns `content` into `tokens`.",
+        "POST /v1/tokenize": "Turns `content` into [`tokens`](#tokens).",
         "POST /v1/detokenize": "Turns `tokens` into `content`.",
     },
     "Embeddings, speech and images": {
@@ -74,6 +77,7 @@ PURPOSES = {
     "The server": {
         "GET /healthz": "Answers 200 while the server runs.",
         "GET /readyz": "Answers 503 while `--load-to-memory` is at work, and then 200.",
+        "GET /v1/health": "The same, under llama-server's name.",
         "GET /metrics": "Gives the [metrics](../guides/monitoring.md#collect-metrics).",
         "GET /v1/system": "Lists the backends and the loaded models.",
         "GET /v1/version": "Gives Podium's version.",

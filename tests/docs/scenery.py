@@ -5,6 +5,7 @@ import shutil
 
 import yaml
 
+from tests.support.models.infill import CODE_FAMILIES
 from tests.support.models.media import write_tiny_pipeline
 from tests.support.models.puppet import byte_vocab, write_puppet
 from tests.support.models.real_models import TEST_MODELS, smollm2_135m, smollm2_135m_checkpoint
@@ -46,6 +47,11 @@ def a_checkpoint(models):
 
 def a_pipeline(models):
     write_tiny_pipeline(models / "my-pipeline")
+
+
+def a_coder(models):
+    write_puppet(models / "coder.gguf", ["a,", " b"], vocab=CODE_FAMILIES["qwen"].vocab)
+    (models / "coder.yaml").write_text("name: coder\nparameters: {model: coder.gguf}")
 
 
 def a_thinker(models):
