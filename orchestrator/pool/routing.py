@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from orchestrator.conversation import Conversation
-from orchestrator.request import Edit, Prompt
+from orchestrator.request import Edit, Infill, Prompt
 
 BLOCK_CHARS = 128
 CHARS_PER_TOKEN = 4
@@ -37,6 +37,9 @@ def _texts(prompt: Prompt) -> Iterator[str]:
             yield message.content + "".join(call.arguments for call in message.tool_calls)
     elif isinstance(prompt, Edit):
         yield from (prompt.instruction, prompt.input)
+    elif isinstance(prompt, Infill):
+        yield from (file.text for file in prompt.other_files or ())
+        yield prompt.prefix
     else:
         yield prompt if isinstance(prompt, str) else " ".join(map(str, prompt))
 

@@ -35,6 +35,8 @@ async def buffered_stream(
                 ready = waiting[:MOST_AT_ONCE]
                 del waiting[:MOST_AT_ONCE]
                 yield ready
+                if waiting:
+                    await asyncio.sleep(0)  # a reader that never waits would hold the event loop
             else:
                 await news.wait()
                 news.clear()

@@ -13,12 +13,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar, TypeVarTuple
 
+from orchestrator.errors import TooLarge
 from orchestrator.service import sandbox_child as child
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 MAX_IDLE = 2
+LARGE_INPUT_BYTES = 2**20
 
 
 class LimitExceeded(Exception):
@@ -33,7 +35,8 @@ class Sandbox:
     def __init__(self) -> None:
         self._idle: list[Process] = []
         # One call at a time for each model: a template that hangs holds up only its own.
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # Large inputs take their turns apart, so that no ordinary one waits for them.
+        self._turns: defaultdict[tuple[str, bool], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def warm(self) -> None:
         """Start a child now, so that the first request need not wait for one."""
@@ -41,14 +44,26 @@ class Sandbox:
 
     async def call(self, model: str, function: Callable[[*Arguments], T], *args: *Arguments) -> T:
         request = child.frame((function, args))
-        async with self._turns[model]:
-            try:
-                result: T | Exception = await self._ask(request)
-            except _Killed:
-                result = await self._ask(request)
+        is_large = len(request) > LARGE_INPUT_BYTES
+        try:
+            async with self._turns[model, is_large]:
+                result: T | Exception = await self._ask_twice(request)
+        except LimitExceeded as error:
+            if not is_large:
+                raise
+            raise TooLarge(
+                f"The request's {len(request) / 2**20:.1f} MB are too much to make a prompt of: "
+                f"{error}. Send less."
+            ) from None
         if isinstance(result, Exception):
             raise result
         return result
+
+    async def _ask_twice(self, request: bytes) -> Any:
+        try:
+            return await self._ask(request)
+        except _Killed:
+            return await self._ask(request)
 
     async def _ask(self, request: bytes) -> Any:
         self._idle = [process for process in self._idle if process.returncode is None]

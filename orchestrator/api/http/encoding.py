@@ -21,6 +21,11 @@ class EncodedArray:
     def __init__(self) -> None:
         self.encoded = bytearray()
 
+    def copy(self) -> "EncodedArray":
+        other = EncodedArray()
+        other.encoded += self.encoded
+        return other
+
     def append(self, item: object) -> None:
         if self.encoded:
             self.encoded += b","

@@ -4,6 +4,7 @@
 `check_request(limits_of(request), body.to_request())`.
 """
 
+from collections.abc import Sized
 from typing import Any
 
 from starlette.requests import HTTPConnection
@@ -11,7 +12,13 @@ from starlette.requests import HTTPConnection
 from orchestrator.api.settings import Limits
 from orchestrator.conversation import Conversation
 from orchestrator.errors import InvalidRequest
-from orchestrator.request import Request
+from orchestrator.request import Edit, Infill, Prompt, Request
+
+TOKEN_LISTS = ("logit_bias", "suppress_tokens")
+MOST_LISTED_TOKENS = 300_000  # more than the largest vocabulary has
+VALUES_FLAG = "--max-json-values"
+MOST_FIELDS = 1000
+MOST_STOP_CHARS = 1024
 
 
 def limits_of(request: HTTPConnection) -> Limits:
@@ -23,6 +30,10 @@ def check_json(limits: Limits, data: dict[str, Any]) -> None:
     """Before validation, which costs far more for each value than this does."""
     if isinstance(messages := data.get("messages"), list):
         _check_messages(limits, len(messages))
+    _at_most(MOST_FIELDS, len(data), "fields")
+    for name in TOKEN_LISTS:
+        if isinstance(tokens := data.get(name), dict | list):
+            _at_most(MOST_LISTED_TOKENS, len(tokens), f"tokens in {name}", param=name)
     level: list[Any] = [data]
     num_objects = num_values = 0
     for _ in range(limits.max_json_depth):
@@ -30,7 +41,7 @@ def check_json(limits: Limits, data: dict[str, Any]) -> None:
         things = "JSON objects and arrays or more"
         _at_most(limits.max_json_objects, num_objects, things, "--max-json-objects")
         num_values += sum(map(len, level))
-        _at_most(limits.max_json_values, num_values, "JSON values or more", "--max-json-values")
+        _at_most(limits.max_json_values, num_values, "JSON values or more", VALUES_FLAG)
         groups = (group.values() if isinstance(group, dict) else group for group in level)
         level = [value for group in groups for value in group if isinstance(value, (dict, list))]
         if not level:
@@ -51,20 +62,45 @@ def check_request(limits: Limits, request: Request) -> Request:
     param = "n" if len(request.prompts) == 1 else "prompt"
     _at_most(limits.max_choices, num_choices, "choices", "--max-choices", param)
     _at_most(limits.max_stops, len(request.stop), "stop strings", "--max-stops", "stop")
+    longest_stop = max(map(len, request.stop), default=0)
+    _at_most(MOST_STOP_CHARS, longest_stop, "characters in a stop string", param="stop")
+    for name in TOKEN_LISTS:
+        if isinstance(tokens := request.settings.get(name), Sized):
+            things = f"tokens in {name} for all its choices together"
+            _at_most(limits.max_json_values, len(tokens) * num_choices, things, VALUES_FLAG, name)
+    repeated_mb = sum(map(_shared_length, request.prompts[1:])) // 2**20
+    things = "MB of suffix or instruction for all its prompts together"
+    _at_most(limits.upload_limit, repeated_mb, things, "--upload-limit", param)
     for prompt in request.prompts:
         if isinstance(prompt, Conversation):
             _check_messages(limits, len(prompt.messages))
+            _check_arguments(limits, prompt)
     return request
+
+
+def _shared_length(prompt: Prompt) -> int:
+    """Of the text that a body holds once, and each of its prompts repeats."""
+    if isinstance(prompt, Edit):
+        return len(prompt.instruction)
+    return len(prompt.suffix) if isinstance(prompt, Infill) else 0
+
+
+def _check_arguments(limits: Limits, conversation: Conversation) -> None:
+    """They are JSON inside a string, which a template gets parsed. Counting is far quicker."""
+    texts = (call.arguments for message in conversation.messages for call in message.tool_calls)
+    count = sum(text.count(mark) for text in texts for mark in ",[{")
+    things = "commas and opening brackets in the arguments of its calls"
+    _at_most(limits.max_json_values, count, things, VALUES_FLAG, "messages")
 
 
 def _check_messages(limits: Limits, count: int) -> None:
     _at_most(limits.max_messages, count, "messages", "--max-messages", "messages")
 
 
-def _at_most(limit: int, count: int, things: str, flag: str, param: str | None = None) -> None:
+def _at_most(limit: int, count: int, things: str, flag: str = "", param: str | None = None) -> None:
     if count > limit:
         raise InvalidRequest(
             f"The request has {count} {things}, and the limit is {limit}. "
-            f"Send fewer, or raise {flag}.",
+            + (f"Send fewer, or raise {flag}." if flag else "Send fewer."),
             param=param,
         )

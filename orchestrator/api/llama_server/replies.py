@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from orchestrator.api.common.replies import Events, token_json
 from orchestrator.api.common.timings import timings_json
 from orchestrator.api.http.bodies import Json
+from orchestrator.api.http.encoding import EncodedArray
 from orchestrator.api.http.responses import server_sent
 from orchestrator.api.llama_server.requests import LlamaServerBody
 from orchestrator.events import (
@@ -31,7 +32,7 @@ ABOUT_THE_TEXT = (NoticeCode.EMPTY_REPLY, NoticeCode.CHARACTER_CUT, NoticeCode.M
 @dataclass
 class _Collected:
     texts: list[str] = field(default_factory=list)
-    chances: list[SampledToken] = field(default_factory=list)
+    chances: EncodedArray = field(default_factory=EncodedArray)
 
 
 class ResultWriter:
@@ -70,7 +71,7 @@ class ResultWriter:
                 chances = [_chance_json(event.chance)]
                 yield _partial(event.choice, "") | {CHANCES: chances}
             case Logprob() if not self._body.reads_only:
-                self._choices[event.choice].chances.append(event.chance)
+                self._choices[event.choice].chances.append(_chance_json(event.chance))
             case ChoiceEnded():
                 self._ends[event.choice] = event
             case Ended():
@@ -99,8 +100,8 @@ class ResultWriter:
             "stopping_word": end.stopped_by if stop_type == "word" else "",
             "timings": timings_json(ended),
         }
-        if choice.chances:
-            result[CHANCES] = [*map(_chance_json, choice.chances)]
+        if choice.chances.encoded:
+            result[CHANCES] = choice.chances
         if not body.response_fields:
             return result | {"warnings": notices}
         return _selected(result, body.response_fields) | ({"warnings": notices} if notices else {})

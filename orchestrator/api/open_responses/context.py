@@ -1,8 +1,7 @@
 """One request's dealings with the store: what it names is read, and its response is kept."""
 
-from pydantic_core import to_json
-
 from orchestrator.api.http.bodies import Json, validated
+from orchestrator.api.http.encoding import json_bytes
 from orchestrator.api.http.limits import check_request
 from orchestrator.api.open_responses.items import InputItem
 from orchestrator.api.open_responses.requests import ResponseBody
@@ -40,9 +39,9 @@ class ResponseContext:
         if not self.body.store:
             return
         asked = [item.model_dump_json(exclude_unset=True).encode() for item in self._own]
-        output = {item["id"]: to_json(item) for item in response["output"]}
+        output = {item["id"]: json_bytes(item) for item in response["output"]}
         stored = StoredResponse(
-            to_json(response), StoredTurn(self._earlier, [*asked, *output.values()]), output
+            json_bytes(response), StoredTurn(self._earlier, [*asked, *output.values()]), output
         )
         if not self._store.add(response["id"], stored):
             message = f"The conversation is too large to be stored. {self._store.terms}"

@@ -7,6 +7,7 @@ from typing import ClassVar
 from orchestrator.api.common.blocks import arguments_object
 from orchestrator.api.common.replies import JsonEvents
 from orchestrator.api.http.bodies import Json
+from orchestrator.api.http.encoding import EncodedArray
 from orchestrator.api.open_responses.items import pack_reasoning
 from orchestrator.api.open_responses.tools import ToolOrigin, free_text
 
@@ -41,7 +42,7 @@ class MessageItem(OutputItem):
 
     def __init__(self) -> None:
         super().__init__()
-        self._logprobs: list[Json] = []
+        self._logprobs = EncodedArray()
 
     def fields(self, text: str | None) -> Json:
         content = [] if text is None else [self._part(text)]
@@ -54,7 +55,8 @@ class MessageItem(OutputItem):
         yield _in_content("output_text.delta", delta=text, logprobs=[])
 
     def weighed(self, logprobs: list[Json]) -> JsonEvents:
-        self._logprobs += logprobs
+        for logprob in logprobs:
+            self._logprobs.append(logprob)
         yield _in_content("output_text.delta", delta="", logprobs=logprobs)
 
     def closing(self, text: str) -> JsonEvents:
@@ -62,7 +64,7 @@ class MessageItem(OutputItem):
         yield _in_content("content_part.done", part=self._part(text))
 
     def _part(self, text: str) -> Json:
-        logprobs = list(self._logprobs)
+        logprobs = self._logprobs.copy()
         return {"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs}
 
 

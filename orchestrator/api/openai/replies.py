@@ -10,6 +10,7 @@ from typing import ClassVar
 from orchestrator.api.common.replies import Events
 from orchestrator.api.common.timings import timings_json
 from orchestrator.api.http.bodies import Json
+from orchestrator.api.http.encoding import EncodedArray
 from orchestrator.api.http.responses import server_sent
 from orchestrator.events import (
     ChoiceEnded,
@@ -58,6 +59,7 @@ class ChunkWriter(ABC):
 
     async def whole(self, stream: Events, *, include_stopped_by: bool = False) -> Json:
         parts: list[list[Part]] = []
+        logprobs: dict[int, Json] = {}
         ends: dict[int, ChoiceEnded] = {}
         ending: Json = {}
         async with aclosing(stream):
@@ -69,15 +71,16 @@ class ChunkWriter(ABC):
                         ends[event.choice] = event
                     elif isinstance(event, Ended):
                         ending = {"usage": _usage(event.usage), **_report(event)}
+                    elif isinstance(event, Logprob):
+                        _gather(logprobs.setdefault(event.choice, {}), self.logprobs([event]))
                     else:
                         parts[event.choice].append(event)
         choices = [
             self._closing(ends[n], self.collected(own), include_stopped_by)
             for n, own in enumerate(parts)
         ]
-        for choice, own in zip(choices, parts, strict=True):
-            if entries := [part for part in own if isinstance(part, Logprob)]:
-                choice["logprobs"] = self.logprobs(entries)
+        for index, own_logprobs in logprobs.items():
+            choices[index]["logprobs"] = own_logprobs
         return {**self._head, "object": self.whole_object, "choices": choices, **ending}
 
     async def chunks(
@@ -122,6 +125,16 @@ class ChunkWriter(ABC):
             latest = _choice(part.choice, self.delta(None))
             chunks.append({"choices": [latest]})
         latest["logprobs"] = self.logprobs([part])
+
+
+def _gather(gathered: Json, more: Json) -> None:
+    """Adds one token's log-probabilities to the arrays of those before it."""
+    for name, value in more.items():
+        if not isinstance(value, list):
+            gathered[name] = value
+            continue
+        for item in value:
+            gathered.setdefault(name, EncodedArray()).append(item)
 
 
 def _choice(index: int, fields: Json, finish_reason: str | None = None) -> Json:

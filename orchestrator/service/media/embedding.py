@@ -1,5 +1,6 @@
 """Texts to unit vectors."""
 
+import asyncio
 import math
 import struct
 from collections.abc import Sequence
@@ -41,7 +42,10 @@ async def embed(
         return reply, with_model_notices(model, worker, notices + cut)
 
     reply, all_notices = await service.use(name, EMBED, work)
-    vectors = [vector.unit or _unit(vector.values[:dimensions]) for vector in reply.vectors]
+    vectors = [
+        vector.unit or await asyncio.to_thread(_unit, vector.values[:dimensions])
+        for vector in reply.vectors
+    ]
     if dimensions and (width := len(vectors[0]) // FLOAT_BYTES) < dimensions:
         raise InvalidRequest(
             f"dimensions is {dimensions}, but the vectors of {name!r} have only {width}. "

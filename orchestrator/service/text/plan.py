@@ -3,9 +3,11 @@
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.config.settings import Settings
+from orchestrator.errors import InvalidRequest
 from orchestrator.formats.harmony import Harmony
 from orchestrator.formats.thinking import ReasoningStage
 from orchestrator.notice import Notice, NoticeCode
@@ -15,6 +17,10 @@ from orchestrator.request import Request
 from orchestrator.service.text.probing import ProbedTemplate
 from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.prompting import PreparedPrompt
+
+# Each choice sends the worker a copy of its grammar, and of its prompt if that is text.
+MOST_REPEATED_MB = 64
+SAMPLING_FIELDS = pb.Sampling.DESCRIPTOR.fields
 
 
 @dataclass(frozen=True)
@@ -58,21 +64,44 @@ class GenerationPlan:
         demands = self.request.demands
         return demands.must_call or demands.json_schema is not None
 
+    def generate_requests(self, prompt: PreparedPrompt) -> Iterator[pb.GenerateRequest]:
+        """One for each choice. They differ only in their seeds."""
+        first = self.generate_request(prompt, 0)
+        num_choices = len(self.prompts) * self.request.choices_per_prompt
+        repeated_mb = (first.ByteSize() - first.token_ids.ByteSize()) * (num_choices - 1) // 2**20
+        if repeated_mb > MOST_REPEATED_MB:
+            raise InvalidRequest(
+                f"The {num_choices} choices would repeat {repeated_mb} MB of grammar and text, and "
+                f"the limit is {MOST_REPEATED_MB} MB. Ask for fewer at a time.",
+                param="n",
+            )
+        for attempt in range(self.request.choices_per_prompt):
+            request = pb.GenerateRequest()
+            request.CopyFrom(first)
+            request.sampling.seed = self._seed(attempt)
+            yield request
+
+    def _seed(self, attempt: int) -> int:
+        seed: int | None = self.settings["seed"].value
+        return secrets.randbits(63) if seed is None else (seed + attempt) % 2**64
+
+    @cached_property
+    def _sampling(self) -> pb.Sampling:
+        values = {field.name: self.settings[field.name].value for field in SAMPLING_FIELDS}
+        return pb.Sampling(**values | {"seed": 0, "top_k": max(0, values["top_k"])})
+
     def generate_request(self, prompt: PreparedPrompt, attempt: int) -> pb.GenerateRequest:
         """`attempt` counts the choices of one prompt, which need different seeds."""
-        values = {name: setting.value for name, setting in self.settings.items()}
-        seed = secrets.randbits(63) if values["seed"] is None else values["seed"]
-        values |= {"seed": (seed + attempt) % 2**64, "top_k": max(0, values["top_k"])}
-        sampling = {field.name: values[field.name] for field in pb.Sampling.DESCRIPTOR.fields}
         request = pb.GenerateRequest(
-            sampling=pb.Sampling(**sampling),
-            max_tokens=values["max_tokens"],
+            sampling=self._sampling,
+            max_tokens=self.settings["max_tokens"].value,
             end_tokens=sorted(self._end_tokens(prompt)),
             heal_prefix=prompt.heal_prefix,
             constraint=prompt.grammar,
             top_logprobs=self.request.top_logprobs,
             infill_sampler=self.request.infill_sampler,
         )
+        request.sampling.seed = self._seed(attempt)
         if self.profile.can(pb.CAPABILITY_TOKENIZE):
             ids = prompt.tokens[:-1] if prompt.heal_prefix else prompt.tokens
             request.token_ids.CopyFrom(pb.TokenIds(ids=ids))
@@ -153,10 +182,13 @@ class GenerationPlan:
         profile, probed = self.profile, self._probed(prompt)
         labels = probed.turn_end.labels if prompt.rendered.probed else ()
         learned = () if self.settings["ignore_eos"].value else profile.end_markers(probed) + labels
-        # Control tokens are gone by the time the request's stops apply, so these go earlier.
-        controls = profile.control_tokens.values()
-        early = [stop for stop in self.request.stop if any(text in stop for text in controls)]
-        return (*learned, *profile.model.config.stopwords, *early)
+        return (*learned, *profile.model.config.stopwords, *self._early_stops)
+
+    @cached_property
+    def _early_stops(self) -> list[str]:
+        """Control tokens are gone by the time the request's stops apply, so these go earlier."""
+        controls = self.profile.control_tokens.values()
+        return [stop for stop in self.request.stop if any(text in stop for text in controls)]
 
     def _tokenizer_space(self, prompt: PreparedPrompt) -> bytes:
         """SentencePiece opens a new text with a space. A continued text keeps that of its word."""

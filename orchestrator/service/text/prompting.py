@@ -20,6 +20,7 @@ log = logging.getLogger("podium.service")
 
 # Clients shorten a prompt by the count in its refusal, so one up to this long is always counted.
 ALWAYS_COUNTED_CHARS = 2**19
+MOST_CHARS_PER_TOKEN = 32  # on average, over a text of that length; prose has four
 USUAL_MIDDLE_TOKENS = 256  # the room that a cut file leaves to a reply with no limit of its own
 
 
@@ -51,6 +52,7 @@ async def prepare_prompt(
         prepared = await _filled_in(prompt, request, profile, worker)
     else:
         if isinstance(prompt, Conversation):
+            _check_length(prompt, profile)
             rendered = await renderer.chat(prompt, request)
         elif request.raw and isinstance(prompt, str):
             rendered = RenderedPrompt(PromptText(prompt))
@@ -110,6 +112,17 @@ async def _filled_in(
     )
     heal_prefix = await _heal_prefix(built.text, built.tokens[-1], worker)
     return PreparedPrompt(rendered, list(built.tokens), heal_prefix)
+
+
+def _check_length(conversation: Conversation, profile: ModelProfile) -> None:
+    """Spares the template a history that cannot fit. Reasoning is left out, as many drop it."""
+    num_chars = sum(len(tool.description) for tool in conversation.tools) + sum(
+        len(message.content) + sum(len(call.arguments) for call in message.tool_calls)
+        for message in conversation.messages
+    )
+    if num_chars > ALWAYS_COUNTED_CHARS and profile.can(pb.CAPABILITY_TOKENIZE):
+        longest = min(profile.facts.vocabulary.longest_token_bytes, MOST_CHARS_PER_TOKEN)
+        _check_fits(num_chars // max(1, longest), profile, "messages", exact=False)
 
 
 def _fewest_tokens(prompt: PromptText, profile: ModelProfile) -> int:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, field_validator, model_validator
 
 from orchestrator.api.http.bodies import Json, read_json, validated
+from orchestrator.api.http.encoding import encoded_array
 from orchestrator.api.http.openapi import ResponseSchema, described
 from orchestrator.api.http.request_record import note_model
 from orchestrator.api.http.responses import WholeResponse
@@ -102,13 +103,14 @@ def embedding_routes(service: Service) -> APIRouter:
         )
         note_model(body.model, result.prompt_tokens)
         spell = b64encode if body.encoding_format == "base64" else floats
+        items = (
+            {"object": "embedding", "index": index, "embedding": spell(vector)}
+            for index, vector in enumerate(result.vectors)
+        )
         return {
             "object": "list",
             "model": body.model,
-            "data": [
-                {"object": "embedding", "index": index, "embedding": spell(vector)}
-                for index, vector in enumerate(result.vectors)
-            ],
+            "data": await encoded_array(items),
             "usage": {"prompt_tokens": result.prompt_tokens, "total_tokens": result.prompt_tokens},
             "warnings": result.notices,
         }
