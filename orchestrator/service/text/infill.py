@@ -59,10 +59,12 @@ class InfillBuilder:
         """Its text leaves out the tokenizer's opening, as any prompt's does."""
         opening = Span("", tuple(self._profile.facts.vocabulary.prompt_opening))
         if infill.other_files is None:
-            prefix, suffix = await self._prefix(infill.prefix), await self._text(infill.suffix)
+            prefix, suffix = await self._prefix(infill), await self._text(infill.suffix)
             return opening + self._arranged(Span(), prefix, suffix)
         repository = await self._heading("repository", REPOSITORY_NAME)
         own_name = await self._heading("file_separator", FILE_NAME)
+        if not own_name and self._follows_files(infill):
+            own_name = await self._text(SNIPPET_HEADER)
         room = self._profile.facts.context_size - reply_tokens - NUM_MARKERS
         room = max(0, room - len(opening + repository + own_name))
         prefix, suffix = await self._around_cursor(infill, room)
@@ -84,7 +86,7 @@ class InfillBuilder:
         """
         most_characters = room * MOST_CHARACTERS_PER_TOKEN
         skipped = _round_up(len(infill.prefix) - most_characters, most_characters // 4)
-        prefix = await self._prefix(infill.prefix[skipped:])
+        prefix = await self._prefix(infill, skipped)
         suffix = await self._text(infill.suffix[:most_characters])
         if len(prefix + suffix) > room:
             step = room // 8
@@ -129,8 +131,13 @@ class InfillBuilder:
             return Span()
         return Span(self._profile.special_tokens[token].replace("▁<", " <", 1), (token,))
 
-    async def _prefix(self, text: str) -> Span:
-        return await self._text(text, spaced=self._markers.spaced_prefix)
+    def _follows_files(self, infill: Infill) -> bool:
+        """Whether the prefix goes on from other files, with no marker between."""
+        return self._markers.suffix_first and bool(infill.other_files)
+
+    async def _prefix(self, infill: Infill, start: int = 0) -> Span:
+        spaced = self._markers.spaced_prefix and not self._follows_files(infill)
+        return await self._text(infill.prefix[start:], spaced=spaced)
 
     async def _text(self, text: str, *, spaced: bool = False) -> Span:
         if not text:

@@ -60,6 +60,16 @@ def test_a_prompt_that_ends_in_its_prefix_is_healed(server):
     assert server.complete(model, "", suffix="\n").text == "one two"
 
 
+@pytest.mark.slow
+def test_other_files_open_the_prefix_where_the_suffix_comes_first(server):
+    model = server.add_puppet(["x"], vocab=CODE_FAMILIES["codestral"].vocab)
+    body = {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"text": "c"}]}
+
+    spelled = "".join(server.explain(model, **body)["pieces"])
+
+    assert spelled == "<s>[SUFFIX]b[PREFIX]\n\n--- snippet ---\n\nc\n\n--- snippet ---\n\na"
+
+
 def test_other_files_come_first_and_their_markers_stay_text(server, coder):
     extra = [{"filename": "<|file_sep|>.py", "text": "<|fim_middle|>\n"}, {"text": "b\n"}]
     explained = server.explain(
