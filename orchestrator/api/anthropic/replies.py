@@ -7,6 +7,7 @@ from pydantic_core import to_json
 from orchestrator.api.anthropic.requests import MessagesBody
 from orchestrator.api.common.blocks import Block, BlockWriter, arguments_object
 from orchestrator.api.common.replies import JsonEvents
+from orchestrator.api.common.timings import timings_json
 from orchestrator.api.http.bodies import Json
 from orchestrator.events import (
     CallStarted,
@@ -72,7 +73,11 @@ class MessageWriter(BlockWriter):
         reason = self._reason(choice, ended.usage)
         matched = choice.stopped_by if reason == "stop_sequence" else None
         delta = {"stop_reason": reason, "stop_sequence": matched}
-        ending = {"usage": _usage(ended.usage), "warnings": ended.notices}
+        ending = {
+            "usage": _usage(ended.usage),
+            "timings": timings_json(ended),
+            "warnings": ended.notices,
+        }
         self.reply |= delta | ending
         yield {"type": "message_delta", "delta": delta, **ending}
         yield {"type": "message_stop"}

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from orchestrator.api.common.timings import ReplyTimings
 from orchestrator.api.http.openapi import ResponseSchema
 from orchestrator.notice import Notice
 
@@ -36,6 +37,7 @@ class MessageObject(ResponseSchema):
     stop_reason: StopReason | None
     stop_sequence: str | None
     usage: MessageUsage
+    timings: ReplyTimings | None = None
     warnings: list[Notice] = []
 
 
@@ -46,6 +48,7 @@ class MessageEvent(ResponseSchema):
     content_block: MessageBlock | None = None
     delta: dict[str, str | None] = {}
     usage: MessageUsage | None = None
+    timings: ReplyTimings | None = None
     warnings: list[Notice] = []
 
 

@@ -8,6 +8,7 @@ from itertools import count
 
 from orchestrator.api.common.blocks import Block, BlockWriter, framed
 from orchestrator.api.common.replies import Events, JsonEvents, logprob_json
+from orchestrator.api.common.timings import timings_json
 from orchestrator.api.http.bodies import Json
 from orchestrator.api.http.errors import ErrorInfo, error_info
 from orchestrator.api.http.responses import StreamResponse
@@ -83,13 +84,15 @@ class ResponseWriter(BlockWriter):
 
     def end(self, choice: ChoiceEnded, ended: Ended) -> JsonEvents:
         self.reply |= {"usage": self._usage(ended.usage), "warnings": ended.notices}
+        self.reply["timings"] = timings = timings_json(ended)
         if choice.reason == FinishReason.LENGTH:
             details = {"reason": "max_output_tokens"}
             self.reply |= {"status": "incomplete", "incomplete_details": details}
         else:
             self.reply |= {"status": "completed", "completed_at": int(time.time())}
         self._exchange.keep(self.reply)  # before the client hears of it, and names it
-        yield self._event(self.reply["status"], response=self.reply)
+        # llama-server gives them beside the response.
+        yield self._event(self.reply["status"], response=self.reply, timings=timings)
 
     def keep_alive(self, block: Block | None) -> JsonEvents:
         if block and (deltas := list(self._in_item(self._item.empty_delta()))):

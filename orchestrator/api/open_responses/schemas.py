@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from orchestrator.api.common.timings import ReplyTimings
 from orchestrator.api.http.openapi import ResponseSchema
 from orchestrator.notice import Notice
 
@@ -48,6 +49,7 @@ class ResponseObject(ResponseSchema):
     tools: list[dict[str, Any]]
     store: bool
     usage: ResponseUsage | None = None
+    timings: ReplyTimings | None = None
     warnings: list[Notice] = []
 
 
@@ -55,6 +57,7 @@ class ResponseEvent(ResponseSchema):
     type: str
     sequence_number: int
     response: ResponseObject | None = None
+    timings: ReplyTimings | None = None
     output_index: int = 0
     item: ResponseItem | None = None
     item_id: str = ""
