@@ -15,6 +15,7 @@ class NoticeCode(StrEnum):
     MARKER_DROPPED = "marker_dropped"
     USAGE_UNKNOWN = "usage_unknown"
     WORKER_RESTARTED = "worker_restarted"
+    PROMPT_CACHE_FAILED = "prompt_cache_failed"
 
     # The request
     FIELD_IGNORED = "field_ignored"

@@ -27,6 +27,7 @@ from backends.llama.model.sampling_defaults import with_sampling_defaults
 from backends.llama.model.vocabulary import LlamaVocabulary
 from backends.llama.model.weights import load_weights, vocabulary_only
 from backends.llama.pooling import PoolingContext
+from backends.llama.prompt_cache import file_versions, open_prompt_cache, why_off
 from backends.llama.scoring import LlamaScorer
 from backends.machine import available_memory, usable_cores
 from backends.protocol import worker_pb2 as pb
@@ -39,6 +40,8 @@ from backends.skeleton.heartbeat import heartbeat
 from backends.text.batching.boundaries import Boundaries
 from backends.text.batching.costs import CPU_COST, GPU_COST, KERNELS_COST, StepCost, on_cpu
 from backends.text.model import TextModel
+from backends.text.prompt_cache.disk_cache import DiskCache
+from backends.text.prompt_cache.model import CachingTextModel
 from backends.text.scoring import AlsoEmbeds
 
 GPU_WARM_UP_TOKENS = 64
@@ -93,6 +96,7 @@ class LlamaBackend(Backend):
         )
         choose_kernels(not request.no_cpu_kernels)  # another model may have been inspected since
         check_fits(layout.contexts[0], available_memory())
+        versions = file_versions(request)
         model = load_weights(Path(request.model), layout.contexts[0].placement, on_progress)
         sizes = layout.generation
         # Clearing the cache takes a while, and leaves Python free meanwhile.
@@ -105,8 +109,11 @@ class LlamaBackend(Backend):
         facts = _facts(request, layout, vocabulary)
         uses: list[LoadedModel] = []
         if sizes and context:
+            disk = open_prompt_cache(request, layout.header, sizes, context, versions, on_progress)
+            if disk:
+                facts.capabilities.append(pb.CAPABILITY_FLUSH_CACHE)
             uses.append(
-                _text_model(request, facts, vocabulary, context, sizes, layout, on_progress)
+                _text_model(request, facts, vocabulary, context, sizes, layout, disk, on_progress)
             )
         if layout.pooling and layout.purpose.pooling:
             pooling = PoolingContext(
@@ -128,6 +135,7 @@ def _text_model(
     context: Context,
     sizes: ContextSizes,
     layout: ContextLayout,
+    disk: DiskCache | None,
     on_progress: Callable[[], None],
 ) -> TextModel:
     cost = _step_cost(request, layout, sizes)
@@ -136,8 +144,8 @@ def _text_model(
     )
     grants = Grants(has_budget=request.HasField("budget"))
     growth = CacheGrowth(context, sizes, grants, speculator.memory if speculator else None)
-    engine = LlamaEngine(context, sizes, cost, speculator, growth, Boundaries(vocabulary))
-    return TextModel(facts, vocabulary, engine, grants=grants)
+    engine = LlamaEngine(context, sizes, cost, speculator, growth, Boundaries(vocabulary), disk)
+    return CachingTextModel(facts, vocabulary, engine, grants, disk)
 
 
 def _step_cost(request: pb.LoadRequest, layout: ContextLayout, sizes: ContextSizes) -> StepCost:
@@ -220,7 +228,13 @@ def _facts(
         chat_templates=header.chat_templates,
         vocabulary=vocabulary.facts,
         memory=layout.memory,
-        **warning_fields([*sizes.warnings, *_rope_warnings(request.attention, header)]),
+        **warning_fields(
+            [
+                *sizes.warnings,
+                *_rope_warnings(request.attention, header),
+                *why_off(request, header, sizes),
+            ]
+        ),
     )
     return with_sampling_defaults(facts, header, request.model)
 

@@ -25,6 +25,8 @@ LONG_STEP_TOKENS = 32
 # These copy a slot only at the next decode, which would overwrite a checkpoint restored meanwhile.
 COPY_LATE = ("deepseek4", "deepseek41")
 
+STATE_HEADER_BYTES = 8  # a magic number and the sequence's id
+
 BYTES = ctypes.POINTER(ctypes.c_uint8)
 
 
@@ -101,6 +103,29 @@ class Context:
         return bool(
             llama.llama_state_seq_set_data_ext(self._context, data, len(state), slot, flags)
         )
+
+    def save_block(self, slot: int, start: int, end: int) -> State:
+        """llama.cpp saves only whole sequences, so a spare one shares the range for a moment."""
+        spare = self.num_slots
+        blank = self.save(spare, partial=True) if self.needs_checkpoints else None
+        llama.llama_memory_seq_cp(self._memory, slot, spare, start, end)
+        if blank is not None:
+            self.restore(spare, blank, partial=True)  # which lets go of a recurrent state
+        block = self.save(spare, partial=False)
+        if blank is not None:
+            # A window's cells come last. Checkpoints hold them, so the block has none instead.
+            cut = len(block) - self.state_bytes(spare, partial=True) + STATE_HEADER_BYTES
+            ending = blank[STATE_HEADER_BYTES:]
+            block = np.concatenate([block[:cut], ending]) if self._window else block
+        self.truncate(spare, 0)
+        return block
+
+    def restore_block(self, slot: int, block: State, start: int, end: int) -> bool:
+        spare = self.num_slots
+        if is_restored := self.restore(spare, block, partial=False):
+            llama.llama_memory_seq_cp(self._memory, spare, slot, start, end)
+        self.truncate(spare, 0)
+        return is_restored
 
     def resize(self, shape: ContextShape, spare_ram: int) -> bool:
         """Whether the cache's content came along, which it does by way of main memory.

@@ -14,6 +14,7 @@ from backends.text.batching.costs import StepCost
 from backends.text.batching.scheduler import Chunk, Scheduler
 from backends.text.batching.speculation import Speculator, advance
 from backends.text.generation import Generation
+from backends.text.prompt_cache.disk_cache import DiskCache
 
 
 class LlamaEngine:
@@ -25,8 +26,9 @@ class LlamaEngine:
         speculator: Speculator | None,
         growth: CacheGrowth | None = None,
         boundaries: Callable[[Sequence[int], int], list[int]] = lambda prompt, start: [],
+        disk: DiskCache | None = None,
     ) -> None:
-        self._context = context
+        self._context, self._disk = context, disk
         self._growth = growth = growth or CacheGrowth(context, sizes)
         capacity, budget = context.shape.num_cells, sizes.checkpoint_bytes
         self._cache = (
@@ -49,9 +51,15 @@ class LlamaEngine:
         self._scheduler.waiting.append(generation)
 
     def has_work(self) -> bool:
-        return bool(self._scheduler.running or self._scheduler.waiting)
+        is_storing = self._disk and self._disk.has_work()
+        return bool(self._scheduler.running or self._scheduler.waiting or is_storing)
+
+    def best_match(self, tokens: list[int]) -> PrefixMatch:
+        return self._cache.best_match(tokens)
 
     def step(self) -> list[Generation]:
+        if self._disk:
+            self._disk.step(self._cache, list(self._scheduler.running))
         chunks = self._plan()
         refused, self._scheduler.refused = self._scheduler.refused, []
         return refused + (self._run(chunks) if chunks else [])
@@ -60,6 +68,8 @@ class LlamaEngine:
         self, generation: Generation, slot: Slot, match: PrefixMatch, since: float
     ) -> None:
         generation.timing.note_start(since, generation.num_cached_tokens or 0, match.num_common)
+        if self._disk:
+            self._disk.admit(generation, slot)
 
     def _run(self, chunks: list[Chunk]) -> list[Generation]:
         try:

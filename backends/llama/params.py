@@ -78,15 +78,21 @@ def new_context(
     return context
 
 
+def num_spare_slots(request: pb.LoadRequest) -> int:
+    """The blocks of a prompt cache on disk pass through a sequence of their own."""
+    return int(request.HasField("prompt_cache"))
+
+
 def make_params(request: pb.LoadRequest, shape: ContextShape) -> llama.llama_context_params:
     params = llama.llama_context_default_params()
+    num_slots = shape.num_slots + (0 if shape.pooling else num_spare_slots(request))
     params.n_ctx = shape.num_cells
-    params.n_batch = params.n_ubatch = max(shape.batch_tokens, shape.num_slots)
+    params.n_batch = params.n_ubatch = max(shape.batch_tokens, num_slots)
     if shape.window and shape.num_slots > 1:
         # Slots share no window, and llama.cpp gives the windows at most n_ctx cells together.
         params.n_ctx = max(params.n_ctx, shape.window * shape.num_slots + params.n_batch)
-    params.n_seq_max = shape.num_slots
-    params.n_outputs_max = min(params.n_batch, max(shape.num_slots, shape.num_outputs))
+    params.n_seq_max = num_slots
+    params.n_outputs_max = min(params.n_batch, max(num_slots, shape.num_outputs))
     params.n_threads = params.n_threads_batch = request.threads or usable_cores()
     # One pool of cells for all slots lets them share a prefix, and keeps the count of cells simple.
     params.kv_unified = True

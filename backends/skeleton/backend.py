@@ -35,6 +35,12 @@ class LoadedModel:
         """Runs on the event loop, and is closed when the controller cancels."""
         raise Unsupported("This model cannot generate text.")
 
+    async def probe_cache(self, request: pb.TokenIds) -> pb.PromptReading:
+        raise Unsupported("This model keeps no prompts.")
+
+    async def flush_cache(self) -> None:
+        raise Unsupported("This model keeps no prompts on disk.")
+
     def embed(self, request: pb.EmbedRequest, cancelled: Event) -> pb.EmbedReply:
         raise Unsupported("This model cannot embed text.")
 

@@ -121,6 +121,15 @@ class Servicer(WorkerServicer):
             async for reply in replies:
                 yield reply
 
+    async def ProbeCache(self, request: pb.TokenIds, context: Context) -> pb.PromptReading:
+        async with _failures_as_status(context):
+            return await self._model.probe_cache(request)
+
+    async def FlushCache(self, request: pb.FlushRequest, context: Context) -> pb.Flushed:
+        async with _failures_as_status(context):
+            await self._model.flush_cache()
+            return pb.Flushed()
+
     async def Embed(self, request: pb.EmbedRequest, context: Context) -> pb.EmbedReply:
         async with _failures_as_status(context):
             return await self._jobs.run(self._model.embed, request)

@@ -6,8 +6,9 @@ import os
 import queue
 import threading
 import time
-from collections.abc import AsyncGenerator
-from typing import Protocol
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from typing import Protocol, TypeVar
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import FatalError, WorkerError
@@ -15,6 +16,8 @@ from backends.text.generation import Generation
 from backends.text.pacing import Pacer
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class Engine(Protocol):
@@ -33,7 +36,7 @@ class Engine(Protocol):
 class ComputeLoop:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._arrivals: queue.SimpleQueue[Generation] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[Generation | Callable[[], None]] = queue.SimpleQueue()
         self._listeners: dict[Generation, asyncio.Event] = {}
         self._thread: threading.Thread | None = None
         self._steps = 0
@@ -66,18 +69,32 @@ class ComputeLoop:
             generation.cancelled = True
             del self._listeners[generation]
 
-    def _submit(self, generation: Generation) -> None:
+    async def call(self, function: Callable[[], T]) -> T:
+        """Runs it on the compute thread, between two steps."""
+        result: Future[T] = Future()
+
+        def run() -> None:
+            if result.set_running_or_notify_cancel():
+                result.set_result(function())
+
+        self._submit(run)
+        return await asyncio.wrap_future(result)
+
+    def _submit(self, arrival: Generation | Callable[[], None]) -> None:
         if self._thread is None:
             loop = asyncio.get_running_loop()
             self._thread = threading.Thread(target=self._run, args=(loop,), daemon=True)
             self._thread.start()
-        self._arrivals.put(generation)
+        self._arrivals.put(arrival)
 
     def _run(self, loop: asyncio.AbstractEventLoop) -> None:
         try:
             while True:
                 while not (self._engine.has_work() and self._arrivals.empty()):
-                    self._engine.add(self._arrivals.get())
+                    if callable(arrival := self._arrivals.get()):
+                        arrival()
+                    else:
+                        self._engine.add(arrival)
                 started = time.monotonic()
                 advanced = self._engine.step()
                 self._steps += 1

@@ -67,9 +67,13 @@ class TextModel(LoadedModel):
             generation = await asyncio.to_thread(self._begin, request)  # compiling takes time
         else:
             generation = self._begin(request)
+        await self._prepare(generation)
         async with aclosing(self._loop.stream(generation)) as replies:
             async for reply in replies:
                 yield reply
+
+    async def _prepare(self, generation: Generation) -> None:
+        """For a subclass that has something to wait for before the engine gets it."""
 
     def _begin(self, request: pb.GenerateRequest) -> Generation:
         return Generation(

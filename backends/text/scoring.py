@@ -168,6 +168,12 @@ class AlsoEmbeds(LoadedModel):
     def generate(self, request: pb.GenerateRequest) -> AsyncGenerator[pb.GenerateReply]:
         return self._text.generate(request)
 
+    async def probe_cache(self, request: pb.TokenIds) -> pb.PromptReading:
+        return await self._text.probe_cache(request)
+
+    async def flush_cache(self) -> None:
+        await self._text.flush_cache()
+
     def embed(self, request: pb.EmbedRequest, cancelled: Event) -> pb.EmbedReply:
         return self._embedder.embed(request, cancelled)
 

@@ -16,15 +16,30 @@ class Timing:
         self._reply_seconds = 0.0
         self._last_read = (0, self._started_at)  # how far, and when
         self._has_started = self._is_reading_sent = False
+        self._was_set_aside = False
 
     def note_start(self, since: float, num_cached: int = 0, num_seen: int = 0) -> None:
         """The request has its turn. Taking its prefix from memory began at `since`."""
         if self._has_started:  # it was set aside, and only its first turn counts
+            self._was_set_aside = True
             return
         self._has_started, self._started_at = True, since
         self.reading.memory_tokens = num_cached
         self.reading.seen_tokens = max(num_seen, num_cached)
         self.reading.memory_seconds = time.monotonic() - since
+
+    def note_seen(self, num_tokens: int) -> None:
+        """The disk has this much of the prompt, whether or not it can be used."""
+        if not self._was_set_aside:
+            self.reading.seen_tokens = max(self.reading.seen_tokens, num_tokens)
+
+    def note_loaded(self, num_tokens: int, since: float) -> None:
+        """After loading from disk, it has this many. A load that fails may leave it fewer."""
+        if not self._was_set_aside:
+            reading = self.reading
+            reading.memory_tokens = min(reading.memory_tokens, num_tokens)
+            reading.disk_tokens = num_tokens - reading.memory_tokens
+            reading.disk_seconds = time.monotonic() - since
 
     def note_read(self, num_tokens: int) -> None:
         """The model holds this many of the request's tokens."""

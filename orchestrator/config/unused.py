@@ -38,8 +38,8 @@ _LOCALAI_NAMES = {
     (): """agent artifacts autogptq concurrency_groups cuda debug dtype enforce_eager engine_args
         feature_flags gpu_memory_utilization grpc known_input_modalities known_output_modalities
         limit_mm_per_prompt load_format lora_base low_vram max_model_len mcp n_draft ngqa
-        no_mulmatq numa overrides pii_detection pipeline prompt_cache_all prompt_cache_path
-        prompt_cache_ro quantization rms_norm_eps swap_space tensor_parallel_size vall-e""",
+        no_mulmatq numa overrides pii_detection pipeline quantization rms_norm_eps swap_space
+        tensor_parallel_size vall-e""",
     ("parameters",): "clip_skip n_keep tfz tokenizer",
     ("template",): "multimodal",
     ("function",): """automatic_tool_parsing_fallback disable_peg_parser

@@ -12,7 +12,13 @@ from backends.llama.memory.breakdown import Breakdown, read_breakdown
 from backends.llama.memory.fitting import layers_on_gpus
 from backends.llama.model.header import GgufHeader
 from backends.llama.model.weights import load_shapes
-from backends.llama.params import ContextShape, make_params, new_context, with_cells
+from backends.llama.params import (
+    ContextShape,
+    make_params,
+    new_context,
+    num_spare_slots,
+    with_cells,
+)
 from backends.protocol import worker_pb2 as pb
 
 # Even a dry run keeps books for each cell, so a larger cache is worked out from two smaller ones.
@@ -49,7 +55,8 @@ class DryModel:
         return [Gpu.measure(native.model_device(self._model, index)) for index in indices]
 
     def limit_slots(self, num_slots: int) -> int:
-        return min(num_slots, MOST_SLOTS_WHEN_SPLIT) if self._is_split else num_slots
+        most = MOST_SLOTS_WHEN_SPLIT - num_spare_slots(self._request)
+        return min(num_slots, most) if self._is_split else num_slots
 
     def measure(self, first: ContextShape, *others: ContextShape) -> Breakdown:
         """The weights, with a context of each shape."""

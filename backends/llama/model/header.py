@@ -88,7 +88,7 @@ def read_header(path: Path) -> GgufHeader:
         vocab_size = native.gguf_get_arr_n(file, tokens) if is_listed else 0
     finally:
         native.gguf_free(file)
-    parts = _parts(path)
+    parts = model_parts(path)
     weights_bytes = sum(part.stat().st_size for part in parts if has_weights)
     if not names and len(parts) > 1 and path == parts[0]:
         main_type = read_header(parts[1]).main_type
@@ -147,7 +147,7 @@ def _check_length(path: Path, file: int) -> None:
         )
 
 
-def _parts(path: Path) -> list[Path]:
+def model_parts(path: Path) -> list[Path]:
     split = re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", path.name)
     if split is None:
         return [path]

@@ -20,7 +20,11 @@ class Purpose:
 
     @property
     def capabilities(self) -> list[pb.Capability.ValueType]:
-        capabilities = list(CAPABILITIES) if self.generates else [pb.CAPABILITY_TOKENIZE]
+        capabilities = (
+            [*CAPABILITIES, pb.CAPABILITY_PROBE_CACHE]
+            if self.generates
+            else [pb.CAPABILITY_TOKENIZE]
+        )
         if self.pooling:
             capabilities.append(
                 pb.CAPABILITY_RERANK if self.pooling == RANK else pb.CAPABILITY_EMBED

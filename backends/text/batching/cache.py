@@ -151,6 +151,10 @@ class PrefixCache:
         slot.cells += cells
         self._holders.update(cells)
 
+    def end_loading(self, slot: Slot, checkpoint: StateCheckpoint | None) -> None:
+        """It has been extended from disk. This kind of cache can go on from any length."""
+        slot.is_loading = False
+
     def truncate(self, slot: Slot, length: int) -> None:
         if length and length == len(slot.tokens):
             return
@@ -167,6 +171,8 @@ class PrefixCache:
             slot.checkpoints = [one for one in slot.checkpoints if one.length <= length]
 
     def release(self, slot: Slot, *, keep: bool) -> None:
+        if slot.is_loading:
+            self.end_loading(slot, None)
         slot.planned = []
         if not keep:
             self.truncate(slot, 0)

@@ -73,7 +73,7 @@ class CheckpointCache(PrefixCache):
 
     def best_match(self, tokens: list[int]) -> PrefixMatch:
         best, num_common = PrefixMatch(), 0
-        busy = [slot for slot in self._slots if slot not in self._idle]
+        busy = [slot for slot in self._slots if slot not in self._idle and not slot.is_loading]
         for slot in (*reversed(self._idle), *busy, *reversed(self._swapped)):
             length = min(common_prefix(slot.tokens, tokens), len(tokens) - 1)
             num_common = max(num_common, length)
@@ -123,8 +123,18 @@ class CheckpointCache(PrefixCache):
 
     def extend(self, slot: Slot, tokens: list[int]) -> None:
         super().extend(slot, tokens)
-        if slot.planned and slot.planned[0] == len(slot.tokens):
+        if slot.planned and slot.planned[0] == len(slot.tokens) and not slot.is_loading:
             self._take_checkpoint(slot, slot.planned.pop(0))
+
+    def end_loading(self, slot: Slot, checkpoint: StateCheckpoint | None) -> None:
+        """Without the checkpoint for what was loaded, it goes back to its own last one."""
+        super().end_loading(slot, checkpoint)
+        if (target := checkpoint or next(reversed(slot.checkpoints), None)) is None:
+            self.truncate(slot, 0)
+            return
+        self._rewind(slot, PrefixMatch(slot, target.length, target), is_copy=False)
+        if checkpoint and slot.tokens and self._make_space(len(checkpoint.state), thins=True):
+            slot.checkpoints.append(checkpoint)
 
     def check_integrity(self, in_use: Iterable[Slot]) -> None:
         super().check_integrity(in_use)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from backends.registry import BackendEntry
 from orchestrator.cli.flags.common import flag
 from orchestrator.cli.flags.units import parse_bytes, parse_positive_seconds, parse_seconds
-from orchestrator.pool.policy import PoolPolicy
+from orchestrator.pool.policy import PROMPT_CACHE_BYTES, PoolPolicy
 
 if TYPE_CHECKING:
     from orchestrator.pool.worker.load_options import LoadDefaults
@@ -38,11 +39,37 @@ class ModelFlags:
         bool, _default("no-cpu-kernels", "Run llama.cpp's CPU kernels instead of Podium's.")
     ] = False
 
+    prompt_cache: Annotated[
+        Path | None,
+        _default(
+            "prompt-cache",
+            "Keep evaluated prompts in this folder, so that they outlive an unload or a restart.",
+            metavar="DIR",
+            file_okay=False,
+        ),
+    ] = None
+    prompt_cache_size: Annotated[
+        int,
+        _flag(
+            "prompt-cache-size",
+            "The most that a prompt cache's folder may hold; 0 is no limit.",
+            parser=parse_bytes,
+            metavar="SIZE",
+            show_default=f"{PROMPT_CACHE_BYTES // 10**9}GB",
+        ),
+    ] = PROMPT_CACHE_BYTES
+
     def defaults(self, external: tuple[BackendEntry, ...]) -> "LoadDefaults":
         from orchestrator.pool.worker.load_options import LoadDefaults
 
         return LoadDefaults(
-            self.threads, self.context_size, self.f16, external, self.no_cpu_kernels
+            self.threads,
+            self.context_size,
+            self.f16,
+            external,
+            self.no_cpu_kernels,
+            self.prompt_cache and self.prompt_cache.absolute(),
+            self.prompt_cache_size,
         )
 
 

@@ -29,8 +29,8 @@ def parse_positive_seconds(given: str | float) -> float:
 
 def parse_bytes(given: str | int) -> int:
     """The unit is required, since 8 bytes is never what was meant."""
-    if (text := str(given)) == "0":
-        return 0
+    if (text := str(given)) == "0" or isinstance(given, int):  # a flag's default
+        return int(given)
     if not (size := _SIZE.fullmatch(text)):
         raise typer.BadParameter(f"{text!r} is not a size, such as 500MB, 8GB or 8GiB.")
     number, prefix, binary = size.groups()

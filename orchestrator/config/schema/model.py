@@ -183,6 +183,17 @@ class ModelConfig(Section):
         "sliding-window models. 0 turns them off, and -1 is no limit.",
         "a quarter of the spare memory, at most 8 GiB",
     )
+    prompt_cache_path: str | None = key(
+        "A folder inside the models folder that keeps evaluated prompts after an unload or a "
+        "restart.",
+        "`--prompt-cache`",
+    )
+    prompt_cache_all: bool = key(
+        "The prompt cache on disk keeps the replies too.", "false", default=False
+    )
+    prompt_cache_ro: bool = key(
+        "The prompt cache on disk is read, and never written.", "false", default=False
+    )
     parallel: Annotated[int | None, Field(ge=0, le=MAX_PARALLEL), unset_at(0)] = key(
         "The most requests decoded together. Podium only.", "16"
     )

@@ -73,7 +73,10 @@ class ReplicaSupervisor:
             self._model_state.scaler.note_failure(clock.now())
         finally:
             replica.state = "stopping"
-            await self._stop_worker()
+            try:
+                await self._flush_cache()
+            finally:
+                await self._stop_worker()
 
     async def _load_with_retries(self, backend: BackendEntry) -> Worker:
         tries = TRIES_FOR_KNOWN_BACKEND if backend.name == self._model_state.last_backend else 1
@@ -164,6 +167,16 @@ class ReplicaSupervisor:
     def _note_crash(self, cause: str) -> None:
         self._model_state.num_crashes += 1
         self._model_state.backoff.note_crash(cause, clock.now())
+
+    async def _flush_cache(self) -> None:
+        worker = self._replica.worker
+        if not worker or worker.process.ended.done():
+            return
+        if pb.CAPABILITY_FLUSH_CACHE in worker.facts.capabilities:
+            try:
+                await worker.flush_cache()
+            except PodiumError as error:
+                log.warning("%s: The prompt cache lacks the last prompts: %s", self._name, error)
 
     async def _stop_worker(self) -> None:
         for task in filter(None, (self._watchdog, self._growth)):

@@ -26,6 +26,7 @@ from orchestrator.pool.worker.process import Process
 START_SECONDS = 60
 CONNECT_SECONDS = 10
 OUT_OF_MEMORY_RETRY_SECONDS = 10  # before a request that found no memory is worth sending again
+FLUSH_SECONDS = 8  # within the ten that Docker gives a container to stop
 EXIT_SECONDS = 2  # how long after its socket closes a worker's exit status may take to arrive
 
 CLIENT_ERROR_CODES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
@@ -110,6 +111,14 @@ class Worker:
     async def detokenize(self, ids: Sequence[int]) -> list[bytes]:
         async with self._translating_errors():
             return list((await self._stub.Detokenize(pb.TokenIds(ids=ids))).pieces)
+
+    async def probe_cache(self, ids: Sequence[int]) -> pb.PromptReading:
+        async with self._translating_errors():
+            return await self._stub.ProbeCache(pb.TokenIds(ids=ids))
+
+    async def flush_cache(self) -> None:
+        async with self._translating_errors():
+            await self._stub.FlushCache(pb.FlushRequest(), timeout=FLUSH_SECONDS)
 
     def generate(self, request: pb.GenerateRequest) -> AsyncGenerator[pb.GenerateReply]:
         return self._stream(lambda: self._stub.Generate(_with_caller(request)))

@@ -3,13 +3,16 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry, is_hub_id
 from orchestrator.config.catalog import Model
+from orchestrator.config.prompt_cache import own_cache_folder
 from orchestrator.config.schema.model import ModelConfig
 from orchestrator.config.settings import DEFAULTS
+from orchestrator.pool.policy import PROMPT_CACHE_BYTES
 
 # Backend names that say what the model is for.
 EMBEDDING_NAMES = ("bert-embeddings", "huggingface-embeddings", "sentencetransformers")
@@ -30,6 +33,8 @@ class LoadDefaults:
     f16: bool = False
     external: tuple[BackendEntry, ...] = ()  # backends to try beside our own
     no_cpu_kernels: bool = False
+    prompt_cache: Path | None = None
+    prompt_cache_bytes: int = PROMPT_CACHE_BYTES
 
 
 def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
@@ -71,6 +76,7 @@ def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
         no_cpu_kernels=defaults.no_cpu_kernels
         if config.cpu_kernels is None
         else not config.cpu_kernels,
+        prompt_cache=_prompt_cache(model, defaults),
         drafting=pb.Drafting(
             off=not config.speculative,
             model=str(model.folder / config.draft_model) if config.draft_model else "",
@@ -93,6 +99,17 @@ def _placement(config: ModelConfig, defaults: LoadDefaults) -> pb.Placement:
         tensor_overrides=[
             pb.TensorOverride(pattern=pattern, device=device) for pattern, _, device in overrides
         ],
+    )
+
+
+def _prompt_cache(model: Model, defaults: LoadDefaults) -> pb.PromptCache | None:
+    if (folder := own_cache_folder(model) or defaults.prompt_cache) is None:
+        return None
+    return pb.PromptCache(
+        folder=str(folder),
+        max_bytes=min(defaults.prompt_cache_bytes or NO_LIMIT, NO_LIMIT),
+        with_replies=model.config.prompt_cache_all,
+        read_only=model.config.prompt_cache_ro,
     )
 
 

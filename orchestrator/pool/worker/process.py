@@ -121,7 +121,7 @@ class WorkerProcess:
         return ResourceUsage(times.user + times.system, memory.rss, private)
 
     async def stop(self, why: str = "") -> None:
-        """A worker holds nothing worth saving, and one that hangs would ignore a gentler signal."""
+        """A worker that hangs would ignore a gentler signal."""
         if self._process.returncode is None:
             self._why_stopped = self._why_stopped or why or "The worker was stopped."
         if not self.ended.done():  # what it started may outlive it, and hold its output open

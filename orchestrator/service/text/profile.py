@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
+from orchestrator.config.prompt_cache import own_cache_folder
 from orchestrator.config.unused import without_keys
 from orchestrator.conversation import Conversation
 from orchestrator.notice import Notice, NoticeCode
@@ -124,6 +125,10 @@ def _load_notices(model: Model, facts: pb.ModelFacts) -> list[Notice]:
     if config.grammar and pb.CAPABILITY_TOKENIZE not in facts.capabilities:
         message = f"{model.where('grammar')}: grammar is ignored, as this backend takes no grammar."
         notices.append(Notice(NoticeCode.IGNORED_KEY, message, location=model.locate("grammar")))
+    if config.prompt_cache_path and (reason := _why_no_cache_folder(model, facts)):
+        message = f"{model.where('prompt_cache_path')}: prompt_cache_path is ignored, as {reason}"
+        place = model.locate("prompt_cache_path")
+        notices.append(Notice(NoticeCode.IGNORED_KEY, message, location=place))
     stretched = config.rope_scaling or config.parameters.rope_freq_scale
     if 0 < facts.trained_context_size < facts.context_size and not stretched:
         message = (
@@ -134,6 +139,14 @@ def _load_notices(model: Model, facts: pb.ModelFacts) -> list[Notice]:
         place = model.locate("context_size")
         notices.append(Notice(NoticeCode.CONTEXT_BEYOND_TRAINING, message, location=place))
     return notices
+
+
+def _why_no_cache_folder(model: Model, facts: pb.ModelFacts) -> str:
+    if pb.CAPABILITY_PROBE_CACHE not in facts.capabilities:
+        return "this backend keeps no prompts."
+    if own_cache_folder(model) is None:
+        return "it leads out of the models folder. Use --prompt-cache for a folder elsewhere."
+    return ""
 
 
 def _regex_notices(model: Model, edits: Edits, patterns: CallPatterns) -> list[Notice]:
