@@ -96,11 +96,53 @@ class Timings:
     accepted_draft_tokens: int = 0
 
 
+class MissCause(StrEnum):
+    PROMPT_CHANGED = "prompt_changed"
+    EVICTED = "evicted"
+    NO_CHECKPOINT = "no_checkpoint"
+
+
+@dataclass(frozen=True)
+class PromptPlace:
+    message: int | None = None  # counted from 0
+    role: str | None = None
+    position: int | None = None  # in characters of the message's content, or of a raw prompt
+    tool: str | None = None
+
+
+@dataclass(frozen=True)
+class PromptDifference:
+    """Where a prompt first differs from the earlier one that it nearly matches."""
+
+    earlier_request_id: str
+    token: int
+    place: PromptPlace
+    was: str  # the text around it, which only the same key may see
+    now: str
+
+
+@dataclass(frozen=True)
+class CacheAccount:
+    """Where a prompt's tokens come from. One that has not been read has no id and no times."""
+
+    memory_tokens: int
+    disk_tokens: int
+    read_tokens: int
+    missed_tokens: dict[MissCause, int]  # of those that are read anew
+    difference: PromptDifference | None
+    summary: str = ""
+    request_id: str | None = None
+    memory_ms: float | None = None
+    disk_ms: float | None = None
+    read_ms: float | None = None
+
+
 @dataclass(frozen=True)
 class Ended:
     usage: Usage
     notices: tuple[Notice, ...]
     timings: Timings = Timings()
+    cache: tuple[CacheAccount, ...] = ()  # one for each prompt, if the worker tells
 
 
 Part = Text | Reasoning | CallStarted | CallText | Logprob

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from orchestrator.errors import ContextOverflow, PodiumError
-from orchestrator.events import Ended, Event, Started, Usage
+from orchestrator.events import CacheAccount, Ended, Event, Started, Usage
 
 
 @dataclass
@@ -23,6 +23,7 @@ class RequestRecord:
     model: str | None = None
     first_token_seconds: float | None = None
     usage: Usage | None = None
+    cache: tuple[CacheAccount, ...] = ()
     error: str | None = None
     overflow: ContextOverflow | None = None
 
@@ -65,7 +66,7 @@ async def _recording(
                 if record.first_token_seconds is None and not isinstance(last, Started):
                     record.first_token_seconds = time.monotonic() - record.started
                 if isinstance(last, Ended):
-                    record.usage = last.usage
+                    record.usage, record.cache = last.usage, last.cache
                 yield batch
     except Exception as error:
         record.note_failure(error)

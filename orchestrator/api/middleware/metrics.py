@@ -15,7 +15,7 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from orchestrator.events import Usage
+from orchestrator.events import CacheAccount, Usage
 from orchestrator.pool.lifecycle.model_state import ModelCounts, WorkerStatus
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -45,6 +45,15 @@ class Metrics:
         self._prompt = self._counter("prompt_tokens", "Prompt tokens, cached or not.", "model")
         self._cached = self._counter("cached_tokens", "Prompt tokens found in the cache.", "model")
         self._completion = self._counter("completion_tokens", "Tokens generated.", "model")
+        by_source, by_cause = ("model", "source"), ("model", "cause")
+        self._sources = self._counter(
+            "prompt_source_tokens", "Prompt tokens by source.", *by_source
+        )
+        self._source_times = self._counter(
+            "prompt_source_seconds", "The time they took.", *by_source
+        )
+        self._misses = self._counter("cache_misses", "Prompts that the cache missed.", *by_cause)
+        self._missed = self._counter("cache_missed_tokens", "Tokens that misses cost.", *by_cause)
 
     def note_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
@@ -60,6 +69,18 @@ class Metrics:
         self._prompt.labels(model).inc(usage.prompt_tokens)
         self._cached.labels(model).inc(usage.cached_tokens)
         self._completion.labels(model).inc(usage.completion_tokens)
+
+    def note_cache(self, model: str, account: CacheAccount) -> None:
+        for source, num_tokens, ms in (
+            ("memory", account.memory_tokens, account.memory_ms),
+            ("disk", account.disk_tokens, account.disk_ms),
+            ("read", account.read_tokens, account.read_ms),
+        ):
+            self._sources.labels(model, source).inc(num_tokens)
+            self._source_times.labels(model, source).inc((ms or 0) / 1000)
+        for cause, num_tokens in account.missed_tokens.items():
+            self._misses.labels(model, cause).inc()
+            self._missed.labels(model, cause).inc(num_tokens)
 
     def render(self, workers: Sequence[WorkerStatus], counts: Sequence[ModelCounts]) -> bytes:
         return generate_latest(self._registry) + generate_latest(_Snapshot(workers, counts))

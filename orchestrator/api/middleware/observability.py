@@ -9,12 +9,14 @@ import logging
 import re
 import secrets
 import time
+from collections.abc import Sequence
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orchestrator.api.http.request_record import RequestRecord, current_record
 from orchestrator.api.middleware.metrics import Metrics
 from orchestrator.errors import PodiumError
+from orchestrator.events import CacheAccount
 
 log = logging.getLogger("podium.requests")
 
@@ -78,6 +80,8 @@ class ObservabilityMiddleware:
             self._metrics.note_first_token(record.model, record.first_token_seconds)
         if record.model and record.usage:
             self._metrics.note_usage(record.model, record.usage)
+            for account in record.cache:
+                self._metrics.note_cache(record.model, account)
         level = logging.DEBUG if route in POLLED_ROUTES else logging.INFO
         if log.isEnabledFor(level):
             log.log(level, "%s", _line(scope, record, status, seconds))
@@ -110,11 +114,31 @@ def _line(scope: Scope, record: RequestRecord, status: int, seconds: float) -> s
         "first_token_ms": None if first is None else round(first * 1000),
         "duration_ms": round(seconds * 1000),
         "error": record.error,
+        **_cache_fields(record.cache),
     }
     if overflow := record.overflow:
         count = "prompt_tokens" if overflow.exact else "min_prompt_tokens"
         fields |= {count: overflow.prompt_tokens, "context_size": overflow.context_size}
     return " ".join(f"{key}={_quoted(value)}" for key, value in fields.items() if value is not None)
+
+
+def _cache_fields(accounts: Sequence[CacheAccount]) -> dict[str, object]:
+    """Sums over the request's prompts, and the first miss. None of it is a prompt's text."""
+    fields: dict[str, object] = {}
+    for source in ("memory", "disk", "read") if accounts else ():
+        for name in (f"{source}_tokens", f"{source}_ms"):
+            fields[name] = round(sum(getattr(account, name) for account in accounts))
+    if missed := next((account for account in accounts if account.missed_tokens), None):
+        fields["cache_miss"] = "+".join(missed.missed_tokens)
+        if difference := missed.difference:
+            fields |= {
+                "differs_from": difference.earlier_request_id,
+                "differs_at_token": difference.token,
+                "differs_in_message": difference.place.message,
+                "differs_in_tool": difference.place.tool,
+                "differs_at_character": difference.place.position,
+            }
+    return fields
 
 
 def _quoted(value: object) -> str:

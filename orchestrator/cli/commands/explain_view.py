@@ -39,6 +39,15 @@ def print_explanation(explanation: dict[str, Any]) -> None:
         section("Healed", Text.assemble((_visible(healed), SHADES[0] if shaded else ""), caption))
     stops = [Text(_visible(stop)) for stop in explanation["stop"]]
     section("Stops", Text("  ").join(stops) if stops else Text("none", "dim"))
+    if cache := explanation.get("cache"):
+        section("Cache", *_account(cache))
+    if last := explanation.get("last_request"):
+        times = ", ".join(
+            f"{name} {last[f'{name}_ms']:,.0f} ms" for name in ("memory", "disk", "read")
+        )
+        section(
+            "Last request", *_account(last), remark=f"{printable(last['request_id'])}   {times}"
+        )
     section("Settings", _settings(explanation["settings"]))
     warnings = [
         Text.assemble((printable(warning["code"]), "yellow"), "  ", printable(warning["message"]))
@@ -61,6 +70,12 @@ def _prompt_lines(explanation: dict[str, Any], width: int, *, shaded: bool) -> I
         line.append_text(token)
         used = width if "\n" in piece else used + token.cell_len
     yield line
+
+
+def _account(account: dict[str, Any]) -> Iterator[Text]:
+    yield Text(printable(account["summary"]))
+    for side in ("was", "now") if account["difference"] else ():
+        yield Text.assemble((f"{side}  ", "dim"), _visible(account["difference"][side]))
 
 
 def _visible(text: str) -> str:

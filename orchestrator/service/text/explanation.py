@@ -6,8 +6,11 @@ from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.config.settings import Setting, Settings
 from orchestrator.errors import InvalidRequest
+from orchestrator.events import CacheAccount
 from orchestrator.notice import Notice
 from orchestrator.pool.worker.client import Worker
+from orchestrator.service.text.cache_account.accountant import CacheAccountant
+from orchestrator.service.text.cache_account.history import PromptHistory
 from orchestrator.service.text.plan import GenerationPlan
 from orchestrator.service.text.rendering import RenderedPrompt
 
@@ -32,9 +35,13 @@ class Explanation:
     stop_sources: dict[str, str]  # "request", "vocabulary", "template", or a file and line
     settings: Settings
     warnings: list[Notice]
+    cache: CacheAccount | None = None  # if it were sent now
+    last_request: CacheAccount | None = None  # of the same key, to the same model
 
 
-async def explain(plan: GenerationPlan, worker: Worker) -> Explanation:
+async def explain(
+    plan: GenerationPlan, worker: Worker, history: PromptHistory | None = None
+) -> Explanation:
     if len(plan.prompts) > 1:
         raise InvalidRequest("One prompt can be explained at a time. Send one.", param="prompt")
     (prompt,) = plan.prompts
@@ -45,6 +52,10 @@ async def explain(plan: GenerationPlan, worker: Worker) -> Explanation:
     end_tokens = await worker.detokenize([] if ignored else sorted(rules.end_tokens))
     stop = [*map(_as_text, end_tokens), *rules.model_stops, *rules.request_stops]
     own_ends = [*map(_as_text, await worker.detokenize(profile.facts.vocabulary.end_tokens))]
+
+    accountant = CacheAccountant(history or PromptHistory(), plan, worker)
+    has_cache = worker.can(pb.CAPABILITY_PROBE_CACHE)
+    sent = prompt.tokens[:-1] if prompt.heal_prefix else prompt.tokens
 
     def source(key: str, otherwise: str) -> str:
         return model.where(key) if getattr(model.config, key) else otherwise
@@ -70,6 +81,8 @@ async def explain(plan: GenerationPlan, worker: Worker) -> Explanation:
             **plan.settings,
         },
         warnings=[*profile.notices, *plan.notices],
+        cache=accountant.forecast(await worker.probe_cache(sent)) if has_cache else None,
+        last_request=accountant.last.account if accountant.last else None,
     )
 
 
