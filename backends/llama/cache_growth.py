@@ -60,7 +60,7 @@ class CacheGrowth:
             self._refused_at = time.monotonic()
         return True
 
-    def require(self, cache: PrefixCache, num_tokens: int, *, alone: bool) -> None:
+    def require(self, cache: PrefixCache, num_tokens: int, *, alone: bool, serial: int = 0) -> None:
         """Room for one request, for which other models may go. If `alone`, further slots go too."""
         self._longest_request = max(self._longest_request, num_tokens)
         if num_tokens > cache.capacity:
@@ -70,7 +70,7 @@ class CacheGrowth:
             num_cells = min(self._round_up(int(num_tokens * HEADROOM)), self._sizes.context_size)
             num_slots = self._sizes.num_slots if alone else cache.num_slots
             shape = replace(self._context.shape, num_cells=num_cells, num_slots=num_slots)
-            self._resize(cache, shape, required=True)
+            self._resize(cache, shape, required=True, serial=serial)
 
     def reserve_checkpoints(self, wanted_bytes: int) -> int:
         """Returns how much main memory saved states may take."""
@@ -85,11 +85,13 @@ class CacheGrowth:
                 self.memory = larger
         return self.memory.checkpoint_bytes
 
-    def _resize(self, cache: PrefixCache, shape: ContextShape, *, required: bool) -> None:
+    def _resize(
+        self, cache: PrefixCache, shape: ContextShape, *, required: bool, serial: int = 0
+    ) -> None:
         context, started = self._context, time.monotonic()
         with heartbeat(context.note_progress):
             larger = self._estimate(shape)
-            if refusal := self._grants.ask(self.memory, larger, required=required):
+            if refusal := self._grants.ask(self.memory, larger, required=required, serial=serial):
                 raise OutOfMemory(f"The cache cannot grow to {shape.num_cells:,} tokens. {refusal}")
             if shape.num_slots < cache.num_slots:
                 cache.evict_idle()

@@ -21,11 +21,13 @@ class Grants:
         self._questions: asyncio.Queue[pb.Growth] = asyncio.Queue()
         self._answers: queue.SimpleQueue[pb.Grant | None] = queue.SimpleQueue()
 
-    def ask(self, now: pb.MemoryEstimate, then: pb.MemoryEstimate, *, required: bool) -> str:
-        """Blocks. Returns why there is no room, or nothing if there is."""
+    def ask(
+        self, now: pb.MemoryEstimate, then: pb.MemoryEstimate, *, required: bool, serial: int = 0
+    ) -> str:
+        """Blocks. Returns why there is no room for the request with that serial, or nothing."""
         # The first request may come before the controller's call has.
         if self._has_budget and self._is_connected.wait(CONNECT_SECONDS) and (loop := self._loop):
-            question = pb.Growth(memory=then, required=required)
+            question = pb.Growth(memory=then, required=required, serial=serial)
             loop.call_soon_threadsafe(self._questions.put_nowait, question)
             if (grant := self._answers.get()) is not None:
                 return grant.refusal

@@ -40,6 +40,7 @@ class Generation:
                 f"reply in a context of {context_size}. Shorten it, or raise context_size.",
                 keys=["context_size"],
             )
+        self.serial = request.caller.serial
         self.owner = owner_of(request.caller)
         self.num_cached_tokens: int | None = None  # set when it first runs
         self.timing = Timing()

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import logging
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BACKENDS, BackendEntry, find_backend
+from orchestrator.caller import current_caller
 from orchestrator.config.catalog import Model
 from orchestrator.errors import (
     BackingOff,
@@ -23,6 +25,7 @@ from orchestrator.pool.capacity.admission import MemoryAdmission
 from orchestrator.pool.changes import ChangeNotifier
 from orchestrator.pool.facts_cache import FactsCache
 from orchestrator.pool.lifecycle.model_state import ModelCounts, ModelState, WorkerStatus, status_of
+from orchestrator.pool.lifecycle.quarantine import CrashQuarantine
 from orchestrator.pool.lifecycle.supervisor import ReplicaSupervisor
 from orchestrator.pool.placement.addressed import AddressPlacement
 from orchestrator.pool.placement.local import LocalPlacement, Placement
@@ -36,6 +39,8 @@ from orchestrator.pool.worker.launcher import Launcher
 from orchestrator.pool.worker.load_options import LoadDefaults, load_request
 from orchestrator.pool.worker.remote import RemoteSettings
 from orchestrator.request import Prompt
+
+log = logging.getLogger("podium.pool")
 
 CHANGED = "as its YAML or its file has changed"
 SCALE_SECONDS = 1
@@ -120,16 +125,30 @@ class Pool:
     def note_answered(self, model: Model) -> None:
         self._states[model.name].backoff.note_success()
 
+    def quarantine(self, model: Model) -> CrashQuarantine:
+        return self._states[model.name].quarantine
+
+    def is_serving(self, name: str) -> bool:
+        return any(one.is_serving for one in self._supervisors if one.spec.name == name)
+
+    def may_isolate(self, model: Model) -> bool:
+        """After a first death. Not if that would stall the requests of another replica."""
+        state = self._states[model.name]
+        is_busy = any(one.is_serving and one.leases for one in self._open_replicas(state.spec))
+        return not is_busy or bool(state.quarantine.num_suspects)
+
     @asynccontextmanager
     async def lease(
         self, model: Model, *, alone: bool = False, prompt: Prompt = ""
     ) -> AsyncIterator[Worker]:
-        """A worker of the model, started if need be. Giving up the wait does not stop the load."""
+        """A worker of the model, started if need be. A load that has room goes on without it."""
         state = self._states.get(model.name) or self._follow(model)
         hashes = block_hashes(prompt) if model.config.replicas.most > 1 else ()
+        serial = current_caller().serial
         async with state.quarantine.take(alone=alone):
             for tries_left in reversed(range(len(model.config.worker) or 1)):
                 replica = await self._acquire(model, state, hashes)
+                replica.callers.append(serial)
                 try:
                     await self._until_settled(replica)
                     if replica.failure and tries_left:
@@ -142,6 +161,7 @@ class Pool:
                     yield replica.worker
                     return
                 finally:
+                    replica.callers.remove(serial)
                     self._release(replica, state)
 
     def follow(self, find: Callable[[str], Model]) -> None:
@@ -154,11 +174,21 @@ class Pool:
                 self._states[replica.spec.name].in_use = False
         self._changes.announce()
 
-    async def unload(self, name: str) -> bool:
-        """Waits for its requests to finish and its worker to exit. False if it was not loaded."""
+    async def unload(self, name: str, *, force: bool = False) -> bool:
+        """Waits for its workers to exit. False if it was not loaded.
+
+        Its requests finish first. With `force`, they lose their worker as if it had died.
+        """
         unloading = [replica for replica in self._supervisors if replica.spec.name == name]
         for replica in unloading:
             replica.dismiss("on request")
+            if (
+                force
+                and replica.state != "stopping"
+                and not self._supervisors[replica].cancelling()
+            ):
+                log.info("%s: stopped on request", name)
+                self._supervisors[replica].cancel()
         if state := self._states.get(name):
             state.in_use = False
         self._changes.announce()

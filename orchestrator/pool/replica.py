@@ -49,6 +49,7 @@ class Replica:
     dismissed: str = ""  # why it is to stop once its requests have finished
     allocated: MemoryFootprint | None = None  # while it waits for the rest of its footprint
     is_scaled_down: bool = False  # it was dismissed only as fewer replicas are enough
+    callers: list[int] = field(default_factory=list)  # the serial of each lease's request
 
     @property
     def held(self) -> MemoryFootprint:

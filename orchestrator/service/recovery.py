@@ -4,12 +4,17 @@ from dataclasses import dataclass
 
 from orchestrator.errors import ExitCause, PoisonRequest, WorkerDied
 from orchestrator.notice import Notice, NoticeCode
+from orchestrator.pool import clock
 
 CRASHES_BEFORE_ALONE = 2
 STRIKES = 2  # one might be chance
-# A kill says less about the request than a fault does, though it may have used the memory up.
-STRIKE_FOR_A_KILL = 0.5
 MOST_CRASHES = 12
+# After one kill, the suspects divide this time among them while others wait for the model.
+PROBATION_SECONDS = 10
+
+
+class TurnOver(Exception):
+    """A reply makes way for others. It goes on from where it was, as after a death."""
 
 
 @dataclass
@@ -19,10 +24,12 @@ class CrashRecovery:
     num_tokens: int = 0  # generated so far
     _strikes: float = 0  # crashes in a row while it ran alone, with no token gained
     _num_tokens_at_crash: int = 0
+    _is_on_probation: bool = False
+    _generating_since: float | None = None  # on probation
 
     @property
     def alone(self) -> bool:
-        return self.crashes >= CRASHES_BEFORE_ALONE
+        return self._is_on_probation or self.crashes >= CRASHES_BEFORE_ALONE
 
     @property
     def notices(self) -> list[Notice]:
@@ -30,16 +37,30 @@ class CrashRecovery:
         message = f"The worker died {times} during this reply, which went on from where it was."
         return [Notice(NoticeCode.WORKER_RESTARTED, message)] if self.crashes else []
 
-    def note(self, death: WorkerDied) -> None:
-        """Raises if there is to be no further try."""
-        stuck = self.alone and self.num_tokens == self._num_tokens_at_crash
-        strike = STRIKE_FOR_A_KILL if death.cause is ExitCause.KILLED else 1
-        self._strikes = self._strikes + strike if stuck else 0
+    def note(self, death: WorkerDied, *, was_sent: bool = True, may_isolate: bool = True) -> None:
+        """Raises if there is to be no further try.
+
+        A worker that died before the request `was_sent` to it is not held against the request.
+        """
+        is_kill, is_suspect = death.cause is ExitCause.KILLED, self.alone and was_sent
+        stuck = is_suspect and self.num_tokens == self._num_tokens_at_crash
+        self._strikes = self._strikes + 1 if stuck else 0
         self._num_tokens_at_crash = self.num_tokens
         self.crashes += 1
-        if self._strikes >= STRIKES or self.crashes == MOST_CRASHES:
+        # The system kills for memory, and each try would put the whole machine through that again.
+        if (is_kill and is_suspect) or self._strikes >= STRIKES or self.crashes == MOST_CRASHES:
             raise PoisonRequest(
                 f"The worker of {self.model!r} died {self.crashes} times during this request, also "
                 f"when it ran alone. {death.message}",
                 keys=death.keys,
             )
+        self._is_on_probation = is_kill and may_isolate and self.crashes < CRASHES_BEFORE_ALONE
+
+    def check_turn(self, num_waiting: int, num_suspects: int) -> None:
+        """After new tokens. Raises TurnOver if those who wait in the quarantine are to go first."""
+        if self._is_on_probation:
+            self._generating_since = self._generating_since or clock.now()
+            seconds = clock.now() - self._generating_since
+            self._is_on_probation = not num_waiting or seconds * num_suspects < PROBATION_SECONDS
+        if num_waiting and not self.alone:
+            raise TurnOver

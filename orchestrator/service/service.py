@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -18,11 +18,12 @@ from orchestrator.pool.lifecycle.model_state import ModelCounts, WorkerStatus
 from orchestrator.pool.pool import Pool
 from orchestrator.pool.worker.client import Worker
 from orchestrator.request import Prompt, Request
+from orchestrator.service.in_flight import RequestInFlight, RequestsInFlight
 from orchestrator.service.models.cards import ModelInfo, model_info
 from orchestrator.service.models.downloads import Downloads, missing_files
 from orchestrator.service.models.gallery import GalleryService, GallerySettings
 from orchestrator.service.outbox import Emit, buffered_stream
-from orchestrator.service.recovery import CrashRecovery
+from orchestrator.service.recovery import CrashRecovery, TurnOver
 from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.tasks import GENERATE, ModelTask, require
 from orchestrator.service.text.explanation import Explanation, explain
@@ -49,6 +50,7 @@ class Service:
     ) -> None:
         self.gallery = gallery and GalleryService(gallery, self._rescan)
         self.catalog = catalog
+        self.in_flight = RequestsInFlight(pool.is_serving)
         self._pool = pool
         self._sandbox = Sandbox()
         self._downloads = Downloads()
@@ -110,26 +112,23 @@ class Service:
         return buffered_stream(partial(self._answer, request))
 
     async def explain(self, request: Request) -> Explanation:
-        model = await self._runnable(request.model)
-
         async def attempt(worker: Worker) -> Explanation:
             return await explain(await self._plan(request, model, worker), worker)
 
-        with self._pool.admit(model):
-            return await self._despite_crashes(model, CrashRecovery(model.name), attempt)
+        async with self._admitted(request.model, "explain") as (model, tracked):
+            return await self._despite_crashes(model, tracked, CrashRecovery(model.name), attempt)
 
     async def use(
         self, name: str, ability: ModelTask, work: Callable[[Model, Worker], Awaitable[T]]
     ) -> T:
         """For all but text generation. If the worker dies, `work` runs again on another."""
-        model = await self._runnable(name)
 
         async def attempt(worker: Worker) -> T:
             require(ability, model.name, worker.facts)
             return await work(model, worker)
 
-        with self._pool.admit(model):
-            result = await self._despite_crashes(model, CrashRecovery(model.name), attempt)
+        async with self._admitted(name, ability.name) as (model, tracked):
+            result = await self._despite_crashes(model, tracked, CrashRecovery(model.name), attempt)
         self._pool.note_answered(model)
         return result
 
@@ -142,20 +141,19 @@ class Service:
         return await self._pool.full_facts([self._behind(model) for model in models])
 
     async def load(self, name: str) -> None:
-        model = await self._runnable(name)
-
         async def prepare(worker: Worker) -> None:
             if worker.can(pb.CAPABILITY_GENERATE):
                 await self._profile(model, worker)
 
-        with self._pool.admit(model):
-            await self._despite_crashes(model, CrashRecovery(name), prepare)
+        async with self._admitted(name, "load") as (model, tracked):
+            await self._despite_crashes(model, tracked, CrashRecovery(name), prepare)
 
-    async def unload(self, name: str) -> bool:
-        """Its requests finish first. False if it was not loaded."""
+    async def unload(self, name: str, *, force: bool = False) -> bool:
+        """Its requests finish first, or with `force` are cancelled. False if it was not in use."""
         with suppress(PodiumError):  # one that was removed may still be loaded
             name = self.catalog.get(name).name
-        return await self._pool.unload(name)
+        num_cancelled = self.in_flight.cancel_all(name) if force else 0
+        return await self._pool.unload(name, force=force) or bool(num_cancelled)
 
     async def workers(self) -> list[WorkerStatus]:
         return await self._pool.statuses()
@@ -170,20 +168,30 @@ class Service:
         except PodiumError:
             return listed
 
-    async def _runnable(self, name: str) -> Model:
+    @asynccontextmanager
+    async def _admitted(
+        self, name: str, kind: str, num_choices: int = 1
+    ) -> AsyncIterator[tuple[Model, RequestInFlight]]:
+        """A request from its arrival to its end, with the model's files at hand."""
         model = await self.model(name)
-        elsewhere = self._pool.runs_elsewhere(model)
-        if missing_files(model, runs_elsewhere=elsewhere):
-            await self._downloads.fetch_for(model, runs_elsewhere=elsewhere)
-            await self._rescan()
-            return self.catalog.get(name)
-        return model
+        with self.in_flight.track(model.name, kind) as tracked:
+            elsewhere = self._pool.runs_elsewhere(model)
+            if missing_files(model, runs_elsewhere=elsewhere):
+                await self._downloads.fetch_for(model, runs_elsewhere=elsewhere)
+                await self._rescan()
+                model = self.catalog.get(name)
+            with self._pool.admit(model, num_choices):
+                yield model, tracked
 
     async def _answer(self, request: Request, emit: Emit) -> None:
-        model = await self._runnable(request.model)
-        recovery = CrashRecovery(model.name)
         generation: RequestRunner | None = None
         files: object = None
+
+        def on_tokens(worker: Worker, count: int) -> None:
+            tracked.num_tokens += count
+            quarantine = self._pool.quarantine(model)
+            if (recovery.alone or quarantine.num_waiting) and worker.can(pb.CAPABILITY_RESUME):
+                recovery.check_turn(quarantine.num_waiting, quarantine.num_suspects)
 
         async def attempt(worker: Worker) -> RequestRunner:
             nonlocal generation, files
@@ -196,29 +204,40 @@ class Service:
                 generation = RequestRunner(await self._plan(request, model, worker), emit)
                 files = worker.files
             try:
-                await generation.run_on(worker)
+                await generation.run_on(worker, partial(on_tokens, worker))
             finally:
                 recovery.num_tokens = generation.num_tokens
             return generation
 
-        with self._pool.admit(model, len(request.prompts) * request.choices_per_prompt):
-            finished = await self._despite_crashes(model, recovery, attempt, request.prompts[0])
+        num_choices = len(request.prompts) * request.choices_per_prompt
+        async with self._admitted(request.model, GENERATE.name, num_choices) as (model, tracked):
+            recovery, prompt = CrashRecovery(model.name), request.prompts[0]
+            finished = await self._despite_crashes(model, tracked, recovery, attempt, prompt)
         self._pool.note_answered(model)
         finished.end(recovery.notices)
 
     async def _despite_crashes(
         self,
         model: Model,
+        tracked: RequestInFlight,
         recovery: CrashRecovery,
         attempt: Callable[[Worker], Awaitable[T]],
         prompt: Prompt = "",
     ) -> T:
         while True:
+            was_sent = False
             try:
                 async with self._pool.lease(model, alone=recovery.alone, prompt=prompt) as worker:
+                    # Replicas may die together, and the news of the second may come late.
+                    was_sent = not (recovery.alone and await worker.why_unreachable())
+                    tracked.worker = worker
                     return await attempt(worker)
             except WorkerDied as death:
-                recovery.note(death)
+                recovery.note(death, was_sent=was_sent, may_isolate=self._pool.may_isolate(model))
+            except TurnOver:
+                pass
+            finally:
+                tracked.worker = None
 
     async def _plan(self, request: Request, model: Model, worker: Worker) -> GenerationPlan:
         require(GENERATE, model.name, worker.facts)

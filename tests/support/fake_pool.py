@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from backends.protocol import worker_pb2 as pb
+from orchestrator.caller import Caller, caller_variable
 from orchestrator.config.catalog import Model, TemplateTexts
 from orchestrator.config.schema.model import ModelConfig
 from orchestrator.errors import ExitCause, WorkerFailed
@@ -73,10 +74,11 @@ class FakeWorker:
         if not self.ended.done():
             self.ended.set_result(WorkerExit(cause, message))
 
-    async def grow(self, gb, required=True):
+    async def grow(self, gb, required=True, serial=0):
         """Why it may not, or nothing if it may."""
         memory = self._memory(gb, gb * GB)
-        return (await self._decide(pb.Growth(memory=memory, required=required))).refusal
+        growth = pb.Growth(memory=memory, required=required, serial=serial)
+        return (await self._decide(growth)).refusal
 
     def usage(self):
         return ResourceUsage()
@@ -145,6 +147,7 @@ class HeldRequest:
 
     def __init__(self, pool, model, alone):
         self.worker = None
+        self.caller = Caller()
         self._may_finish = asyncio.Event()
         self.task = asyncio.create_task(self._run(pool, model, alone))
 
@@ -154,6 +157,7 @@ class HeldRequest:
         await elapse()
 
     async def _run(self, pool, model, alone):
+        caller_variable.set(self.caller)
         with pool.admit(model):
             async with pool.lease(model, alone=alone) as self.worker:
                 await self._may_finish.wait()

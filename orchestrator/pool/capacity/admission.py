@@ -35,10 +35,15 @@ class _Claim:
     elders: frozenset[Replica]  # those that were there when it asked
     deadline: float
     is_growth: bool
+    serial: int = 0  # of the request that it is for; 0 is any of the replica's
     victims: list[Replica] = field(default_factory=list)
     is_blocked: bool = False  # free memory is of no use to it yet
     is_extended: bool = False
     refusal: NoCapacity | None = None
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.serial in self.replica.callers if self.serial else bool(self.replica.leases)
 
 
 class MemoryAdmission:
@@ -78,9 +83,11 @@ class MemoryAdmission:
         need: MemoryFootprint,
         free_gpu_bytes: Mapping[str, int],
         required: bool,
+        serial: int = 0,
     ) -> None:
         """As `reserve`, for a loaded model. Only growth that is `required` evicts or waits."""
         claim = self._claim(replica, need, free_gpu_bytes, is_growth=True)
+        claim.serial = serial
         if not required:
             if self._ledger.shortage(replica, need, claim.gpu_capacity):
                 raise self._refusal(claim, NOT_ENOUGH, retry=None)
@@ -195,7 +202,7 @@ class MemoryAdmission:
                 return False
             replica.footprint = claim.need
             return True
-        if not replica.leases:
+        if not claim.is_wanted:
             raise self._abandon(replica)
         if claim.is_growth and (replica.dismissed or any(replica in one.victims for one in ahead)):
             why = "It is about to be unloaded itself, so it does not wait for other models."

@@ -19,7 +19,7 @@ async def answer_growth(admission: MemoryAdmission, replica: Replica, worker: Wo
         memory, name = growth.memory, replica.spec.name
         try:
             await admission.grow(
-                replica, footprint_of(memory), free_on_gpus(memory), growth.required
+                replica, footprint_of(memory), free_on_gpus(memory), growth.required, growth.serial
             )
         except NoCapacity as refusal:
             log.debug("%s: may not grow. %s", name, refusal)

@@ -21,6 +21,14 @@ class CrashQuarantine:
         self._running: set[_Ticket] = set()
         self._changes = ChangeNotifier()
 
+    @property
+    def num_waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def num_suspects(self) -> int:
+        return sum(ticket.alone for ticket in (*self._waiting, *self._running))
+
     @asynccontextmanager
     async def take(self, *, alone: bool) -> AsyncIterator[None]:
         ticket = _Ticket(alone)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry
-from orchestrator.errors import LoadFailed, PodiumError, WorkerDied
+from orchestrator.errors import ExitCause, LoadFailed, PodiumError, WorkerDied
 from orchestrator.pool import clock
 from orchestrator.pool.capacity.admission import Abandoned, MemoryAdmission
 from orchestrator.pool.capacity.growth import answer_growth
@@ -44,6 +44,7 @@ class ReplicaSupervisor:
         self._changes = changes
         self._name = replica.spec.name
         self._watchdog: asyncio.Task[None] | None = None
+        self._had_requests = False  # when its worker ended
 
     async def run(self, backends: list[BackendEntry]) -> None:
         replica, started = self._replica, clock.now()
@@ -98,7 +99,7 @@ class ReplicaSupervisor:
             request = pb.LoadRequest.FromString(replica.spec.load_request)
             replica.state = "waiting"
             worker = replica.worker = await placement.launch(replica, backend, request)
-            worker.process.ended.add_done_callback(lambda _: self._changes.announce())
+            worker.process.ended.add_done_callback(self._note_exit)
             self._watchdog = asyncio.create_task(
                 watch(worker, self._has_waiters, self._policy.hang_seconds)
             )
@@ -148,7 +149,11 @@ class ReplicaSupervisor:
                 if self._idle_seconds_left() == 0:
                     replica.dismiss(f"after {self._policy.idle_seconds:g} idle seconds")
         log.error("%s: %s", self._name, ended.result())
-        self._note_crash(ended.result().message)
+        if ended.result().cause is ExitCause.KILLED and self._had_requests:
+            # One of them used the memory up, and fails by itself. The model is sound.
+            self._model_state.num_crashes += 1
+        else:
+            self._note_crash(ended.result().message)
         if node := worker.process.node:
             self._model_state.lost_at[node] = clock.now()
 
@@ -163,6 +168,11 @@ class ReplicaSupervisor:
         return self._replica.state == "loading" or (
             self._replica.state == "ready" and self._replica.leases > 0
         )
+
+    def _note_exit(self, _: object) -> None:
+        """It runs before any request learns of the exit and gives its lease back."""
+        self._had_requests = bool(self._replica.leases)
+        self._changes.announce()
 
     def _note_crash(self, cause: str) -> None:
         self._model_state.num_crashes += 1

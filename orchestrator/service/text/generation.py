@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import AsyncExitStack, aclosing
 
 from backends.protocol import worker_pb2 as pb
@@ -17,6 +17,9 @@ from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.timing import ChoiceTimer, side_by_side
 
 log = logging.getLogger("podium.service")
+
+# Told how many tokens have come. If it raises, the reply can go on later, as after a death.
+OnTokens = Callable[[int], None]
 
 QUOTE_THE_REPLY = (NoticeCode.MALFORMED_CALL,)
 USAGE_UNKNOWN = Notice(
@@ -41,7 +44,9 @@ class _Choice:
         is_full = self.finished.reason == pb.FINISH_REASON_CONTEXT_FULL
         return is_full and self.reply.stopped_by is None
 
-    async def read(self, messages: AsyncGenerator[pb.GenerateReply], emit: Emit) -> None:
+    async def read(
+        self, messages: AsyncGenerator[pb.GenerateReply], emit: Emit, on_tokens: OnTokens
+    ) -> None:
         async for message in messages:
             if message.HasField("finished"):
                 self.finished = message.finished
@@ -53,6 +58,7 @@ class _Choice:
                     self._take(token, emit)
             if self.reply.stopped_by is not None and not self._counts_follow(message):
                 break
+            on_tokens(len(message.tokens.tokens))
         else:
             raise WorkerFailed("The worker ended the reply without a reason. Try again.")
         self.generated = True
@@ -91,7 +97,7 @@ class RequestRunner:
     def num_tokens(self) -> int:
         return sum(choice.reply.num_tokens for choice in self._choices)
 
-    async def run_on(self, worker: Worker) -> None:
+    async def run_on(self, worker: Worker, on_tokens: OnTokens = lambda count: None) -> None:
         """If the worker dies, call this again with another, and the replies go on."""
         if self.num_tokens and not worker.can(pb.CAPABILITY_RESUME):
             raise WorkerFailed("The worker died, and its backend cannot resume a reply. Try again.")
@@ -107,7 +113,7 @@ class RequestRunner:
                 self.has_started = True
                 self._emit([self._started()])
             # Each choice ends by itself when the worker dies, so none is cut off in finishing.
-            reads = [self._read(choice, call) for choice, call in calls.items()]
+            reads = [self._read(choice, call, on_tokens) for choice, call in calls.items()]
             outcomes = await asyncio.gather(*reads, return_exceptions=True)
         if failure := next(filter(None, outcomes), None):
             raise failure
@@ -148,8 +154,10 @@ class RequestRunner:
         ours = sum(len(prompt.tokens) for prompt in self._plan.prompts)
         return ours or sum(choice.finished.prompt_tokens for choice in self._firsts())
 
-    async def _read(self, choice: _Choice, call: AsyncGenerator[pb.GenerateReply]) -> None:
-        await choice.read(call, self._emit)
+    async def _read(
+        self, choice: _Choice, call: AsyncGenerator[pb.GenerateReply], on_tokens: OnTokens
+    ) -> None:
+        await choice.read(call, self._emit, on_tokens)
         await choice.finish(self._emit)
 
 

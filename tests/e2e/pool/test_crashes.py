@@ -122,10 +122,60 @@ def test_a_request_that_kills_its_worker_fails_by_itself(server):
     assert server.complete(model, "x", max_tokens=2).text == "la-di"
 
 
-def test_a_request_is_blamed_later_for_kills(server):
-    response = server.post(COMPLETIONS, model=server.add_puppet(["Hi"]), prompt="$")
+def counts_of(server, model):
+    return next(
+        one for one in server.http.get("/backend/ps").json()["models"] if one["name"] == model
+    )
 
-    assert "died 6 times" in response.json()["error"]["message"]
+
+def test_a_request_that_gets_its_worker_killed_fails_alone_by_its_second_death(server):
+    model = add_endless(server)
+
+    with streaming(server, model, max_tokens=3000) as innocent:
+        response = server.post(COMPLETIONS, model=model, prompt="$")
+        innocent.read()
+
+    assert re.search("died 2 times.*alone.*memory", response.json()["error"]["message"])
+    assert response.headers["x-should-retry"] == "false"
+    assert (innocent.text, innocent.warning_codes) == ("la-di" * 1500, ["worker_restarted"])
+    assert counts_of(server, model)["crashes"] == 2
+
+
+@pytest.mark.slow
+def test_requests_that_get_their_worker_killed_do_not_count_against_the_model(server):
+    model = server.add_puppet(["Hi"])
+
+    def ask(prompt):
+        return server.post(COMPLETIONS, model=model, prompt=prompt).status_code
+
+    with ThreadPoolExecutor() as threads:
+        statuses = list(threads.map(ask, "$$x$$$"))
+
+    assert (statuses, ask("x")) == ([500, 500, 200, 500, 500, 500], 200)
+
+
+@pytest.mark.slow
+def test_a_reply_that_gains_tokens_between_kills_fails_by_its_second_death_too(server):
+    model = add_endless(server)
+
+    with streaming(server, model) as stream:
+        worker_of(server, model).kill()
+        eventually(lambda: counts_of(server, model)["loads"] == 2)
+        eventually(lambda: server.http.get("/backend/ps").json()["workers"][-1]["generated_tokens"])
+        worker_of(server, model).kill()
+        stream.read()
+
+    assert "died 2 times" in stream.chunks[-1]["error"]["message"]
+
+
+@pytest.mark.slow
+def test_an_embedding_that_gets_its_worker_killed_fails_by_its_second_death(server):
+    model = server.add_puppet(["Hi"], {"embeddings": True})
+
+    response = server.post("/v1/embeddings", model=model, input="$")
+
+    assert "died 2 times" in response.json()["error"]["message"]
+    assert server.post("/v1/embeddings", model=model, input="x").status_code == 200
 
 
 def test_a_model_that_keeps_crashing_backs_off_until_its_yaml_changes(server):

@@ -1,14 +1,22 @@
 import pytest
 
 from orchestrator.errors import ExitCause, PoisonRequest, WorkerDied
-from orchestrator.service.recovery import CrashRecovery
+from orchestrator.service.recovery import PROBATION_SECONDS, CrashRecovery, TurnOver
+from tests.support.virtual_time import elapse, in_virtual_time
+
+KILL = WorkerDied("Any words.", cause=ExitCause.KILLED)
 
 
 @pytest.mark.parametrize(
     ("cause", "tokens_per_try", "deaths"),
-    [(ExitCause.CRASHED, 0, 4), (ExitCause.KILLED, 0, 6), (ExitCause.CRASHED, 1, 12)],
+    [
+        (ExitCause.KILLED, 0, 2),
+        (ExitCause.KILLED, 1, 2),
+        (ExitCause.CRASHED, 0, 4),
+        (ExitCause.CRASHED, 1, 12),
+    ],
 )
-def test_a_request_is_blamed_later_for_kills_and_while_it_advances(cause, tokens_per_try, deaths):
+def test_a_request_is_blamed_soonest_for_kills(cause, tokens_per_try, deaths):
     recovery = CrashRecovery("m")
 
     def die():
@@ -20,3 +28,36 @@ def test_a_request_is_blamed_later_for_kills_and_while_it_advances(cause, tokens
 
     with pytest.raises(PoisonRequest, match=f"died {deaths} times"):
         die()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [({"may_isolate": False}, {}), ({}, {"was_sent": False})]
+)
+def test_a_request_is_blamed_only_for_a_kill_that_it_met_alone(first, second):
+    recovery = CrashRecovery("m")
+    recovery.note(KILL, **first)
+    recovery.note(KILL, **second)
+
+    with pytest.raises(PoisonRequest, match="died 3 times"):
+        recovery.note(KILL)
+
+
+@in_virtual_time
+async def test_a_suspect_that_generates_for_its_share_of_the_probation_makes_way():
+    recovery = CrashRecovery("m")
+    recovery.note(KILL)
+    await elapse(100)  # reading its prompt does not count
+    recovery.check_turn(num_waiting=1, num_suspects=2)
+    await elapse(PROBATION_SECONDS * 0.6)
+    recovery.check_turn(num_waiting=0, num_suspects=2)
+    recovery.check_turn(num_waiting=1, num_suspects=1)
+    assert recovery.alone
+
+    with pytest.raises(TurnOver):
+        recovery.check_turn(num_waiting=1, num_suspects=2)
+
+    assert not recovery.alone
+    recovery.note(KILL)
+    await elapse(10 * PROBATION_SECONDS)
+    recovery.check_turn(num_waiting=1, num_suspects=2)
+    assert recovery.alone

@@ -4,6 +4,7 @@ A step that reads "!" crashes, one that reads "$" is killed, and one that reads 
 beside the model's add more. With `.fatal`, the next "#" is a fatal error of llama_decode. With
 `.slow`, the first batch outlasts the watchdog's limit, as on a GPU that compiles its kernels.
 With `.crawl`, so does the next step over a prompt, one operation after another.
+Embedding a text that ends in "$" is killed too.
 """
 
 import logging
@@ -19,9 +20,11 @@ if "backends.llama" in sys.orig_argv:
     import llama_cpp
 
     from backends.llama.context import Context
+    from backends.llama.pooling import PoolingContext
     from backends.skeleton.servicer import Servicer
 
     decode, count_operation, status = Context.decode, Context._count_operation, Servicer.Status
+    pool = PoolingContext.pool
     checked = threading.Condition()
     slow_operations = 0
 
@@ -53,6 +56,11 @@ if "backends.llama" in sys.orig_argv:
             llama_cpp.llama_decode = lambda *_: -3  # for good, as on Metal
         return decode(self, chunks)
 
+    def poisoned_pool(self, texts, *arguments):
+        if [ord("$")] in [text[-1:] for text in texts]:
+            signal.raise_signal(signal.SIGKILL)
+        return pool(self, texts, *arguments)
+
     def crawling_operation(self, data):
         global slow_operations
         if slow_operations:
@@ -70,3 +78,4 @@ if "backends.llama" in sys.orig_argv:
 
     Context.decode, Servicer.Status = poisoned_decode, noted_status
     Context._count_operation = crawling_operation
+    PoolingContext.pool = poisoned_pool

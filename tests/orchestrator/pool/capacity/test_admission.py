@@ -216,7 +216,8 @@ async def test_a_request_that_comes_as_a_load_is_given_up_gets_a_load_of_its_own
 async def test_growth_that_waits_lets_a_model_that_fits_load_and_ends_with_its_client():
     async with fake_machine(gb=3) as machine:
         request, busy = await machine.running(A), await machine.running(B)
-        growth = asyncio.create_task(request.worker.grow(3))
+        await machine.running(A)  # the growth holds this one up too
+        growth = asyncio.create_task(request.worker.grow(3, serial=request.caller.serial))
         await machine.use(C)
         late = await machine.request(B)
         assert (growth.done(), late.worker) == (False, None)

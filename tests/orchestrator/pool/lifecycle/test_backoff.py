@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.errors import BackingOff
+from orchestrator.errors import BackingOff, ExitCause
 from orchestrator.pool.lifecycle.backoff import CRASHES_ALLOWED, Backoff
 from tests.support.fake_pool import edited, fake_machine, model
 from tests.support.virtual_time import elapse, in_virtual_time
@@ -65,3 +65,17 @@ async def test_an_edit_during_a_pause_ends_it():
             await machine.use(A)
 
         assert await machine.use(edited(A, threads=3))
+
+
+@pytest.mark.parametrize(("is_busy", "pause"), [(True, 0), (False, 10)])
+@in_virtual_time
+async def test_a_kill_counts_against_the_model_only_if_it_had_no_request(is_busy, pause):
+    async with fake_machine() as machine:
+        for _ in range(CRASHES_ALLOWED):
+            request = await machine.running(A)
+            if not is_busy:
+                await request.finish()
+            request.worker.die(ExitCause.KILLED)
+            await request.finish()
+
+        assert (pause_of(machine), machine.pool.counts()[0].crashes) == (pause, CRASHES_ALLOWED)

@@ -60,6 +60,25 @@ async def test_an_unload_during_a_load_lets_the_waiting_request_finish():
         assert (await unloading, machine.loaded) == (True, [])
 
 
+@pytest.mark.parametrize("state", ["waiting", "loading", "ready", "stopping"])
+@in_virtual_time
+async def test_a_forced_unload_waits_for_nothing_but_the_exit(state):
+    async with fake_machine(gb=1) as machine:
+        if state == "waiting":
+            await machine.running(model("busy"))
+        request = await (machine.request if state in ("waiting", "loading") else machine.running)(A)
+        if state == "stopping":
+            machine.pool.follow(lambda _: edited(A, threads=3))
+            await request.finish()
+        assert (await machine.pool.statuses())[-1].state == state
+
+        assert await asyncio.wait_for(machine.pool.unload("a", force=True), 2 * STOP_SECONDS)
+
+        assert machine.workers[-1].ended.done()
+        assert machine.pool.counts()[-1].crashes == 0
+        request.task.cancel()
+
+
 @in_virtual_time
 async def test_a_death_during_the_first_load_fails_every_waiter_and_frees_the_memory():
     async with fake_machine(gb=1) as machine:
