@@ -12,6 +12,7 @@ from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry
 from orchestrator.config.catalog import Catalog, Model
 from orchestrator.config.settings import resolve_settings
+from orchestrator.conversation import Conversation
 from orchestrator.errors import InvalidRequest, PodiumError, WorkerDied, WorkerFailed
 from orchestrator.events import Event
 from orchestrator.pool.lifecycle.model_state import ModelCounts, WorkerStatus
@@ -244,7 +245,8 @@ class Service:
         if request.top_logprobs is not None and not worker.can(pb.CAPABILITY_LOGPROBS):
             message = f"The backend of {model.name!r} gives no logprobs. Leave the field out."
             raise InvalidRequest(message, param="logprobs")
-        profile = await self._profile(model, worker)
+        is_chat = isinstance(request.prompts[0], Conversation)
+        profile = await self._profile(model, worker, for_chat=is_chat)
         renderer = Renderer(profile, self._sandbox)
         settings = resolve_settings(model, request.settings, worker.facts.sampling_defaults)
         prompts = [
@@ -252,9 +254,11 @@ class Service:
         ]
         return GenerationPlan(request, profile, settings, prompts)
 
-    async def _profile(self, model: Model, worker: Worker) -> ModelProfile:
+    async def _profile(
+        self, model: Model, worker: Worker, *, for_chat: bool = False
+    ) -> ModelProfile:
         known = self._profiles.get(worker)
-        if known is None or known[0] is not model:
+        if known is None or known[0] is not model or _has_failed(known[1], for_chat):
             building = asyncio.create_task(build_profile(model, worker.facts, self._sandbox))
             known = self._profiles[worker] = (model, building)
         return await asyncio.shield(known[1])
@@ -281,3 +285,12 @@ class Service:
             except PodiumError as error:
                 log.error("%s was not loaded at the start: %s", self._to_preload[0], error)
             del self._to_preload[0]
+
+
+def _has_failed(building: asyncio.Task[ModelProfile], for_chat: bool) -> bool:
+    """The cause may have passed, as a moment of swapping does. Only a chat needs the template."""
+    if not building.done():
+        return False
+    if building.cancelled() or building.exception():
+        return True
+    return for_chat and building.result().probe_failed

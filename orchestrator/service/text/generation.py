@@ -22,6 +22,7 @@ log = logging.getLogger("podium.service")
 OnTokens = Callable[[int], None]
 
 QUOTE_THE_REPLY = (NoticeCode.MALFORMED_CALL,)
+TOKENS_PER_TURN = 16  # of the event loop, for a choice that has fallen behind its worker
 USAGE_UNKNOWN = Notice(
     NoticeCode.USAGE_UNKNOWN,
     "The backend gave no token counts, so usage counts only the pieces it sent.",
@@ -53,9 +54,11 @@ class _Choice:
                 break
             self.timer.note_tokens(message.tokens)
             self.cached_tokens = self.cached_tokens or message.tokens.cached_prompt_tokens
-            for token in message.tokens.tokens:
+            for count, token in enumerate(message.tokens.tokens, 1):
                 if self.reply.stopped_by is None:
                     self._take(token, emit)
+                if count % TOKENS_PER_TURN == 0:
+                    await asyncio.sleep(0)
             if self.reply.stopped_by is not None and not self._counts_follow(message):
                 break
             on_tokens(len(message.tokens.tokens))
@@ -89,8 +92,7 @@ class RequestRunner:
         self._choices: list[_Choice] = []
         for prompt in plan.prompts:
             rules = plan.reply_rules(prompt)
-            for attempt in range(plan.request.choices_per_prompt):
-                request = plan.generate_request(prompt, attempt)
+            for request in plan.generate_requests(prompt):
                 self._choices.append(_Choice(len(self._choices), rules, request))
 
     @property

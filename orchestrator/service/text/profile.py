@@ -39,6 +39,11 @@ class ModelProfile:
     def can(self, capability: pb.Capability.ValueType) -> bool:
         return capability in self.facts.capabilities
 
+    @property
+    def probe_failed(self) -> bool:
+        templates = (self.chat, self.chat_with_tools, self.backend_chat)
+        return any(probed.failure for probed in templates if probed)
+
     def template_for(self, conversation: Conversation) -> ProbedTemplate:
         return self.backend_chat or (self.chat_with_tools if conversation.tools else self.chat)
 

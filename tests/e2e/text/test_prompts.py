@@ -2,10 +2,11 @@
 
 import re
 import threading
+import time
 
 import pytest
 
-from tests.support.models.puppet import CHATML, byte_vocab, sentencepiece_vocab
+from tests.support.models.puppet import CHATML, byte_vocab, sentencepiece_vocab, write_puppet
 from tests.support.server import CHAT, HELLO
 from tests.support.shared_data import chat_template
 
@@ -145,6 +146,20 @@ def test_a_template_that_loops_is_stopped_while_other_models_answer(server):
     assert not responses
     stuck.join()
     assert "stopped after 5 seconds" in responses[0].json()["error"]["message"]
+
+
+@pytest.mark.slow
+def test_a_templates_time_out_is_not_remembered(server):
+    forever = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    file = write_puppet(server.folder / "passing.gguf", ["Hi"]).name
+    model = server.add_model(file)
+    assert server.chat(model).text == "Hi"
+    # Whatever is stopped by the time limit has outlasted this.
+    for_now = f"{{% if strftime_now('%s') | int < {int(time.time()) + 5} %}}{forever}{{% endif %}}"
+    server.add_model(file, name=model, template={"jinja": for_now + CHATML})
+
+    assert "stopped after 5 seconds" in server.post(CHAT, model=model, messages=HELLO).text
+    assert server.chat(model).text == "Hi"
 
 
 def test_a_yaml_template_with_another_familys_markers_gets_a_warning(server):
