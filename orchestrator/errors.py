@@ -4,7 +4,9 @@ PodiumError
 ├── InvalidRequest        the request cannot be honoured as it stands
 │   ├── ContextOverflow
 │   ├── TemplateRefused
+│   ├── RequestTimeout
 │   └── TooLarge
+│       └── HeadersTooLarge
 ├── Unauthorized          no key, or a wrong one
 │   └── AdminUnauthorized
 ├── Forbidden
@@ -20,6 +22,7 @@ PodiumError
 │   ├── QueueFull
 │   ├── NoCapacity
 │   ├── BackingOff
+│   ├── TooManyConnections
 │   └── ShuttingDown
 └── WorkerFailed
     ├── WorkerDied        the service catches this, and goes on with another worker
@@ -83,6 +86,14 @@ class TemplateRefused(InvalidRequest):
 
 class TooLarge(InvalidRequest):
     code = "request_too_large"
+
+
+class HeadersTooLarge(TooLarge):
+    code = "headers_too_large"
+
+
+class RequestTimeout(InvalidRequest):
+    code = "request_timeout"
 
 
 class Unauthorized(PodiumError):
@@ -177,6 +188,10 @@ class NoCapacity(RetryLater):
 
 class BackingOff(RetryLater):
     code = "model_keeps_crashing"
+
+
+class TooManyConnections(RetryLater):
+    code = "too_many_connections"
 
 
 class ShuttingDown(RetryLater):

@@ -22,6 +22,7 @@ from orchestrator.api.http.errors import error_response
 from orchestrator.api.http.openapi import build_document
 from orchestrator.api.http.origin import external_url
 from orchestrator.api.middleware.access import AccessMiddleware
+from orchestrator.api.middleware.crowding import CrowdingMiddleware
 from orchestrator.api.middleware.metrics import Metrics
 from orchestrator.api.middleware.observability import CLIENT_LEFT, ObservabilityMiddleware
 from orchestrator.api.middleware.paths import PathMiddleware
@@ -74,7 +75,10 @@ def create_app(service: Service, settings: HttpSettings) -> FastAPI:
 
 def _add_middleware(app: FastAPI, settings: HttpSettings, metrics: Metrics) -> None:
     """A request passes them from the last to the first."""
-    app.add_middleware(UploadLimitMiddleware, megabytes=settings.limits.upload_limit)
+    app.add_middleware(
+        UploadLimitMiddleware, megabytes=settings.limits.upload_limit, seconds=settings.body_seconds
+    )
+    app.add_middleware(CrowdingMiddleware)
     app.add_middleware(AccessMiddleware, access=settings.access)
     if origins := settings.access.cors_origins:
         app.add_middleware(

@@ -42,6 +42,7 @@ class Limits:
     max_messages: int = 10_000
     max_choices: int = 128
     max_stops: int = 64
+    header_limit: int = 64  # in KB of 1,024 bytes; browsers send every cookie of localhost
 
 
 @dataclass(frozen=True)
@@ -54,3 +55,5 @@ class HttpSettings:
     access: Access = Access()
     proxy: Proxy = Proxy()
     limits: Limits = Limits()
+    header_seconds: float = 10
+    body_seconds: float = 20

@@ -14,7 +14,8 @@ from orchestrator.api.app import create_app
 from orchestrator.api.settings import HttpSettings
 from orchestrator.cli.flags.common import Address
 from orchestrator.cli.output import fail
-from orchestrator.cli.send_timeout import SendTimeoutProtocol
+from orchestrator.cli.protocol import HttpProtocol
+from orchestrator.cli.protocol.connections import ConnectionTable, raise_descriptor_limit
 from orchestrator.config.catalog import Catalog
 from orchestrator.pool.policy import PoolPolicy
 from orchestrator.pool.pool import Pool
@@ -82,10 +83,11 @@ def make_server(
     gallery: GallerySettings | None = None,
     remote: RemoteSettings | None = None,
 ) -> DrainingServer:
+    raise_descriptor_limit()
     service = Service(catalog, Pool(defaults, policy, remote), preload, gallery)
     config = uvicorn.Config(
         create_app(service, settings),
-        http=partial(SendTimeoutProtocol, send_seconds=settings.send_seconds),  # type: ignore[arg-type]
+        http=partial(HttpProtocol, settings=settings, table=ConnectionTable()),  # type: ignore[arg-type]
         proxy_headers=False,  # the app reads them
         log_config=None,
         access_log=False,

@@ -18,7 +18,9 @@ from orchestrator import errors
 log = logging.getLogger("podium.api")
 
 STATUSES: dict[type[Exception], int] = {
+    errors.HeadersTooLarge: 431,
     errors.TooLarge: 413,
+    errors.RequestTimeout: 408,
     errors.InvalidRequest: 400,
     errors.RequestCancelled: 400,  # some clients retry every other status
     errors.Unauthorized: 401,
@@ -118,7 +120,11 @@ def error_info(error: Exception) -> ErrorInfo:
 
 
 def error_response(error: Exception, scope: Scope) -> JSONResponse:
+    if isinstance(error, HTTPException) and isinstance(error.__cause__, errors.PodiumError):
+        error = error.__cause__
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    if isinstance(error, errors.RequestTimeout):
+        headers["connection"] = "close"
     if isinstance(error, errors.AdminUnauthorized | errors.NotAdmin):
         headers["x-admin-key-needed"] = "true"  # the web page then asks for that kind
     if isinstance(error, errors.Unauthorized):

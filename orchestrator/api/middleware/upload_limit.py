@@ -1,17 +1,26 @@
-"""Enforces --upload-limit, the size of a request's body."""
+"""Enforces --upload-limit and --body-timeout, the size and the pace of a request's body."""
+
+import asyncio
+import time
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orchestrator.api.http.errors import error_response
-from orchestrator.errors import TooLarge
+from orchestrator.api.settings import HttpSettings
+from orchestrator.errors import RequestTimeout, TooLarge
+
+LEAST_BYTES_PER_SECOND = 500
 
 
 class UploadLimitMiddleware:
     """Refuses a declared length before reading anything, and counts a body that declares none."""
 
-    def __init__(self, app: ASGIApp, megabytes: int) -> None:
+    def __init__(
+        self, app: ASGIApp, megabytes: int, seconds: float = HttpSettings.body_seconds
+    ) -> None:
         self._app = app
+        self._seconds = seconds
         self._max_bytes = megabytes * 2**20
         self._message = f"The body is over {megabytes} MB. Send less, or raise --upload-limit."
 
@@ -22,14 +31,41 @@ class UploadLimitMiddleware:
         if int(Headers(scope=scope).get("content-length", 0)) > self._max_bytes:
             await error_response(TooLarge(self._message), scope)(scope, receive, send)
             return
-        num_bytes = 0
+        num_bytes, pace = 0, _Pace(receive, self._seconds)
 
         async def receive_counted() -> Message:
             nonlocal num_bytes
-            message = await receive()
+            message = await pace.receive()
             num_bytes += len(message.get("body", b""))
             if num_bytes > self._max_bytes:
                 raise TooLarge(self._message)
             return message
 
         await self._app(scope, receive_counted, send)
+
+
+class _Pace:
+    """Waiting uses up a client's time, and each byte buys some back. So a steady upload goes on."""
+
+    def __init__(self, receive: Receive, seconds: float) -> None:
+        self._receive = receive
+        self._seconds = self._seconds_left = seconds
+        self._has_body = False
+
+    async def receive(self) -> Message:
+        if self._has_body:
+            return await self._receive()  # it only waits for the client to leave
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self._seconds_left):
+                message = await self._receive()
+        except TimeoutError:
+            raise RequestTimeout(
+                f"The body stalled for {self._seconds:g} s, or came at less than "
+                f"{LEAST_BYTES_PER_SECOND} bytes a second. Send it again, or raise --body-timeout."
+            ) from None
+        bought = len(message.get("body", b"")) / LEAST_BYTES_PER_SECOND
+        spent = time.monotonic() - started
+        self._seconds_left = min(self._seconds, self._seconds_left - spent + bought)
+        self._has_body = not message.get("more_body")
+        return message

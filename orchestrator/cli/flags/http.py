@@ -11,6 +11,7 @@ from orchestrator.cli.flags.units import parse_positive_seconds, parse_seconds
 DEEPEST_JSON = 190  # the parser gives up at 200
 
 _duration = partial(flag, parser=parse_seconds, metavar="DURATION")
+_timeout = partial(_duration, parser=parse_positive_seconds, rich_help_panel="Limits")
 _limit = partial(flag, min=1, rich_help_panel="Limits")
 
 
@@ -27,13 +28,7 @@ class HttpFlags:
         float, _duration("drain-timeout", "How long requests may go on after a signal to stop.")
     ] = HttpSettings.drain_seconds
     send_timeout: Annotated[
-        float,
-        _duration(
-            "send-timeout",
-            "Drop a client that reads nothing for this long.",
-            parser=parse_positive_seconds,
-            rich_help_panel="Limits",
-        ),
+        float, _timeout("send-timeout", "Drop a client that reads nothing for this long.")
     ] = HttpSettings.send_seconds
     disable_metrics_endpoint: Annotated[
         bool, flag("disable-metrics-endpoint", "Do not serve /metrics.")
@@ -41,12 +36,23 @@ class HttpFlags:
     disable_web_ui: Annotated[
         bool, flag("disable-web-ui", "Do not serve the web page.", also="DISABLE_WEBUI")
     ] = False
+    header_timeout: Annotated[
+        float, _timeout("header-timeout", "How long a request's headers may take to arrive.")
+    ] = HttpSettings.header_seconds
+    body_timeout: Annotated[
+        float,
+        _timeout(
+            "body-timeout", "How long a body may stall, or lag behind a rate of 500 bytes a second."
+        ),
+    ] = HttpSettings.body_seconds
 
     def settings(self, access: Access, proxy: Proxy, limits: Limits) -> HttpSettings:
         return HttpSettings(
             keep_alive_seconds=self.keep_alive,
             drain_seconds=self.drain_timeout,
             send_seconds=self.send_timeout,
+            header_seconds=self.header_timeout,
+            body_seconds=self.body_timeout,
             serve_metrics=not self.disable_metrics_endpoint,
             serve_page=not self.disable_web_ui,
             access=access,
@@ -81,6 +87,10 @@ class LimitFlags:
     max_stops: Annotated[int, _limit("max-stops", "The most stop strings in one request.")] = (
         Limits.max_stops
     )
+    header_limit: Annotated[
+        int,
+        _limit("header-limit", "The most that a request's address and headers may take, in KB."),
+    ] = Limits.header_limit
 
     def limits(self) -> Limits:
         return Limits(**asdict(self))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from backends.protocol import worker_pb2 as pb
-from backends.registry import BackendEntry, is_hub_id
+from backends.registry import BackendEntry, is_hub_id, without_build
 from orchestrator.config.catalog import Model
 from orchestrator.config.prompt_cache import own_cache_folder
 from orchestrator.config.schema.model import ModelConfig
@@ -121,9 +121,10 @@ def _checkpoint_bytes(cache_ram: int | None) -> int | None:
 
 def _task(model: Model) -> pb.Task.ValueType:
     config = model.config
-    if config.reranking or config.backend == "rerankers":
+    backend = without_build(config.backend or "")
+    if config.reranking or backend == "rerankers":
         return pb.TASK_RERANK
-    embeds = config.embeddings or (config.backend or "").lower() in EMBEDDING_NAMES
+    embeds = config.embeddings or backend in EMBEDDING_NAMES
     return pb.TASK_EMBED if embeds else pb.TASK_UNSPECIFIED
 
 
