@@ -27,6 +27,7 @@ from orchestrator.service.outbox import Emit, buffered_stream
 from orchestrator.service.recovery import CrashRecovery, TurnOver
 from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.tasks import GENERATE, ModelTask, require
+from orchestrator.service.text.biases import with_biased_tokens
 from orchestrator.service.text.explanation import Explanation, explain
 from orchestrator.service.text.generation import RequestRunner
 from orchestrator.service.text.plan import GenerationPlan
@@ -248,6 +249,7 @@ class Service:
         is_chat = isinstance(request.prompts[0], Conversation)
         profile = await self._profile(model, worker, for_chat=is_chat)
         renderer = Renderer(profile, self._sandbox)
+        request = await with_biased_tokens(request, worker)
         settings = resolve_settings(model, request.settings, worker.facts.sampling_defaults)
         prompts = [
             await prepare_prompt(prompt, request, renderer, worker) for prompt in request.prompts

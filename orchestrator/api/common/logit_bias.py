@@ -9,7 +9,7 @@ from orchestrator.config.schema.values import TokenId
 
 MAX_BIAS = 100
 MAX_TEXTS = 1024
-MAX_TEXT_CHARS = 1024
+MAX_TEXT_CHARS = 8192  # of all together
 
 Bias = Annotated[float, Field(ge=-MAX_BIAS, le=MAX_BIAS)]
 _NUMBER = re.compile(r"\s*[+-]?\d+")
@@ -22,10 +22,8 @@ def _read(given: Any, validate_ids: ValidatorFunctionWrapHandler) -> dict[int | 
         ids, texts = _from_mapping(given)
     else:
         raise ValueError("should be a mapping, or a list of [token, bias] pairs")
-    if texts:
-        raise ValueError("should name tokens by their ids")
-    if len(texts) > MAX_TEXTS or any(len(text) > MAX_TEXT_CHARS for text in texts):
-        raise ValueError(f"should have at most {MAX_TEXTS} texts of {MAX_TEXT_CHARS} characters")
+    if len(texts) > MAX_TEXTS or sum(map(len, texts)) > MAX_TEXT_CHARS:
+        raise ValueError(f"should have at most {MAX_TEXTS} texts, and {MAX_TEXT_CHARS} characters")
     biases: dict[int | str, float] = validate_ids(ids)
     return biases | texts
 
