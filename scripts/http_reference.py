@@ -59,7 +59,11 @@ PURPOSES = {
         "GET /v1/backend/ps": "Lists [what is loaded](../guides/monitoring.md).",
         "GET /v1/backend/monitor": "Gives the state and memory of the `model` in the query.",
         "POST /v1/backend/load": "Loads the body's `model`, and answers when it is ready.",
-        "POST /v1/backend/shutdown": "Unloads the body's `model` once its requests have finished.",
+        "POST /v1/backend/shutdown": "Unloads the body's `model` once its requests have finished, "
+        "or at once with `force`.",
+        "GET /v1/backend/requests": "Lists the "
+        "[requests in flight](../guides/monitoring.md#see-the-requests-in-flight).",
+        "POST /v1/backend/cancel": "Cancels the request that has the body's `id`.",
         "GET /v1/backend/problems": "Says why some files of the folder give no model.",
         "GET /v1/backend/config": "Gives the YAML's `file` and `text` for the query's `model`.",
         "POST /v1/backend/doctor": "Gives the [doctor's report](doctor.md#the-json-report).",

@@ -46,6 +46,9 @@ class ComputeLoop:
         status = self._engine.status()
         status.progress += self._steps
         status.waiting += self._arrivals.qsize()
+        status.generations.extend(
+            one.timing.progress(one.serial, len(one.tokens)) for one in self._listeners
+        )
         return status
 
     async def stream(self, generation: Generation) -> AsyncGenerator[pb.GenerateReply]:

@@ -14,6 +14,7 @@ from orchestrator.cli.commands.explain import explain
 from orchestrator.cli.commands.launch import launch
 from orchestrator.cli.commands.ps import ps
 from orchestrator.cli.commands.run import run
+from orchestrator.cli.commands.stop import cancel, stop
 from orchestrator.cli.commands.worker import worker
 from orchestrator.cli.flags.variables import read_env_files
 from orchestrator.cli.help import HelpCommand, HelpGroup
@@ -21,7 +22,7 @@ from orchestrator.cli.help import HelpCommand, HelpGroup
 app = typer.Typer(
     cls=HelpGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-for command in (run, chat, launch, ps, explain, doctor, worker):
+for command in (run, chat, launch, ps, cancel, stop, explain, doctor, worker):
     app.command(cls=HelpCommand)(command)
 app.add_typer(models.app, name="models")
 

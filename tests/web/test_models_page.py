@@ -3,6 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.server import running_server
 from tests.support.streams import add_endless, streaming
 from tests.web.pages import button
 
@@ -44,3 +45,31 @@ def test_an_alias_shows_and_unloads_its_targets_worker(page, server):
     button(row, "Unload").click()
 
     expect(row).to_contain_text("not loaded")
+
+
+def test_a_request_in_flight_is_shown_and_can_be_cancelled(page, server):
+    model = add_endless(server, context_size=200_000)
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"{server.url}/#/models")
+    panel = page.get_by_role("region", name="Requests")
+    expect(panel).to_contain_text("None in flight")
+
+    with streaming(server, model, prompt="secret") as stream:
+        expect(panel).to_contain_text(re.compile(rf"1 in flight{model}.*generating.*\d tokens"))
+        assert "secret" not in page.content()
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        button(panel, "Cancel").click()
+
+        assert stream.read().chunks[-1]["error"]["code"] == "request_cancelled"
+    expect(panel).to_contain_text("None in flight")
+
+
+def test_the_requests_need_an_admin_key_which_is_asked_for_only_on_a_click(page, tmp_path):
+    with running_server(tmp_path, "--admin-keys", "root") as server:
+        page.goto(f"{server.url}/#/models")
+
+        button(page, "Show requests").click()
+        page.get_by_label("Key", exact=True).fill("root")
+        button(page, "Continue").click()
+
+        expect(page.get_by_role("region", name="Requests")).to_have_text("RequestsNone in flight")

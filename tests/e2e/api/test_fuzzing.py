@@ -26,6 +26,7 @@ from tests.support.waiting import eventually
 
 OFFLINE = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2] / "support" / "offline")}
 APPLY = "/models/apply"
+CANCEL = "/v1/backend/cancel"
 ABSENT = "in-no-gallery"
 SCALE = int(os.environ.get("PODIUM_TEST_FUZZ_SCALE", "1"))
 SILENCE = object()  # made when it is sent, since that needs an extra
@@ -47,6 +48,7 @@ FUZZED = {
     "/v1/detokenize": ("text", 15, {"tokens": [1]}),
     "/v1/backend/load": ("text", 10, {}),
     "/v1/backend/shutdown": ("text", 10, {}),
+    CANCEL: ("text", 10, {}),
     "/v1/backend/doctor": ("text", 10, {}),
     "/v1/embeddings": ("embedder", 30, {"input": "a"}),
     "/v1/engines/{model}/embeddings": ("embedder", 10, {"input": "a"}),
@@ -168,7 +170,7 @@ def test_no_request_gives_a_500_or_an_undescribed_reply(server, document, path):
 
     ask()
 
-    assert {200, 400} <= set(statuses)
+    assert {404 if path == CANCEL else 200, 400} <= set(statuses)
     if path == APPLY:
         eventually(lambda: all(job["processed"] for job in jobs_of(server)))
         assert not [job for job in jobs_of(server) if "unexpectedly" in job["error"]]

@@ -6,6 +6,7 @@ import { bytes, counted } from "../shared/format.js";
 import { monitor } from "../shared/monitor.js";
 import { empty, failure, loading, stackedBar } from "../shared/widgets.js";
 import { chart } from "./chart.js";
+import { RequestsPanel } from "./requests.js";
 import { ModelRow } from "./row.js";
 
 const NUM_COLOURS = 5;
@@ -16,10 +17,11 @@ export function modelsPage() {
   const count = h("p.muted");
   const trouble = h("div");
   const gauges = h("div.gauges");
+  const requests = new RequestsPanel();
   const problems = h("div.stack");
   const search = h("input", { type: "search", placeholder: "Find a model", "aria-label": "Find a model", hidden: true, oninput: update });
   const list = h("div", loading("Reading the models folder…"));
-  const element = h("section.page.stack", h("div.page-head", h("h1", "Models"), count), trouble, gauges, problems, search, list);
+  const element = h("section.page.stack", h("div.page-head", h("h1", "Models"), count), trouble, gauges, requests.element, problems, search, list);
 
   async function open() {
     try {
@@ -30,6 +32,7 @@ export function modelsPage() {
       fill(problems, faults.map((fault) => h("div.notice.error", h("p", fault))));
       fill(list, rows.size ? h("ul.model-list", [...rows.values()].map((row) => row.element)) : noModels());
       search.hidden = rows.size < SEARCH_FROM && !search.value;
+      requests.unlock(); // a key may have been given since
       update();
     } catch (error) {
       fill(list, failure(error, open));
@@ -40,6 +43,7 @@ export function modelsPage() {
     const { report, samples, error } = monitor;
     redraw(trouble, error?.message, () => error && failure({ message: `${error.message} These figures are old.` }));
     if (element.hidden || !report) return;
+    requests.refresh();
     const over = (figure) => samples.map((sample) => [sample.time, sample[figure]]);
     fill(gauges, memory(report), chart("Tokens a second", over("speed"), "series-1"), chart("Queue", over("queued"), "series-3"));
     const workers = Map.groupBy(report.workers, (worker) => worker.name);

@@ -22,6 +22,11 @@ export function seconds(milliseconds) {
   return milliseconds < 1000 ? `${number(milliseconds)} ms` : `${(milliseconds / 1000).toFixed(1)} s`;
 }
 
+export function duration(totalSeconds) {
+  const whole = Math.floor(totalSeconds);
+  return whole < 60 ? `${whole} s` : `${Math.floor(whole / 60)} min ${whole % 60} s`;
+}
+
 /** `/srv/models/a.yaml:3` is `a.yaml:3`. Other text stays whole. */
 export function withoutFolder(place) {
   return place.match(/\/([^/]+:\d+)$/)?.[1] ?? place;
