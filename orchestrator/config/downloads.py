@@ -60,9 +60,15 @@ def resolve_uris(
         # An alias, a remote worker or an external backend may use any name for its model.
         is_foreign = bool(config.alias or config.worker or (config.backend and not backend))
         is_file = written in listed or written.lower().endswith(_FILE_ENDINGS)
-        return (
-            is_foreign or is_file or not {":", "@"} & set(written) or files.exists(folder / written)
-        )
+        path = folder / written
+        if is_foreign or is_file:
+            return True
+        if {":", "@"} & set(written):
+            return files.exists(path)
+        if loads_folder or not backend or not hub_repository(written):
+            return True  # or an id, which transformers fetches itself
+        # A folder of this name may hold no more than what was fetched from the repository.
+        return files.exists(path / "config.json") or (files.exists(path) and not path.is_dir())
 
     def resolve(written: str, *, as_folder: bool) -> str:
         if not is_uri(written) and (is_path(written) or not hub_repository(written)):

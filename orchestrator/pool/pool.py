@@ -24,6 +24,7 @@ from orchestrator.pool import clock
 from orchestrator.pool.capacity.admission import MemoryAdmission
 from orchestrator.pool.changes import ChangeNotifier
 from orchestrator.pool.facts_cache import FactsCache
+from orchestrator.pool.file_identities import FileIdentities
 from orchestrator.pool.lifecycle.model_state import ModelCounts, ModelState, WorkerStatus, status_of
 from orchestrator.pool.lifecycle.quarantine import CrashQuarantine
 from orchestrator.pool.lifecycle.supervisor import ReplicaSupervisor
@@ -59,6 +60,7 @@ class Pool:
         self._launcher = Launcher()
         self._changes = ChangeNotifier()
         self._closed = False
+        self._identities = FileIdentities()
         self._states: dict[str, ModelState] = {}
         self._supervisors: dict[Replica, asyncio.Task[None]] = {}
         self._admission = MemoryAdmission(self._policy, self._supervisors.keys(), self._changes)
@@ -233,7 +235,7 @@ class Pool:
         paths = {request.model, request.drafting.model, *(lora.path for lora in request.adapters)}
         if self.runs_elsewhere(model):  # a node that fetches into a shared folder changes nothing
             paths -= {str(model.folder / file.filename) for file in model.downloads}
-        files = tuple(_identity(Path(path)) for path in sorted(paths) if path)
+        files = tuple(self._identities.of(Path(path)) for path in sorted(paths) if path)
         place = (config.worker, config.gpus)
         return WorkerSpec(model.name, config.backend, request.SerializeToString(), files, place)
 
@@ -333,12 +335,3 @@ class Pool:
         if replica.address:
             return self._addressed
         return self._cluster if self._cluster and backend in BACKENDS else self._local
-
-
-def _identity(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    # A folder's time changes with any stray file in it.
-    return status.st_ino if path.is_dir() else (status.st_ino, status.st_size, status.st_mtime_ns)

@@ -14,6 +14,8 @@ from orchestrator.service.models.downloads import Downloads, missing_files
 from tests.gallery.mock_hub import COMMIT
 from tests.gallery.sites import WEIGHTS, config, quietly, tree
 from tests.gallery.tiny_checkpoint import CONFIG
+from tests.support.models.puppet import write_puppet
+from tests.support.server import running_server
 
 SHARDS = [f"Q8_0/t-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2)]
 USUAL = "t-Q4_K_M.gguf"
@@ -66,6 +68,26 @@ def test_a_yaml_gets_the_file_that_an_install_gets(ggufs, installer, folder, uri
     ggufs.requests.clear()
     assert fetched(Catalog(folder)).location == str(path)
     assert ggufs.requests == []
+
+
+@pytest.mark.parametrize("backend", ["llama-cpp", "cuda12-llama-cpp"])
+def test_a_backend_of_single_files_takes_a_bare_id_for_a_repository(ggufs, folder, backend):
+    catalog = catalog_for(folder, "owner/tiny", backend=backend)
+    assert Path(fetched(catalog).location).read_text() == USUAL
+    assert Catalog(folder).get("m").location == catalog.get("m").location
+
+    (folder / "owner/weights").touch()
+    assert catalog_for(folder, "owner/weights", backend=backend).get("m").downloads == ()
+
+
+@pytest.mark.slow
+def test_the_server_fetches_a_repositorys_usual_file_and_answers_with_it(hub, tmp_path, folder):
+    hub.files = {
+        f"t-{kind}.gguf": write_puppet(tmp_path / f"{kind}.gguf", [kind]).read_bytes()
+        for kind in ("Q4_K_M", "Q8_0")
+    }
+    with running_server(folder) as server:
+        assert server.chat(server.add_model("hf://owner/tiny")).text == "Q4_K_M"
 
 
 def test_a_draft_model_can_be_a_repository(ggufs, folder):
