@@ -143,7 +143,9 @@ def test_an_input_is_cut_on_request_and_keeps_its_closing_token(server, spelling
     assert "input[0], input[2] was cut off, to fit 32 tokens" in warning["message"]
 
 
-@pytest.mark.parametrize("spelling", [{}, {"truncate": False}, {"truncate": "NONE"}])
+@pytest.mark.parametrize(
+    "spelling", [{}, {"truncate": False}, {"truncate": "NONE"}, {"truncate": "START"}]
+)
 def test_otherwise_a_long_input_is_refused_in_openais_words(server, spelling, short_bert):
     error = server.post(EMBEDDINGS, model=short_bert, input="a " * 31, **spelling).json()["error"]
 

@@ -68,6 +68,12 @@ def test_so_does_one_inside_the_json_of_a_calls_arguments(server, echoing):
     assert "Oslo \ufffd" in echoed(server.post(CHAT, model=echoing, messages=messages))
 
 
+def test_so_does_one_in_json_that_a_go_template_parses(server):
+    model = server.add_puppet(["Hi"], {"template": {"completion": "{{(fromJson .Input).a}}"}})
+
+    assert server.explain(model, prompt=json.dumps({"a": "😀\ud83d"}))["prompt"] == "😀\ufffd"
+
+
 CALL = {"type": "tool_use", "id": "a", "name": "weather", "input": {}}
 RESULT = {"type": "tool_result", "tool_use_id": "a", "content": parts()}
 OUTPUT = {"type": "function_call_output", "call_id": "a", "output": parts("input_text")}

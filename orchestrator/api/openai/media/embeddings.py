@@ -39,10 +39,14 @@ class ScoringBody(MediaBody):
 
     @model_validator(mode="before")
     @classmethod
-    def _vllm_spelling(cls, data: Any) -> Any:
-        """Another number is a limit of the request's own, and is ignored with a warning."""
-        if isinstance(data, dict) and data.get("truncate_prompt_tokens") == -1:
+    def _other_spellings(cls, data: Any) -> Any:
+        """A cut of the start, or to a length of the request's own, is ignored with a warning."""
+        if not isinstance(data, dict):
+            return data
+        if data.get("truncate_prompt_tokens") == -1:  # vLLM
             return data | {"truncate_prompt_tokens": None, "truncate": True}
+        if data.get("truncate") == "START":
+            return data | {"truncate": None, "truncate: START": True}
         return data
 
     @property

@@ -70,6 +70,9 @@ def _fail(message: str) -> NoReturn:
 def _must_from_json(budget: RenderBudget, text: str) -> Value:
     try:
         value = json.loads(text, parse_int=float, parse_constant=_fail)
+        if "\\ud" in text.lower():  # Go reads half a surrogate pair as U+FFFD
+            units = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
+            value = json.loads(units.decode("utf-16", "replace"))
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
     budget.spend_on_all_of(value)
