@@ -4,6 +4,7 @@ from orchestrator.api.http.bodies import RequestFields
 from orchestrator.notice import Notice, NoticeCode
 
 HARMLESS_INSIDE = frozenset({"cache_control"})  # every prefix is cached anyway
+MOST_NAMES = 100  # more than a message has room for
 OMISSIONS = {
     NoticeCode.FIELD_IGNORED: "These fields of the request were ignored",
     NoticeCode.TOOL_IGNORED: "Podium runs no tools itself, so the model was not offered these",
@@ -21,7 +22,8 @@ class IgnoredFields:
         self._names: dict[NoticeCode, dict[str, None]] = {}
 
     def add(self, code: NoticeCode, name: str) -> None:
-        self._names.setdefault(code, {})[name] = None
+        if len(names := self._names.setdefault(code, {})) < MOST_NAMES:
+            names[name] = None
 
     def add_unread(self, param: str, fields: RequestFields) -> None:
         for name in fields.model_extra or ():

@@ -17,7 +17,8 @@ from orchestrator.request import Edit, Infill, Prompt, Request
 TOKEN_LISTS = ("logit_bias", "suppress_tokens")
 MOST_LISTED_TOKENS = 300_000  # more than the largest vocabulary has
 VALUES_FLAG = "--max-json-values"
-MOST_FIELDS = 1000
+MOST_FIELDS = 250_000  # in all of a body's objects but logit_bias; each costs as much as 10 numbers
+MOST_TOOLS = 10_000
 MOST_STOP_CHARS = 1024
 
 
@@ -30,18 +31,27 @@ def check_json(limits: Limits, data: dict[str, Any]) -> None:
     """Before validation, which costs far more for each value than this does."""
     if isinstance(messages := data.get("messages"), list):
         _check_messages(limits, len(messages))
-    _at_most(MOST_FIELDS, len(data), "fields")
+    param = "input" if "instruction" in data else "prompt"
+    if isinstance(texts := data.get(param), list) and texts and isinstance(texts[0], str):
+        _at_most(limits.max_choices, len(texts), "choices or more", "--max-choices", param)
     for name in TOKEN_LISTS:
         if isinstance(tokens := data.get(name), dict | list):
             _at_most(MOST_LISTED_TOKENS, len(tokens), f"tokens in {name}", param=name)
     level: list[Any] = [data]
-    num_objects = num_values = 0
+    num_objects = num_values = num_fields = num_tools = 0
+    biases = data.get("logit_bias")
     for _ in range(limits.max_json_depth):
         num_objects += len(level)
         things = "JSON objects and arrays or more"
         _at_most(limits.max_json_objects, num_objects, things, "--max-json-objects")
         num_values += sum(map(len, level))
         _at_most(limits.max_json_values, num_values, "JSON values or more", VALUES_FLAG)
+        objects = [one for one in level if isinstance(one, dict) and one is not biases]
+        tools = (one.get("tools") for one in objects)  # namespaces and input items have them too
+        num_tools += sum(len(some) for some in tools if isinstance(some, list))
+        _at_most(MOST_TOOLS, num_tools, "tools or more", param="tools")
+        num_fields += sum(map(len, objects))
+        _at_most(MOST_FIELDS, num_fields, "fields of JSON objects or more")
         groups = (group.values() if isinstance(group, dict) else group for group in level)
         level = [value for group in groups for value in group if isinstance(value, (dict, list))]
         if not level:

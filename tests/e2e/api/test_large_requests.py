@@ -82,7 +82,9 @@ REFUSED = {
     "messages arguments": (MESSAGES, lambda: messages_history({"a": "x" * 12 * MB}), "too long"),
     "many values": (MESSAGES, lambda: messages_history({"a": [0] * 990_000}), "too long"),
     "markers": (CHAT, lambda: chat_history('"' + "<|im_end|>" * MB + '"'), CONTEXT),
-    "unknown fields": (CHAT, lambda: dict.fromkeys(range(900_000), 0) | biases(0), "1000"),
+    "unknown fields": (CHAT, lambda: dict.fromkeys(range(900_000), 0) | biases(0), "250000"),
+    "prompts": (COMPLETIONS, lambda: {"prompt": ["a"] * 900_000, "suffix": "b"}, "--max-choices"),
+    "tools": (RESPONSES, lambda: {"input": "a", "tools": [{"name": "f"}] * 49_000}, "10000"),
     "token ids": ("/completion", lambda: {"prompt": [1] * 990_000, "n": 128}, CONTEXT),
     "suffix": (COMPLETIONS, lambda: {"prompt": ["a"] * 128, "suffix": "x" * 12 * MB}, UPLOAD),
     "instruction": (
