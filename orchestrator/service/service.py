@@ -28,6 +28,8 @@ from orchestrator.service.recovery import CrashRecovery, TurnOver
 from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.tasks import GENERATE, ModelTask, require
 from orchestrator.service.text.biases import with_biased_tokens
+from orchestrator.service.text.cache_account.accountant import CacheAccountant
+from orchestrator.service.text.cache_account.history import PromptHistory
 from orchestrator.service.text.explanation import Explanation, explain
 from orchestrator.service.text.generation import RequestRunner
 from orchestrator.service.text.plan import GenerationPlan
@@ -56,6 +58,7 @@ class Service:
         self._pool = pool
         self._sandbox = Sandbox()
         self._downloads = Downloads()
+        self._history = PromptHistory()
         self._to_preload = list(preload)
         self._chores: list[asyncio.Task[None]] = []
         self._profiles: WeakKeyDictionary[Worker, tuple[Model, asyncio.Task[ModelProfile]]] = (
@@ -115,10 +118,11 @@ class Service:
 
     async def explain(self, request: Request) -> Explanation:
         async def attempt(worker: Worker) -> Explanation:
-            return await explain(await self._plan(request, model, worker), worker)
+            return await explain(await self._plan(request, model, worker), worker, self._history)
 
         async with self._admitted(request.model, "explain") as (model, tracked):
-            return await self._despite_crashes(model, tracked, CrashRecovery(model.name), attempt)
+            recovery, prompt = CrashRecovery(model.name), request.prompts[0]
+            return await self._despite_crashes(model, tracked, recovery, attempt, prompt)
 
     async def use(
         self, name: str, ability: ModelTask, work: Callable[[Model, Worker], Awaitable[T]]
@@ -203,7 +207,8 @@ class Service:
                     "the reply cannot go on. Try again."
                 )
             if generation is None or files != worker.files:
-                generation = RequestRunner(await self._plan(request, model, worker), emit)
+                plan = await self._plan(request, model, worker)
+                generation = RequestRunner(plan, emit, CacheAccountant(self._history, plan, worker))
                 files = worker.files
             try:
                 await generation.run_on(worker, partial(on_tokens, worker))

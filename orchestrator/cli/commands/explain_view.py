@@ -39,6 +39,7 @@ def print_explanation(explanation: dict[str, Any]) -> None:
         section("Healed", Text.assemble((_visible(healed), SHADES[0] if shaded else ""), caption))
     stops = [Text(_visible(stop)) for stop in explanation["stop"]]
     section("Stops", Text("  ").join(stops) if stops else Text("none", "dim"))
+    section("Settings", _settings(explanation["settings"]))
     if cache := explanation.get("cache"):
         section("Cache", *_account(cache))
     if last := explanation.get("last_request"):
@@ -48,7 +49,6 @@ def print_explanation(explanation: dict[str, Any]) -> None:
         section(
             "Last request", *_account(last), remark=f"{printable(last['request_id'])}   {times}"
         )
-    section("Settings", _settings(explanation["settings"]))
     warnings = [
         Text.assemble((printable(warning["code"]), "yellow"), "  ", printable(warning["message"]))
         for warning in explanation["warnings"]

@@ -7,11 +7,12 @@ from contextlib import AsyncExitStack, aclosing
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.errors import WorkerFailed
-from orchestrator.events import Ended, SampledToken, Started, Usage
+from orchestrator.events import CacheAccount, Ended, SampledToken, Started, Usage
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.pool.worker.client import Worker
 from orchestrator.reply.processor import OutputProcessor, OutputRules
 from orchestrator.service.outbox import Emit
+from orchestrator.service.text.cache_account.accountant import CacheAccountant
 from orchestrator.service.text.plan import GenerationPlan
 from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.timing import ChoiceTimer, side_by_side
@@ -85,7 +86,11 @@ class _Choice:
 
 
 class RequestRunner:
-    def __init__(self, plan: GenerationPlan, emit: Emit) -> None:
+    def __init__(
+        self, plan: GenerationPlan, emit: Emit, accountant: CacheAccountant | None = None
+    ) -> None:
+        self._accountant = accountant
+        self._accounts: dict[int, CacheAccount] = {}  # by prompt
         self._plan = plan
         self._emit = emit
         self.has_started = False
@@ -133,6 +138,8 @@ class RequestRunner:
         from_replies = [notice for choice in self._choices for notice in choice.reply.notices]
         if any(choice.filled_context for choice in self._choices):
             from_replies.insert(0, _context_full(plan.profile))
+        readings = filter(None, (choice.timer.reading for choice in self._choices))
+        faults = [warning for reading in readings for warning in reading.warnings]
         uncounted = [] if usage.prompt_tokens else [USAGE_UNKNOWN]
         notices = dict.fromkeys([*plan.notices, *from_replies, *uncounted, *more])
         for notice in notices:
@@ -140,8 +147,13 @@ class RequestRunner:
             log.warning(
                 "%s: %s", plan.profile.model.name, notice.code if private else notice.message
             )
+        # The worker has logged these.
+        from_cache = [Notice(NoticeCode.PROMPT_CACHE_FAILED, fault) for fault in faults]
+        accounts = tuple(account for _, account in sorted(self._accounts.items()))
         timings = side_by_side([choice.timer.timings for choice in self._choices])
-        self._emit([Ended(usage, (*plan.profile.notices, *notices), timings)])
+        self._emit(
+            [Ended(usage, (*plan.profile.notices, *notices, *from_cache), timings, accounts)]
+        )
 
     def _started(self) -> Started:
         prompts = tuple((prompt.rendered.text, len(prompt.tokens)) for prompt in self._plan.prompts)
@@ -156,10 +168,19 @@ class RequestRunner:
         ours = sum(len(prompt.tokens) for prompt in self._plan.prompts)
         return ours or sum(choice.finished.prompt_tokens for choice in self._firsts())
 
+    def _account_for(self, choice: _Choice) -> None:
+        index, attempt = divmod(self._choices.index(choice), self._plan.request.choices_per_prompt)
+        reading = choice.timer.reading
+        if self._accountant and reading is not None and not attempt and index not in self._accounts:
+            self._accounts[index] = self._accountant.settle(index, reading)
+
     async def _read(
         self, choice: _Choice, call: AsyncGenerator[pb.GenerateReply], on_tokens: OnTokens
     ) -> None:
-        await choice.read(call, self._emit, on_tokens)
+        try:
+            await choice.read(call, self._emit, on_tokens)
+        finally:  # a prompt stays cached also if its reply is cancelled
+            self._account_for(choice)
         await choice.finish(self._emit)
 
 
