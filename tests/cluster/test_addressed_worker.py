@@ -12,7 +12,7 @@ from tests.support.models.puppet import write_puppet
 from tests.support.nginx import free_port
 from tests.support.remote import SAMPLED, TOKEN, replicas_of, running_worker, write_certificate
 from tests.support.server import CHAT, HELLO, podium, running_server
-from tests.support.streams import add_noisy, streaming
+from tests.support.streams import add_endless, add_noisy, streaming
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -125,6 +125,25 @@ def test_a_reply_goes_on_exactly_when_the_worker_is_killed(server):
 
     assert stream.text == undisturbed.text
     assert "worker_restarted" in stream.warning_codes
+
+
+def test_a_reply_fails_by_the_second_death_of_its_worker(server):
+    with running_worker(server.folder) as box:
+        model = add_endless(server, worker=box.address)
+
+        with streaming(server, model) as stream:
+            first = replicas_of(server, model)[0]["pid"]
+            psutil.Process(first).kill()
+
+            def successors():
+                replicas = replicas_of(server, model)
+                return [one for one in replicas if one["pid"] != first and one["generated_tokens"]]
+
+            eventually(successors)
+            psutil.Process(successors()[0]["pid"]).kill()
+            stream.read()
+
+    assert "died 2 times" in stream.chunks[-1]["error"]["message"]
 
 
 def test_of_several_addresses_one_that_is_down_is_passed_over(server, box):

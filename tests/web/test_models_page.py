@@ -64,6 +64,19 @@ def test_a_request_in_flight_is_shown_and_can_be_cancelled(page, server):
     expect(panel).to_contain_text("None in flight")
 
 
+def test_an_unload_that_waits_for_a_reply_can_be_forced(page, server):
+    model = add_endless(server, context_size=200_000)
+    page.goto(f"{server.url}/#/models")
+    row = page.get_by_role("listitem", name=model)
+
+    with streaming(server, model) as stream:
+        button(row, "Unload").click()
+        button(row, "Stop now").click()
+
+        assert stream.read().chunks[-1]["error"]["code"] == "request_cancelled"
+    expect(row).to_contain_text("not loaded")
+
+
 def test_the_requests_need_an_admin_key_which_is_asked_for_only_on_a_click(page, tmp_path):
     with running_server(tmp_path, "--admin-keys", "root") as server:
         page.goto(f"{server.url}/#/models")

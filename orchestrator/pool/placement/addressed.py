@@ -61,7 +61,9 @@ class _HeldProcess(RemoteProcess):
         self.backend = held.backend
         self._channel = channel
         self._call = call
-        call.add_done_callback(lambda _: self.note_end("The worker died, or cannot be reached."))
+        # Nothing there is left to tell how it ended, and the usual way is a kill for memory.
+        how = "The worker died, or cannot be reached."
+        call.add_done_callback(lambda _: self.note_end(how, ExitCause.KILLED))
 
     async def stop(self, why: str = "") -> None:
         self.note_end(why or "The worker was stopped.", ExitCause.STOPPED)

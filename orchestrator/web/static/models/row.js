@@ -45,9 +45,11 @@ export class ModelRow {
     const route = this.#asked ?? (this.workers.length ? "shutdown" : "load");
     const label = { load: ["Load", "Loading…"], shutdown: ["Unload", "Unloading…"] }[route][this.#asked ? 1 : 0];
     const href = `#/chat?${new URLSearchParams({ model: this.card.id })}`;
-    redraw(this.#actions, [label, this.card.capabilities], () => [
-      this.card.capabilities?.includes("chat") && h("a.button.quiet", { href, "data-key": "chat" }, "Chat"),
-      h("button.quiet", { "data-key": "config", onclick: () => showConfig(this.card.id) }, "YAML and doctor"),
+    const isHeldUp = this.#asked === "shutdown" && this.workers.some((worker) => worker.running || worker.waiting);
+    redraw(this.#actions, [label, isHeldUp, this.card.capabilities], () => [
+      !isHeldUp && this.card.capabilities?.includes("chat") && h("a.button.quiet", { href, "data-key": "chat" }, "Chat"),
+      !isHeldUp && h("button.quiet", { "data-key": "config", onclick: () => showConfig(this.card.id) }, "YAML and doctor"),
+      isHeldUp && h("button.danger", { "data-key": "stop", onclick: () => this.#send("shutdown", { force: true }) }, "Stop now"),
       h("button.steady", { "data-key": "load", "aria-disabled": String(Boolean(this.#asked)), onclick: () => this.#ask(route) }, label),
     ]);
   }
@@ -57,8 +59,12 @@ export class ModelRow {
     this.#asked = route;
     fill(this.#problem);
     this.#drawActions();
-    await post(`v1/backend/${route}`, { model: this.card.id }).catch((error) => fill(this.#problem, failure(error)));
+    await this.#send(route);
     this.#asked = null; // the next report draws what came of it
+  }
+
+  #send(route, more) {
+    return post(`v1/backend/${route}`, { model: this.card.id, ...more }).catch((error) => fill(this.#problem, failure(error)));
   }
 }
 
