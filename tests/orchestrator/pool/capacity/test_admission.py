@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from orchestrator.errors import NoCapacity
-from tests.support.fake_pool import LOAD_SECONDS, STOP_SECONDS, edited, fake_machine, model
+from tests.support.fake_pool import GB, LOAD_SECONDS, STOP_SECONDS, edited, fake_machine, model
 from tests.support.virtual_time import elapse, in_virtual_time
 
 A, B, C = map(model, "abc")
@@ -334,3 +334,36 @@ async def test_growth_that_times_out_gives_its_booking_back():
 
         await machine.use(C)
         assert machine.loaded == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@in_virtual_time
+async def test_any_mix_of_loads_growth_and_leaving_clients_is_served_within_the_limit(seed):
+    dice, grown = random.Random(seed), {}
+    models = [model(name, gb=dice.randint(1, 4)) for name in "abcde"]
+
+    async def grow(worker, gb):
+        grown[worker] = 0
+        await elapse()
+        grown[worker] = not await worker.grow(gb)
+
+    async def ask(one):
+        await elapse(dice.uniform(0, 200))
+        patience = dice.choice([3, 10, None])
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience), machine.pool.lease(one) as worker:
+                if not patience and worker not in grown:
+                    await grow(worker, one.config.context_size + 1)
+                assert sum(map(gb_of, machine.workers)) <= 5
+                await elapse(dice.uniform(0, 15))
+
+    def gb_of(worker):
+        gb = round(worker.facts.memory.weights_bytes / GB) + grown.get(worker, 0)
+        return 0 if worker.ended.done() else gb
+
+    async with fake_machine(gb=5, room_seconds=1000) as machine:
+        await asyncio.gather(*(ask(dice.choice(models)) for _ in range(40)))
+        await elapse(60)
+
+        assert {one.state for one in await machine.pool.statuses()} == {"ready"}
+        assert all(map(machine.pool.is_serving, machine.loaded))
