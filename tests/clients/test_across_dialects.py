@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from itertools import pairwise
 from pathlib import Path
 
@@ -152,3 +153,12 @@ def test_a_failure_inside_a_stream_reaches_each_client(tmp_path):
     assert refused[-1]["response"]["error"]["code"] == "context_length_exceeded"
     for event in died:
         assert_valid(event, "ResponseStreamEvent")
+
+
+def test_a_warning_about_a_request_is_logged_once_and_is_in_every_reply(server, talker):
+    replies = [server.chat(talker, a_field_of_an_agent=1) for _ in range(2)]
+
+    mark = server.http.get("/v1/models").headers["x-request-id"]
+    server.wait_for_log(f"id={mark}")
+    assert [reply.warning_codes for reply in replies] == [["field_ignored"]] * 2
+    assert len(re.findall("WARNING .*'a_field_of_an_agent'", server.log)) == 1

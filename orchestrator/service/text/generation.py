@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import AsyncExitStack, aclosing
+from functools import lru_cache
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.errors import WorkerFailed
@@ -141,8 +142,11 @@ class RequestRunner:
         readings = filter(None, (choice.timer.reading for choice in self._choices))
         faults = [warning for reading in readings for warning in reading.warnings]
         uncounted = [] if usage.prompt_tokens else [USAGE_UNKNOWN]
-        notices = dict.fromkeys([*plan.notices, *from_replies, *uncounted, *more])
-        for notice in notices:
+        about_reply = dict.fromkeys([*from_replies, *uncounted, *more])
+        notices = dict.fromkeys([*plan.notices, *about_reply])
+        for notice in plan.notices:
+            _warn_once(plan.profile.model.name, notice.message)
+        for notice in about_reply:
             private = notice.code in QUOTE_THE_REPLY and not log.isEnabledFor(logging.DEBUG)
             log.warning(
                 "%s: %s", plan.profile.model.name, notice.code if private else notice.message
@@ -192,6 +196,12 @@ def _context_full(profile: ModelProfile) -> Notice:
         f"The reply was cut off, as it and the prompt filled {context}. Shorten the prompt, or "
         f"raise context_size in {profile.model.where('context_size')}.",
     )
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(model: str, message: str) -> None:
+    """For a warning about a request, which an agent would cause again at every step."""
+    log.warning("%s: %s", model, message)
 
 
 def _chance(token: pb.Token) -> SampledToken:
