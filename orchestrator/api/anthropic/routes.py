@@ -5,6 +5,7 @@ from fastapi import APIRouter, Request, Response
 from orchestrator.api.anthropic.replies import MessageWriter
 from orchestrator.api.anthropic.requests import CountBody, MessagesBody
 from orchestrator.api.anthropic.schemas import MessageEvent, MessageObject, TokenCount
+from orchestrator.api.common.opencode import with_opencode_errors
 from orchestrator.api.http.bodies import Json, read_json, validated
 from orchestrator.api.http.limits import check_request, limits_of
 from orchestrator.api.http.openapi import described
@@ -23,6 +24,7 @@ def anthropic_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
         body = validated(MessagesBody, await read_json(request))
         asked = check_request(limits_of(request), body.to_request())
         events, writer = observed(body.model, service.answer(asked)), MessageWriter(body)
+        events = with_opencode_errors(events, request.headers, asked, service)
         if body.stream:
             return StreamResponse(writer.chunks(events), keep_alive_seconds, writer.ping)
         return WholeResponse(lambda: writer.whole(events))

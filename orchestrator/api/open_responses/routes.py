@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from starlette.responses import JSONResponse
 
+from orchestrator.api.common.opencode import with_opencode_errors
 from orchestrator.api.http.bodies import read_json
 from orchestrator.api.http.errors import ErrorInfo, error_format_of
 from orchestrator.api.http.limits import limits_of
@@ -34,6 +35,7 @@ def response_routes(
     async def create_response(request: Request) -> Response:
         exchange = ResponseContext(await read_json(request), store, limits_of(request))
         events = observed(exchange.body.model, service.answer(exchange.request))
+        events = with_opencode_errors(events, request.headers, exchange.request, service)
         writer = ResponseWriter(exchange)
         if exchange.body.stream:
             return ResponseEventStream(writer, events, keep_alive_seconds)

@@ -5,6 +5,7 @@ import time
 from fastapi import APIRouter, Request, Response
 
 from orchestrator.api.common.generation import GenerationBody
+from orchestrator.api.common.opencode import with_opencode_errors
 from orchestrator.api.http.bodies import Json, read_json, validated
 from orchestrator.api.http.limits import check_request, limits_of
 from orchestrator.api.http.openapi import described
@@ -38,6 +39,7 @@ def openai_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
     def answer(request: Request, body: GenerationBody, writer: ChunkWriter) -> Response:
         asked = check_request(limits_of(request), body.to_request())
         events = observed(body.model, service.answer(asked))
+        events = with_opencode_errors(events, request.headers, asked, service)
         why = body.include_stopped_by
         if not body.stream:
             return WholeResponse(lambda: writer.whole(events, include_stopped_by=why))
