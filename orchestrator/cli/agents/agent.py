@@ -15,11 +15,15 @@ class ServedModel:
     api_key: str
     name: str
     context_length: int
+    chars_per_token: float  # of English
 
     @property
     def max_output_tokens(self) -> int:
         """The part of the context that an agent keeps free for a reply, or for its summary."""
         return min(self.context_length // 4, 32_000)
+
+    def estimate_tokens(self, num_chars: int) -> int:
+        return round(num_chars / self.chars_per_token)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,6 @@ class Invocation:
 class Agent:
     title: str
     npm_package: str
-    # Its instructions and tools take most of this, and it would compact without end in less.
-    min_context: int
+    instruction_chars: int  # the size of its system prompt and its own tools
     # Adds the model to the user's own arguments and environment.
     configure: Callable[[ServedModel, Invocation], Invocation]

@@ -4,6 +4,8 @@ import json
 
 from orchestrator.cli.agents.agent import KEY_VARIABLE, TIMEOUT_MS, Agent, Invocation, ServedModel
 
+INSTRUCTION_CHARS = 39_000
+
 
 def configure(model: ServedModel, given: Invocation) -> Invocation:
     provider = {
@@ -13,11 +15,13 @@ def configure(model: ServedModel, given: Invocation) -> Invocation:
         "env_key": KEY_VARIABLE,
         "stream_idle_timeout_ms": TIMEOUT_MS,
     }
+    room = max(0, model.context_length - model.estimate_tokens(INSTRUCTION_CHARS))
+    compacts_at = model.context_length - min(model.max_output_tokens, room // 2)
     settings = {f"model_providers.podium.{key}": value for key, value in provider.items()} | {
         "model_provider": "podium",
         "model": model.name,
         "model_context_window": model.context_length,
-        "model_auto_compact_token_limit": model.context_length - model.max_output_tokens,
+        "model_auto_compact_token_limit": compacts_at,
     }
     flags = []
     for key, value in settings.items():
@@ -27,4 +31,4 @@ def configure(model: ServedModel, given: Invocation) -> Invocation:
     )
 
 
-CODEX = Agent("Codex", "@openai/codex", 16_384, configure)
+CODEX = Agent("Codex", "@openai/codex", INSTRUCTION_CHARS, configure)

@@ -5,7 +5,7 @@ import shutil
 import signal
 from enum import StrEnum
 from typing import Annotated
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import typer
 
@@ -19,6 +19,8 @@ from orchestrator.cli.output import fail, note
 
 # As it was before a .env was read, which in a project's folder may hold that project's secrets.
 INHERITED_ENVIRONMENT = dict(os.environ)
+SAMPLE = "Read a file before you edit it, and keep each change small. Run `git status` afterwards."
+USUAL_CHARS_PER_TOKEN = 4
 
 
 class AgentName(StrEnum):
@@ -55,7 +57,8 @@ def launch(
     except RequestFailed as error:
         fail(error)
     _describe(chosen, served)
-    invocation = chosen.configure(served, Invocation(arguments or [], INHERITED_ENVIRONMENT))
+    environment = _bypassing_proxies(INHERITED_ENVIRONMENT, served.base_url)
+    invocation = chosen.configure(served, Invocation(arguments or [], environment))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that
     try:
         os.execve(program, [program, *invocation.arguments], invocation.environment)
@@ -73,13 +76,30 @@ def _loaded(server: Connection) -> ServedModel:
     context_length = server.get(card).get("context_length")
     if not context_length:
         fail(f"The backend of {server.model!r} gives no context length. Set its context_size.")
-    return ServedModel(server.address.url, server.key or "none", server.model, context_length)
+    url, key = server.address.url, server.key or "none"
+    return ServedModel(url, key, server.model, context_length, _chars_per_token(server))
+
+
+def _chars_per_token(server: Connection) -> float:
+    try:
+        return len(SAMPLE) / len(server.post("/v1/tokenize", {"content": SAMPLE})["tokens"])
+    except RequestFailed:  # the backend has no tokenizer
+        return USUAL_CHARS_PER_TOKEN
+
+
+def _bypassing_proxies(environment: dict[str, str], url: str) -> dict[str, str]:
+    """The agents obey HTTP_PROXY even for loopback, and this command went to the server direct."""
+    hosts = environment.get("no_proxy") or environment.get("NO_PROXY")
+    if hosts != "*":
+        hosts = ",".join(filter(None, [hosts, urlsplit(url).hostname]))
+    return environment | {"no_proxy": hosts, "NO_PROXY": hosts}
 
 
 def _describe(agent: Agent, model: ServedModel) -> None:
     note(f"Starting {agent.title} with a context of {model.context_length:,} tokens.")
-    if model.context_length < agent.min_context:
+    needed = model.estimate_tokens(agent.instruction_chars)
+    if needed > model.context_length / 2:
         note(
-            f"Warning: {agent.title} needs about {agent.min_context:,}. "
+            f"Warning: its instructions and tools alone take about {round(needed, -3):,}. "
             f"Raise the context_size of {model.name!r}, or use another model."
         )
