@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 # Or each of the processes that the tests start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-ray lint format stubs extras engine bench constraints
+.PHONY: run test test-slow test-ray test-agents lint format stubs extras engine bench constraints
 
 run: .venv/.base  ## install the starter model and serve it; ARGS="--debug" adds flags
 	$(BIN)/podium run $(MODEL) $(ARGS)
@@ -17,11 +17,16 @@ test: .venv/.dev  ## the everyday tests
 	$(PYTEST) -m "not slow"
 
 test-slow: .venv/.dev .venv/.extras  ## the rest: they need the extras, or take long
-	$(PYTEST) -m "slow and not ray"
+	$(PYTEST) -m "slow and not ray and not agents"
 
 test-ray: .venv/.dev .venv/.extras  ## a real cluster, where there is no network but loopback
 	@if scripts/sealed true; then scripts/sealed $(BIN)/pytest tests/cluster -m ray; \
 	else echo "The Ray tests were skipped: this machine gives no network namespace."; fi
+
+test-agents: .venv/.dev  ## Codex, Claude Code and opencode, likewise with no network
+	@if scripts/sealed true; then $(MAKE) .cache/agents/package.json && \
+	scripts/sealed $(BIN)/pytest tests/agents; \
+	else echo "The agents' tests were skipped: this machine gives no network namespace."; fi
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -52,6 +57,15 @@ bench: .venv/.base
 
 constraints: .venv/.dev .venv/.extras  ## pin what is installed now
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+# Their install scripts only link a binary into place, and get no network either.
+.cache/agents/package.json: tests/agents/package.json
+	mkdir -p $(@D)
+	cp $< $@
+	npm install --prefix $(@D) --ignore-scripts --no-package-lock --no-audit --no-fund
+	scripts/sealed npm rebuild --prefix $(@D)
+
+.DELETE_ON_ERROR:
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Podium needs Python 3.11 or newer. Name one, as in: make run PYTHON=python3.12")'
