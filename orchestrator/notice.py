@@ -13,6 +13,7 @@ class NoticeCode(StrEnum):
     CONTEXT_FULL = "context_full"
     CHARACTER_CUT = "character_cut"
     MARKER_DROPPED = "marker_dropped"
+    SCHEMA_VIOLATED = "schema_violated"
     USAGE_UNKNOWN = "usage_unknown"
     WORKER_RESTARTED = "worker_restarted"
     PROMPT_CACHE_FAILED = "prompt_cache_failed"
@@ -23,6 +24,7 @@ class NoticeCode(StrEnum):
     CONTENT_IGNORED = "content_ignored"
     GRAMMAR_NOT_ENFORCED = "grammar_not_enforced"
     MODEL_GUESSED = "model_guessed"
+    SCHEMA_NOT_ENFORCED = "schema_not_enforced"
     NOT_STORED = "not_stored"
     INPUT_TRUNCATED = "input_truncated"
 
@@ -37,6 +39,7 @@ class NoticeCode(StrEnum):
     # Tool calls
     GENERIC_TOOLS = "generic_tools"
     MALFORMED_CALL = "malformed_call"
+    CALL_REPAIRED = "call_repaired"
     CALL_CUT = "call_cut"
     CALLS_DROPPED = "calls_dropped"
 
