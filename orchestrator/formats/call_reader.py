@@ -1,14 +1,15 @@
 """Reads the calls out of an answer, as a `CallSyntax` describes them."""
 
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from orchestrator.conversation import Tool
-from orchestrator.formats.arguments import read_json, read_quoted, read_tagged, sees_any
+from orchestrator.formats.arguments import read_json, read_quoted, read_tagged
+from orchestrator.formats.json_values import load, repaired_json
 from orchestrator.formats.python_arguments import read_keyword, read_python
-from orchestrator.formats.scanner import Reading, Scanner, WhitespaceTrimmer
+from orchestrator.formats.repairs import Repair, Repairs, repair_notice
+from orchestrator.formats.scanner import Reading, Scanner, WhitespaceTrimmer, sees_any
 from orchestrator.formats.syntax import (
     CallSyntax,
     JsonCall,
@@ -16,6 +17,7 @@ from orchestrator.formats.syntax import (
     PythonArguments,
     QuotedArguments,
     TaggedArguments,
+    is_tag,
     words,
 )
 from orchestrator.notice import Notice, NoticeCode
@@ -44,7 +46,10 @@ class CallReader:
     Up to there the scanner records, so that what turns out to be no call is content as written.
     """
 
-    def __init__(self, syntax: CallSyntax, tools: Iterable[Tool], scanner: Scanner) -> None:
+    def __init__(
+        self, syntax: CallSyntax, tools: Iterable[Tool], scanner: Scanner, *, lenient: bool = False
+    ) -> None:
+        """`lenient` lets a call lack tags, which would blur the syntaxes if several are tried."""
         self.parts: list[Part] = []
         self.notices: list[Notice] = []
         self.num_calls = 0
@@ -53,45 +58,75 @@ class CallReader:
         self._syntax = syntax
         self._tools = {tool.name: tool for tool in sorted(tools, key=lambda t: -len(t.name))}
         self._scanner = scanner
+        self._lenient = lenient
+        self._closing = f"{syntax.closer}\n{syntax.end}"
         self._content = WhitespaceTrimmer(self.parts.append)
         self._name = ""
         self._arguments: list[str] = []
+        self._repairs = Repairs()
 
     def read(self) -> Reading[None]:
         scanner, syntax = self._scanner, self._syntax
-        triggers = (syntax.trigger,) if self._tools else ()
         self._content((yield from scanner.space()))
         if syntax.bare and self._tools:
-            yield from self._read_section(announced=False)
-        while (yield from scanner.stream_until(triggers, self._content)):
-            yield from self._read_section(announced=True)
+            yield from self.read_section(announced=False)
+        while self._tools and (yield from self._read_content()):
+            yield from self.read_section()
+        yield from scanner.stream_until((), self._content)
         self._content.flush()
 
-    def _read_section(self, *, announced: bool) -> Reading[None]:
+    def _read_content(self) -> Reading[bool]:
+        """Up to the next section of calls. Says whether there is one."""
+        return bool((yield from self._scanner.stream_until((self._syntax.trigger,), self._content)))
+
+    def read_section(self, *, announced: bool = True) -> Reading[None]:
+        """One run of calls, with the tags around it."""
         scanner, syntax = self._scanner, self._syntax
         lead = syntax.start + syntax.opener if announced else ""
+        repairs: dict[str, Repairs] = {}
         while True:
-            num_calls = self.num_calls
+            num_calls, self._repairs = self.num_calls, Repairs()
             scanner.start_recording()
             self.in_call = announced
-            whole = (yield from scanner.accept_layout(lead)) and (
-                yield from self._read_call(announced)
-            )
+            whole = (yield from self._read_lead(lead)) and (yield from self._read_call(announced))
             self.in_call = False
             if self.num_calls == num_calls:
                 yield from self._give_back(announced)
-                return
-            if not (yield from self._close_call(whole)):
-                return
-            yield from scanner.space()
-            following = words(syntax.separator + syntax.opener)
-            if not (syntax.start and following and (yield from scanner.sees(following[0]))):
                 break
+            goes_on = yield from self._close_call(whole)
+            self._repairs = repairs[self._name] = self._repairs | repairs.get(self._name, set())
+            if not goes_on:
+                break
+            yield from scanner.space()
             lead = syntax.separator + syntax.opener
-        yield from scanner.accept_layout(syntax.end)
-        yield from scanner.space()
-        if not (yield from scanner.peek()):
-            self._content.drop()
+            if not (syntax.start and words(lead) and (yield from scanner.sees(words(lead)[0]))):
+                yield from self._read_closing(syntax.end)
+                yield from scanner.space()
+                if not (yield from scanner.peek()):
+                    self._content.drop()
+                break
+        made = (repair_notice(name, some) for name, some in repairs.items() if some)
+        self.notices += [notice for notice in made if notice not in self.notices]
+
+    def _read_lead(self, layout: str) -> Reading[bool]:
+        scanner = self._scanner
+        for word in words(layout):
+            if (yield from scanner.accept_layout(word)):
+                continue
+            may_lack = is_tag(word) or (word == "[" and isinstance(self._syntax.body, JsonCall))
+            if not (self._lenient and (may_lack or (yield from scanner.sees("{")))):
+                return False
+            self._repairs.add(Repair.OPENING_TAG)
+        return True
+
+    def _read_closing(self, layout: str) -> Reading[None]:
+        """Those of its words that are there. Any text that follows is content."""
+        lacks_one = False
+        for word in words(layout):
+            if not (yield from self._scanner.accept_layout(word)):
+                lacks_one = True
+            elif lacks_one:
+                self._repairs.add(Repair.CLOSING_TAG)
 
     def _give_back(self, announced: bool) -> Reading[None]:
         text = self._scanner.stop_recording()
@@ -116,23 +151,33 @@ class CallReader:
             message = f"The reply ended inside the call of {self._name}, which is incomplete."
             self._notice(NoticeCode.CALL_CUT, message)
             return False
-        if not isinstance(_load("".join(self._arguments)), dict):
+        if not isinstance(load("".join(self._arguments)), dict):
+            self._repairs.clear()
             self._notice(
                 NoticeCode.MALFORMED_CALL,
                 f"The arguments that the model wrote for {self._name} are not a JSON object. "
                 "Set strict on the tool.",
             )
-        yield from scanner.accept_layout(self._syntax.closer)
+        yield from self._read_closing(self._syntax.closer)
         return True
 
     def _read_call(self, announced: bool) -> Reading[bool]:
         yield from self._scanner.space()
         body = self._syntax.body
-        if isinstance(body, NamedCall):
-            return (yield from self._read_named(body))
-        if announced:
-            return (yield from self._read_envelope(body))
-        return (yield from self._read_bare_envelope())
+        if isinstance(body, JsonCall):
+            return (
+                yield from self._read_envelope(body) if announced else self._read_bare_envelope()
+            )
+        if self._lenient and announced and (yield from self._scanner.sees("{")):
+            self._repairs = {Repair.JSON_BODY}
+            return (yield from self._read_envelope(JsonCall()))
+        return (yield from self._read_named(body))
+
+    def _read_next_name(self) -> Reading[bool]:
+        if not (yield from self._scanner.accept_layout(self._syntax.opener)):
+            return False
+        yield from self._scanner.space()
+        return bool((yield from self._read_name()))
 
     def _read_named(self, body: NamedCall) -> Reading[bool]:
         scanner = self._scanner
@@ -149,8 +194,7 @@ class CallReader:
             if not (yield from sees_any(scanner, words(arguments.before_key + closer))):
                 return False
             self._open(name)
-            schema = self._tools[name].parameters
-            return (yield from read_tagged(scanner, arguments, closer, schema, self._write))
+            return (yield from self._read_tagged(arguments))
         if (yield from sees_any(scanner, words(closer))):
             self._open(name)
             self._write("{}")
@@ -159,13 +203,24 @@ class CallReader:
             if not (keyword := (yield from read_keyword(scanner))):
                 return False
             self._open(name)
-            return (yield from read_python(scanner, keyword, self._write))
+            return (yield from read_python(scanner, keyword, self._write, self._repairs))
         if not (yield from scanner.sees("{")):
             return False
         self._open(name)
-        if isinstance(arguments, QuotedArguments):
-            return (yield from read_quoted(scanner, arguments.quote, self._write))
-        return (yield from read_json(scanner, self._write))
+        quote = arguments.quote if isinstance(arguments, QuotedArguments) else ""
+        return (yield from read_quoted(scanner, quote, self._write, self._repairs, self._closing))
+
+    def _read_tagged(self, tags: TaggedArguments) -> Reading[bool]:
+        return read_tagged(
+            self._scanner,
+            tags,
+            self._syntax.closer,
+            self._tools[self._name].parameters,
+            self._write,
+            self._repairs,
+            trigger=words(self._syntax.opener)[0],
+            read_next_call=self._read_next_name,
+        )
 
     def _read_name(self) -> Reading[str]:
         scanner = self._scanner
@@ -181,7 +236,7 @@ class CallReader:
         name, arguments = "", "{}"
         if not (yield from scanner.accept("{")):
             return False
-        while isinstance(key := _load((yield from self._read_value())), str):
+        while key := (yield from self._read_key()):
             if not (yield from scanner.accept_layout(":")):
                 return False
             yield from scanner.space()
@@ -189,11 +244,13 @@ class CallReader:
                 return (yield from self._stream_envelope(name))
             value = yield from self._read_value()
             if key == envelope.name_key:
-                name = str(_load(value))
+                name = str(load(value))
                 if name not in self._tools:
                     return False
             elif key in _ARGUMENT_KEYS and value != "null":
-                arguments = inner if isinstance(inner := _load(value), str) else value
+                inner = load(value)
+                text = inner if isinstance(inner, str) else value
+                arguments = text if load(text) else repaired_json(text, self._repairs) or text
             elif key not in (*_ARGUMENT_KEYS, "type", "id", envelope.id_first):
                 return False  # it may be a misplaced argument, which must not be lost
             if not (yield from scanner.accept_layout(",")):
@@ -224,11 +281,15 @@ class CallReader:
     def _stream_envelope(self, name: str) -> Reading[bool]:
         scanner = self._scanner
         self._open(name)
-        if not (yield from read_json(scanner, self._write)):
+        if not (yield from read_json(scanner, self._write, self._repairs, self._closing)):
             return False
         while (yield from scanner.accept_layout(",")):
+            yield from scanner.space()
+            if (yield from scanner.sees("}")):
+                self._repairs.add(Repair.COMMA)
+                break
             scanner.start_recording()
-            key = _load((yield from self._read_value()))
+            key = yield from self._read_key()
             yield from scanner.accept_layout(":")
             yield from self._read_value()
             member = scanner.stop_recording()
@@ -238,12 +299,19 @@ class CallReader:
         yield from scanner.accept_layout("}")
         return True
 
+    def _read_key(self) -> Reading[str]:
+        text = yield from self._read_value()
+        if isinstance(key := load(text), str):
+            return key
+        self._repairs.add(Repair.QUOTES)
+        return text if text.isidentifier() else ""
+
     def _read_value(self) -> Reading[str]:
         yield from self._scanner.space()
-        if not (yield from sees_any(self._scanner, ['"', "{", "["])):
+        if not (yield from sees_any(self._scanner, "\"'{[")):
             return (yield from self._scanner.run(_WORD))
         parts: list[str] = []
-        yield from read_json(self._scanner, parts.append)
+        yield from read_json(self._scanner, parts.append, self._repairs)
         return "".join(parts)
 
     def _open(self, name: str) -> None:
@@ -263,10 +331,3 @@ class CallReader:
     def _notice(self, code: NoticeCode, message: str) -> None:
         if all(notice.code != code for notice in self.notices):
             self.notices.append(Notice(code, message))
-
-
-def _load(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None

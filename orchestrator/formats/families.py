@@ -31,7 +31,7 @@ LFM2 = CallSyntax(
     end="\n]\n<|tool_call_end|>",
 )
 
-_PARAMETERS = TaggedArguments("\n<parameter=", ">", "</parameter>")
+_PARAMETERS = TaggedArguments("\n<parameter=", ">", "</parameter>", own_lines=True)
 _QWEN3_CODER = CallSyntax(
     "qwen3-coder",
     NamedCall(">", replace(_PARAMETERS, padding="\n")),

@@ -7,14 +7,16 @@ import json
 import re
 import sys
 
-from orchestrator.formats.arguments import sees_any, typed_value
-from orchestrator.formats.scanner import Reading, Scanner, Sink
+from orchestrator.formats.json_values import is_not_finite, json_word, typed_value
+from orchestrator.formats.repairs import Repair, Repairs
+from orchestrator.formats.scanner import Reading, Scanner, Sink, sees_any
 
 # Wider than an identifier, since a schema may name a property "max-age" or "$filter".
 KEYWORD = re.compile(r"""[^=,()\[\]{}"'<\n]*""")
 
 _QUOTES = ('"""', "'''", '"', "'")
 _BARE_WORD = re.compile(r"""[^\s,:()\[\]{}"'<]*""")
+_IN_PARENTHESES = re.compile(r"[^)<]*")
 _AFTER_STRING = ",:)]}"  # and "", the end of the text
 _BRACKETS = {"[": ("]", "[]"), "(": (")", "[]"), "{": ("}", "{}")}  # the closer, and JSON's pair
 _NUM_HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
@@ -27,13 +29,17 @@ def read_keyword(scanner: Scanner) -> Reading[str]:
     return keyword if keyword and (yield from scanner.accept("=")) else ""
 
 
-def read_python(scanner: Scanner, keyword: str, sink: Sink) -> Reading[bool]:
+def read_python(scanner: Scanner, keyword: str, sink: Sink, repairs: Repairs) -> Reading[bool]:
     """From after the first keyword up to the closing parenthesis. Says whether it got there."""
     lead = "{"
     while keyword:
         sink(f"{lead}{_dump(keyword)}: ")
         lead = ", "
-        if not (yield from _read_value(scanner, sink)):
+        yield from scanner.space()
+        if (yield from sees_any(scanner, ",)")):
+            repairs.add(Repair.EMPTY_VALUE)
+            sink("null")
+        elif not (yield from _read_value(scanner, sink, repairs)):
             return False
         has_comma = yield from scanner.accept_layout(",")
         yield from scanner.space()
@@ -44,7 +50,7 @@ def read_python(scanner: Scanner, keyword: str, sink: Sink) -> Reading[bool]:
     return False
 
 
-def _read_value(scanner: Scanner, sink: Sink) -> Reading[bool]:
+def _read_value(scanner: Scanner, sink: Sink, repairs: Repairs) -> Reading[bool]:
     """With a stack of its own, so that no depth of brackets can exhaust Python's."""
     brackets: list[tuple[str, str]] = []
     comma, is_key = "", False  # a comma waits, as JSON has none before a closing bracket
@@ -67,13 +73,13 @@ def _read_value(scanner: Scanner, sink: Sink) -> Reading[bool]:
                 brackets.append(_BRACKETS[scanner.take(1)])
                 sink(brackets[-1][1][0])
                 is_key = char == "{"
-            elif not (yield from _read_scalar(scanner, is_key, sink)):
+            elif not (yield from _read_scalar(scanner, is_key, sink, repairs)):
                 return False
         if not brackets:
             return True
 
 
-def _read_scalar(scanner: Scanner, is_key: bool, sink: Sink) -> Reading[bool]:
+def _read_scalar(scanner: Scanner, is_key: bool, sink: Sink, repairs: Repairs) -> Reading[bool]:
     word = yield from scanner.run(_BARE_WORD)
     if word.lower() in ("", "r", "u"):
         for quote in _QUOTES:
@@ -82,7 +88,13 @@ def _read_scalar(scanner: Scanner, is_key: bool, sink: Sink) -> Reading[bool]:
     if not (word and (yield from scanner.peek())):
         sink(word)
         return False
-    sink(_dump(word) if is_key else typed_value(word, set()))
+    if word.lstrip("+-") == "float" and (yield from scanner.accept("(")):
+        word = (yield from scanner.run(_IN_PARENTHESES)).strip("'\" ")
+        yield from scanner.accept(")")
+    if is_key:
+        sink(_dump(word))
+    else:
+        sink(json_word(word, repairs) if is_not_finite(word) else typed_value(word, set()))
     return True
 
 

@@ -5,7 +5,7 @@ waits, and never guesses, its result cannot depend on where the chunks were cut.
 """
 
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from functools import lru_cache
 from typing import Self, TypeVar
 
@@ -19,13 +19,17 @@ SPACE = re.compile(r"\s*")
 
 
 class Scanner:
-    """It never looks further ahead than one marker, so each character is copied O(1) times."""
+    """Outside `ahead` it looks no further than one marker, so a character is copied O(1) times."""
 
     def __init__(self) -> None:
         self.ended = False
+        self.turn_ended = False  # the model itself ended the text, and no limit cut it
+        self.num_read = 0
+        self._num_ahead = 0
         self._text = ""
         self._position = 0
         self._recording: list[str] | None = None
+        self._looked_at: list[str] | None = None
 
     @classmethod
     def over(cls, whole_text: str) -> Self:
@@ -37,6 +41,11 @@ class Scanner:
     @property
     def num_unread(self) -> int:
         return len(self._text) - self._position
+
+    @property
+    def num_held(self) -> int:
+        """What is unread, or has only been looked at."""
+        return self.num_unread + self._num_ahead
 
     def feed(self, text: str) -> None:
         self._text, self._position = self._text[self._position :] + text, 0
@@ -52,9 +61,37 @@ class Scanner:
     def take(self, num_chars: int) -> str:
         text = self._text[self._position : self._position + num_chars]
         self._position += len(text)
-        if self._recording is not None:
-            self._recording.append(text)
+        self.num_read += len(text)
+        for record in (self._recording, self._looked_at):
+            if record is not None:
+                record.append(text)
+        self._num_ahead += 0 if self._looked_at is None else len(text)
         return text
+
+    def unread(self, text: str) -> None:
+        """Puts back what was just read."""
+        if self._text.endswith(text, 0, self._position):
+            self._position -= len(text)
+        else:
+            self._text, self._position = text + self._text[self._position :], 0
+        self.num_read -= len(text)
+        for record in (self._recording, self._looked_at):
+            excess = len(text)
+            while record and excess > 0:
+                last = record.pop()
+                excess -= len(last)
+                record += [last[:-excess]] if excess < 0 else []
+        self._num_ahead -= 0 if self._looked_at is None else len(text)
+
+    def ahead(self, reading: Reading[T]) -> Reading[T]:
+        """The result of a reading, whose text is then unread again."""
+        outer = self._recording, self._looked_at, self._num_ahead
+        looked_at: list[str] = []
+        self._recording, self._looked_at = None, looked_at
+        result = yield from reading
+        self.unread("".join(looked_at))
+        self._recording, self._looked_at, self._num_ahead = outer
+        return result
 
     def peek(self, offset: int = 0) -> Reading[str]:
         """A character ahead, or "" past the end."""
@@ -71,6 +108,11 @@ class Scanner:
         if found := (yield from self.sees(word)):
             self.take(len(word))
         return found
+
+    @property
+    def looked_at(self) -> str:
+        """What the innermost `ahead` has read so far."""
+        return "".join(self._looked_at or ())
 
     def accept_layout(self, layout: str) -> Reading[bool]:
         """Reads as much of it as is there, and says whether that was all."""
@@ -117,6 +159,13 @@ class Scanner:
 
     def _has_only_start_of(self, word: str) -> bool:
         return self.num_unread < len(word) and word.startswith(self._text[self._position :])
+
+
+def sees_any(scanner: Scanner, choices: Iterable[str]) -> Reading[bool]:
+    for word in choices:
+        if (yield from scanner.sees(word)):
+            return True
+    return False
 
 
 class WhitespaceTrimmer:

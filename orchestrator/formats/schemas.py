@@ -31,6 +31,11 @@ def look_up(reference: object, root: Schema) -> Any:
     return target
 
 
+def property_names(root: Schema) -> set[str]:
+    named = (owner.get("properties") for owner in _branches(root, root))
+    return {key for properties in named if isinstance(properties, Mapping) for key in properties}
+
+
 def property_types(root: Schema, key: str) -> set[str]:
     """The types that an object's property may have. Empty where the schema does not say."""
     types: set[str] = set()

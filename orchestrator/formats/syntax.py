@@ -20,6 +20,7 @@ class TaggedArguments:
     after_value: str
     padding: str = ""  # on both sides of a value, and no part of it
     type_flags: tuple[str, str] | None = None  # after the key: for a string, for anything else
+    own_lines: bool = False  # the tag before a key is short, and counts only at a line's start
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,11 @@ class CallSyntax:
         return (self.start + self.opener).split("\n")[0]
 
     @property
+    def lead(self) -> list[str]:
+        """The words before the first call's body."""
+        return words(self.start + self.opener)
+
+    @property
     def markers(self) -> frozenset[str]:
         layouts = [self.start, self.opener, self.closer, self.separator, self.end]
         if isinstance(self.body, NamedCall):
@@ -94,3 +100,8 @@ class CallSyntax:
 
 def words(layout: str) -> list[str]:
     return [word for word in layout.split("\n") if word]
+
+
+def is_tag(word: str) -> bool:
+    """Whether a word of a layout is the family's own, and no ordinary text or punctuation."""
+    return "<" in word or (word.startswith("[") and word.endswith("]"))

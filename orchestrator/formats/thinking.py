@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from orchestrator.formats.misplaced_calls import CallSpotter
 from orchestrator.formats.scanner import SPACE, Reading, Scanner, Sink, WhitespaceTrimmer
 
 Wrapper = tuple[str, str]
@@ -28,13 +29,21 @@ class ReasoningSinks:
     """Where the two parts of a reply go."""
 
     def __init__(
-        self, thought: Sink, answer: Sink, *, takes_calls: bool = True, call_trigger: str = ""
+        self,
+        thought: Sink,
+        answer: Sink,
+        *,
+        takes_calls: bool = True,
+        call_trigger: str = "",
+        spotter: CallSpotter | None = None,
     ) -> None:
         self.thought = WhitespaceTrimmer(thought)
         self.answer = WhitespaceTrimmer(answer)
         self.say = answer  # for text that borders on no marker
         self.takes_calls = takes_calls  # whether a call parser reads the answer
         self.call_trigger = call_trigger  # if that ends a thought as its closing tag does
+        self.spotter = spotter  # of calls in a thought that should have been closed first
+        self.called_in_thought = False
         self.stray_recipient = ""  # of a message that was passed on as text for want of a tool
         self.unclosed = False
 
@@ -86,8 +95,7 @@ class ThinkTags:
         if stage is not ReasoningStage.UNDECIDED:
             out.answer.drop()
         if stage is ReasoningStage.THINKING:
-            ends = (closer, out.call_trigger) if out.call_trigger else (closer,)
-            out.unclosed = not (yield from scanner.stream_until(ends, out.thought))
+            out.unclosed = not (yield from _read_thought(scanner, closer, out))
             out.thought.drop()
             yield from scanner.accept(closer)
         if stage is ReasoningStage.THINKING or (
@@ -103,6 +111,21 @@ class ThinkTags:
             if (yield from scanner.accept(opener)):
                 return closer
         return ""
+
+
+def _read_thought(scanner: Scanner, closer: str, out: ReasoningSinks) -> Reading[bool]:
+    """Says whether it came to an end. A thought may name a tag or draft a call, and go on."""
+    ends = (closer, out.call_trigger) if out.call_trigger else (closer,)
+    starts = out.spotter.tags if out.spotter else ()
+    while (marker := (yield from scanner.stream_until(ends + starts, out.thought))) in starts:
+        if not out.spotter or marker in ends:
+            break
+        if num_chars := (yield from out.spotter.final_calls(closer)):
+            out.called_in_thought = True
+            out.say(scanner.take(num_chars))
+            break
+        out.thought(scanner.take(1))
+    return bool(marker)
 
 
 def _read_answer(scanner: Scanner, wrapper: Wrapper, out: ReasoningSinks) -> Reading[None]:

@@ -16,6 +16,7 @@ from orchestrator.events import (
 )
 from orchestrator.formats.call_reader import CallArguments, CallOpened, Part
 from orchestrator.formats.format import ChatFormat
+from orchestrator.formats.syntax import is_tag
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.reply.detokenizer import Detokenizer
 from orchestrator.reply.edits import Edits
@@ -72,8 +73,9 @@ class OutputProcessor:
         self._choice = choice
         self._rules = rules
         self._detokenizer = Detokenizer(rules.model_stops, rules.skip_prefix, rules.call_header)
+        tools = rules.tool_calling.tools
         self._splitter = (
-            start_reasoning(rules.format, rules.prompt, takes_calls=bool(rules.tool_calling.tools))
+            start_reasoning(rules.format, rules.prompt, takes_calls=bool(tools), tools=tools)
             if rules.format and rules.splits_reasoning
             else None
         )
@@ -114,8 +116,10 @@ class OutputProcessor:
 
     def finish(self) -> list[Event]:
         events = self._after_detokenizer(self._detokenizer.finish())
+        turn_ended = self._end_token is not None or is_tag(self._detokenizer.stopped_by or "")
+        self._calls.turn_ended = turn_ended
         if self._splitter:
-            events += self._after_reasoning(self._splitter.finish())
+            events += self._after_reasoning(self._splitter.finish(turn_ended=turn_ended))
             self.notices += self._splitter.notices
         parts = self._early_calls.finish()
         calls = [part for part in parts if not isinstance(part, str)]

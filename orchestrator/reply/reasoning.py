@@ -1,8 +1,12 @@
 """Parts a reply into reasoning and answer, as it streams."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from orchestrator.conversation import Tool
 from orchestrator.formats.format import ChatFormat
+from orchestrator.formats.misplaced_calls import CallSpotter
+from orchestrator.formats.repairs import Repair, repair_notice
 from orchestrator.formats.scanner import Scanner
 from orchestrator.formats.thinking import ReasoningSinks
 from orchestrator.notice import Notice, NoticeCode
@@ -14,7 +18,9 @@ class ReasoningText:
 
 
 class ReasoningSplitter:
-    def __init__(self, format: ChatFormat, prompt: str, takes_calls: bool) -> None:
+    def __init__(
+        self, format: ChatFormat, prompt: str, takes_calls: bool, tools: Sequence[Tool] = ()
+    ) -> None:
         calls = format.calls
         self._parts: list[ReasoningText | str] = []
         self._scanner = Scanner()
@@ -23,6 +29,7 @@ class ReasoningSplitter:
             self._parts.append,
             takes_calls=takes_calls,
             call_trigger=calls.trigger if takes_calls and calls.ends_reasoning else "",
+            spotter=CallSpotter(calls, tools, self._scanner) if tools else None,
         )
         self._reading = format.reasoning.read(self._scanner, format.opening(prompt), self._sinks)
 
@@ -33,6 +40,8 @@ class ReasoningSplitter:
 
     @property
     def notices(self) -> list[Notice]:
+        if self._sinks.called_in_thought:
+            return [repair_notice("a tool", {Repair.OPEN_THOUGHT})]
         recipient = self._sinks.stray_recipient
         message = (
             f"The model called {recipient[:80]!r}, which the request does not offer, so the "
@@ -44,7 +53,7 @@ class ReasoningSplitter:
     def num_held(self) -> int:
         """The characters that were fed, and may yet come out."""
         sinks = self._sinks
-        return self._scanner.num_unread + sinks.thought.num_held + sinks.answer.num_held
+        return self._scanner.num_held + sinks.thought.num_held + sinks.answer.num_held
 
     def feed(self, text: str) -> list[ReasoningText | str]:
         self._scanner.feed(text)
@@ -53,12 +62,13 @@ class ReasoningSplitter:
         self._parts.clear()
         return parts
 
-    def finish(self) -> list[ReasoningText | str]:
-        self._scanner.ended = True
+    def finish(self, *, turn_ended: bool = False) -> list[ReasoningText | str]:
+        """`turn_ended` says that the model itself ended the reply."""
+        self._scanner.ended, self._scanner.turn_ended = True, turn_ended
         return self.feed("")
 
 
 def start_reasoning(
-    format: ChatFormat, prompt: str, *, takes_calls: bool = True
+    format: ChatFormat, prompt: str, *, takes_calls: bool = True, tools: Sequence[Tool] = ()
 ) -> ReasoningSplitter:
-    return ReasoningSplitter(format, prompt, takes_calls)
+    return ReasoningSplitter(format, prompt, takes_calls, tools)

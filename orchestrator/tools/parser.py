@@ -5,8 +5,9 @@ from itertools import groupby
 from typing import ClassVar
 
 from orchestrator.conversation import Tool
-from orchestrator.formats.call_reader import CallArguments, CallReader, Part
+from orchestrator.formats.call_reader import CallArguments, Part
 from orchestrator.formats.format import ChatFormat
+from orchestrator.formats.misplaced_calls import LenientCallReader
 from orchestrator.formats.scanner import Scanner
 from orchestrator.notice import Notice
 
@@ -18,6 +19,7 @@ class CallParser:
     precedes_stops: ClassVar[bool] = False
     in_call = False
     unfinished = False  # the text ended inside a call
+    turn_ended = False  # set before `finish` if the model itself ended the reply
     num_held = 0  # characters, if it precedes the stops
     notices: Sequence[Notice] = ()
 
@@ -33,7 +35,7 @@ class ToolCallParser(CallParser):
 
     def __init__(self, format: ChatFormat, tools: Iterable[Tool]) -> None:
         self._scanner = Scanner()
-        self._reader = CallReader(format.calls, tools, self._scanner)
+        self._reader = LenientCallReader(format.calls, tools, self._scanner)
         self._reading = self._reader.read()
         self.notices = self._reader.notices
 
@@ -50,7 +52,7 @@ class ToolCallParser(CallParser):
         return parts
 
     def finish(self) -> list[Part]:
-        self._scanner.ended = True
+        self._scanner.ended, self._scanner.turn_ended = True, self.turn_ended
         return self.feed("")
 
 

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from orchestrator.formats.json_values import repaired_json
+from orchestrator.formats.repairs import Repairs
+
 _OBJECT_START = re.compile(r'\{\s*"')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _DECODER = json.JSONDecoder(strict=False)  # models leave line breaks in strings unescaped
@@ -14,6 +17,9 @@ _DECODER = json.JSONDecoder(strict=False)  # models leave line breaks in strings
 class ParsedCall(NamedTuple):
     name: str
     arguments: str  # meant to be a JSON object
+
+    def repaired(self, repairs: Repairs) -> "ParsedCall":
+        return self._replace(arguments=repaired_json(self.arguments, repairs) or self.arguments)
 
     @property
     def values(self) -> dict[str, Any] | None:

@@ -9,6 +9,7 @@ import regex
 from orchestrator.conversation import Tool
 from orchestrator.formats.call_reader import CallArguments, CallOpened, CallReader
 from orchestrator.formats.families import BUILT_IN_SYNTAXES
+from orchestrator.formats.repairs import Repairs, repair_notice
 from orchestrator.formats.scanner import Reading, Scanner
 from orchestrator.formats.syntax import CallSyntax, JsonCall
 from orchestrator.go_regex.timed import TimedMatcher
@@ -142,6 +143,7 @@ class FunctionBlockParser:
         return []
 
     def _offered(self, calls: list[ParsedCall]) -> list[ParsedCall]:
+        calls = [self._repaired(call) for call in calls]
         for call in calls:
             if call.name not in self._tools:
                 message = f"The model called {call.name[:80]!r}, which is not among the tools."
@@ -154,6 +156,13 @@ class FunctionBlockParser:
                 )
                 self._notice(NoticeCode.MALFORMED_CALL, f"{message} Set strict on the tool.")
         return [call for call in calls if call.name in self._tools]
+
+    def _repaired(self, call: ParsedCall) -> ParsedCall:
+        repaired = call.repaired(repairs := Repairs())
+        if not repairs or call.name not in self._tools:
+            return call
+        self.notices.append(repair_notice(call.name, repairs))
+        return repaired
 
     def _split(self, calls: list[ParsedCall], captured: str) -> tuple[str, list[ParsedCall]]:
         answers = [call for call in calls if call.name == self._reading.answer_name]

@@ -51,7 +51,7 @@ def test_a_value_is_what_python_makes_of_it(literal):
         ("'it's 'x' now'", "it's 'x' now"),
         (r'"C:\users\Ux"', r"C:\users\Ux"),
         ("{k: Oslo}", {"k": "Oslo"}),
-        ("nan", "nan"),
+        ("nan", None),
     ],
 )
 def test_what_models_write_beside_python(written, value):
@@ -84,7 +84,7 @@ def test_what_is_no_call_with_keywords_is_left_as_written(calls):
     )
 
 
-@pytest.mark.parametrize("arguments", ["a=1, 2", "a=g(1)", "a=[1)", "a=", "a={1, 2}", "a=1 + 2"])
+@pytest.mark.parametrize("arguments", ["a=1, 2", "a=g(1)", "a=[1)", "a={1, 2}", "a=1 + 2"])
 def test_broken_arguments_are_flagged_and_not_made_to_look_whole(arguments):
     parsed = read(f"f({arguments})")
     assert parsed.notices == ["malformed_call"]

@@ -134,7 +134,7 @@ def test_a_call_cut_anywhere_is_whole_or_flagged(syntax):
         ("code", "1", "1"),
         ("n", "12", 12),
         ("n", "twelve", "twelve"),
-        ("n", "NaN", "NaN"),
+        ("other", "NaN", "NaN"),
         ("other", "{'a': [True]}", {"a": [True]}),
     ],
 )

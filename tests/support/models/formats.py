@@ -10,6 +10,7 @@ import llguidance
 from orchestrator.conversation import Conversation, Message, ToolCall
 from orchestrator.formats.call_reader import CallArguments, CallOpened
 from orchestrator.formats.families import CALL_SYNTAXES
+from orchestrator.formats.syntax import JsonCall, QuotedArguments, TaggedArguments
 from orchestrator.prompt.jinja.template import JinjaTemplate
 from orchestrator.reply.reasoning import ReasoningText, start_reasoning
 from orchestrator.tools.native import with_written_calls
@@ -40,13 +41,15 @@ class Parsed:
         return [(name, json.loads(arguments)) for name, arguments in self.calls]
 
 
-def parse(format, chunks, tools=(), prompt=""):
+def parse(format, chunks, tools=(), prompt="", *, turn_ended=False):
     splitter, parser, parsed = (
-        start_reasoning(format, prompt),
+        start_reasoning(format, prompt, tools=tools),
         ToolCallParser(format, tools),
         Parsed(),
     )
-    split = [part for chunk in chunks for part in splitter.feed(chunk)] + splitter.finish()
+    split = [part for chunk in chunks for part in splitter.feed(chunk)]
+    split += splitter.finish(turn_ended=turn_ended)
+    parser.turn_ended = turn_ended
     parsed.reasoning = "".join(part.text for part in split if isinstance(part, ReasoningText))
     parts = [part for text in split if isinstance(text, str) for part in parser.feed(text)]
     for part in parts + parser.finish():
@@ -58,16 +61,16 @@ def parse(format, chunks, tools=(), prompt=""):
             case _:
                 parsed.content += part
     assert parser.num_calls == len(parsed.calls)
-    parsed.notices = [notice.code for notice in parser.notices]
+    parsed.notices = [notice.code for notice in (*splitter.notices, *parser.notices)]
     parsed.unfinished, parsed.unclosed = parser.unfinished, splitter.unclosed
     return parsed
 
 
-def parse_at_every_cut(format, text, tools=(), prompt=""):
-    whole = parse(format, [text], tools, prompt)
-    assert parse(format, text, tools, prompt) == whole
+def parse_at_every_cut(format, text, tools=(), prompt="", **ending):
+    whole = parse(format, [text], tools, prompt, **ending)
+    assert parse(format, text, tools, prompt, **ending) == whole
     for cut in range(1, len(text)):
-        assert parse(format, [text[:cut], text[cut:]], tools, prompt) == whole, cut
+        assert parse(format, [text[:cut], text[cut:]], tools, prompt, **ending) == whole, cut
     return whole
 
 
@@ -95,6 +98,49 @@ def written_turn(name, tools, calls=(), **message):
     rendered = template.render_unguarded(conversation, add_generation_prompt=False)
     turn = rendered.partition(QUESTION.content)[2].partition(format.turn_header)[2]
     return _TURN_END.split(turn)[0]
+
+
+def style_of(name):
+    return getattr(SYNTAXES[name].body, "arguments", None)
+
+
+def tagged_member(tags, key, value, *, closed=True):
+    flag = tags.type_flags[not isinstance(value, str)] if tags.type_flags else ""
+    text = value if isinstance(value, str) else json.dumps(value)
+    end = tags.padding + tags.after_value if closed else ""
+    return f"{tags.before_key}{key}{tags.after_key}{flag}{tags.padding}{text}{end}"
+
+
+def _quoted(value, quote):
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{k}:{_quoted(v, quote)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(_quoted(item, quote) for item in value) + "]"
+    return quote + value + quote if isinstance(value, str) else json.dumps(value)
+
+
+def written_arguments(name, values):
+    style = style_of(name)
+    if isinstance(style, TaggedArguments):
+        return "".join(tagged_member(style, key, value) for key, value in values.items())
+    if isinstance(style, QuotedArguments):
+        return _quoted(values, style.quote)
+    if name == "lfm2":
+        return ", ".join(f"{key}={value!r}" for key, value in values.items())
+    return json.dumps(values)
+
+
+def call_text(name, *arguments):
+    """One call of `weather` for each text of arguments."""
+    syntax = SYNTAXES[name]
+    body = syntax.body
+    if isinstance(body, JsonCall):
+        head, tail = f'{{"{body.name_key}": "weather", "{body.arguments_key}": ', "}"
+    else:
+        call_id = "123456789"[: 1 if name == "kimi" else 9] if body.id_pattern else ""
+        head, tail = f"weather{body.after_name}{call_id}{body.after_id}", ""
+    calls = (f"{syntax.opener}{head}{text}{tail}{syntax.closer}" for text in arguments)
+    return syntax.start + syntax.separator.join(calls) + syntax.end
 
 
 class Vocabulary:
