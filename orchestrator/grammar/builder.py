@@ -11,10 +11,12 @@ from typing import Any
 
 from orchestrator.errors import InvalidRequest
 from orchestrator.formats.schemas import Schema
+from orchestrator.notice import Notice, NoticeCode
 
 ANY = "/(?s:.*)/"
 GAP = r"/[ \n]{0,8}/"  # bounded, so that no model can loop in it
 NOTHING = '""'
+_MOST_NAMED = 10
 
 # These replace a schema's own options, one of which would let invalid documents through.
 _JSON_OPTIONS = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -37,9 +39,20 @@ class GrammarBuilder:
         self._lines: list[str] = []
         self._names: dict[tuple[str, str], str] = {}
         self._num_names = 0
+        self.unenforced: list[str] = []  # rules of the schema at hand that the grammar lacks
+        self.notices: list[Notice] = []
 
     def blank(self) -> "GrammarBuilder":
         return GrammarBuilder(self._tokens, self._markers)
+
+    def report_unenforced(self, subject: str) -> None:
+        """Turns `unenforced` into a warning about one schema."""
+        rules, self.unenforced = list(dict.fromkeys(self.unenforced)), []
+        if rules:
+            more = f", and {len(rules) - _MOST_NAMED} more" if len(rules) > _MOST_NAMED else ""
+            named = ", ".join(rule[:200] for rule in rules[:_MOST_NAMED])
+            message = f"The schema of {subject} is enforced, but not all of this: {named}{more}."
+            self.notices.append(Notice(NoticeCode.SCHEMA_NOT_ENFORCED, message))
 
     def has_token(self, text: str) -> bool:
         return bool(self._token_pattern.search(text))
@@ -101,6 +114,16 @@ class GrammarBuilder:
         ]
         lead = f"({self.text_without(*ends)} {self.either(others)})*" if others else ""
         return f"{lead} {self.text_through(marker, without(ANY, *excluded))}"
+
+    def anything_ending_in(self, ending: str, excluded: str) -> str:
+        """Unlike `anything_through`, it goes on past an `ending` that is followed by more text."""
+        tokens = [f"<[{token}]>" for text, token in self._tokens.items() if text not in excluded]
+        lead = f"({self.text_without(excluded)} {self.either(tokens)})*" if tokens else ""
+        before, *rest = self._token_pattern.split(ending, maxsplit=1)
+        if rest:
+            text = self.lexeme(without(f"{ANY} {literal(before)}", excluded))
+            return f"{lead} {text} {self.layout(''.join(rest) + chr(10))}"
+        return f"{lead} {self.lexeme(without(f'{ANY} {literal(ending)} {GAP}', excluded))}"
 
     def text_through(self, marker: str, text: str = ANY, padding: str = "") -> str:
         """`text` up to the first `marker`, and that marker."""

@@ -5,13 +5,22 @@ from collections.abc import Sequence
 from orchestrator.conversation import Tool
 from orchestrator.errors import InvalidRequest
 from orchestrator.formats.schemas import Schema
-from orchestrator.formats.syntax import CallSyntax, JsonArguments, JsonCall, NamedCall, words
+from orchestrator.formats.syntax import (
+    CallSyntax,
+    JsonArguments,
+    JsonCall,
+    NamedCall,
+    is_tag,
+    words,
+)
 from orchestrator.grammar.arguments import UnsupportedSchema, arguments_rule
 from orchestrator.grammar.builder import ANY, GAP, GrammarBuilder, compile_error, literal
+from orchestrator.grammar.relaxing import relax
 
 _ID = '/"[a-zA-Z0-9]{1,9}"/'
 _TYPE_MEMBER = f'(/"type"/ {GAP} ":" {GAP} /"function"/ {GAP} ",")?'
 _OPENS_OBJECT = {"$ref", "anyOf", "oneOf", "allOf", "additionalProperties", "minProperties"}
+_OPENS_OBJECT |= {"patternProperties", "unevaluatedProperties"}
 
 
 class ToolCallGrammar:
@@ -45,6 +54,11 @@ class ToolCallGrammar:
         """The rest of a thought, and calls in the place of its `closer`."""
         thought = self._rules.anything_through(self._syntax.trigger, closer)
         return f"{thought} {self._after_trigger()}"
+
+    def in_open_thought(self, closer: str) -> list[str]:
+        """A thought may draft a call, so one that is never closed is free, and is checked later."""
+        last = words(f"{self._syntax.closer}\n{self._syntax.end}")[-1:]
+        return [self._rules.anything_ending_in(tag, closer) for tag in filter(is_tag, last)]
 
     def _no_call(self) -> list[str]:
         """A trigger that also ends an answer must not force a call. The reply stops after it."""
@@ -102,24 +116,27 @@ class ToolCallGrammar:
         return calls
 
     def _arguments(self, tool: Tool) -> str:
-        schema = _as_arguments(tool.parameters)
-        if cause := self._obstacle(schema, tool.strict):
+        rules = self._rules
+        schema, unenforced, error = relax(_as_arguments(tool.parameters))
+        if cause := error or self._obstacle(schema):
             if tool.strict:
                 raise InvalidRequest(
                     f"The schema of the strict tool {tool.name!r} cannot be enforced: {cause}. "
                     "Change the schema, or turn strict off.",
                     param="tools",
                 )
-            schema = {"type": "object"}
-        return arguments_rule(self._rules, self._style, schema, strict=tool.strict)
+            schema, unenforced = {"type": "object"}, (f"anything but its type ({cause})",)
+        rules.unenforced += unenforced
+        rule = arguments_rule(rules, self._style, schema)
+        rules.report_unenforced(f"the tool {tool.name}")
+        return rule
 
-    def _obstacle(self, schema: Schema, strict: bool) -> str:
+    def _obstacle(self, schema: Schema) -> str:
+        if isinstance(self._style, JsonArguments):
+            return ""
         trial = self._rules.blank()
-        cause = compile_error(trial.lark(trial.json(schema)))
-        if cause or isinstance(self._style, JsonArguments):
-            return cause
         try:
-            start = arguments_rule(trial, self._style, schema, strict=strict)
+            start = arguments_rule(trial, self._style, schema)
         except UnsupportedSchema as error:
             return f"the {self._syntax.name} call syntax cannot express {error}"
         except RecursionError:

@@ -1,6 +1,7 @@
 """The llguidance grammar of a whole reply: free reasoning, then what the request demands."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.conversation import OutputConstraints
@@ -25,6 +26,15 @@ from orchestrator.grammar.builder import (
     without,
 )
 from orchestrator.grammar.calls import ToolCallGrammar
+from orchestrator.grammar.relaxing import relax
+from orchestrator.grammar.values import json_rule
+from orchestrator.notice import Notice
+
+
+@dataclass(frozen=True)
+class ReplyGrammar:
+    text: str = ""  # none where nothing needs constraining
+    notices: tuple[Notice, ...] = ()  # about the rules of schemas that it lacks
 
 
 def reply_grammar(
@@ -56,13 +66,17 @@ def reply_grammar(
 
 
 def _json_document(rules: GrammarBuilder, schema: Schema) -> str:
-    trial = rules.blank()
-    if cause := compile_error(trial.lark(trial.json(schema))):
+    schema, unenforced, error = relax(schema)
+    if error:
         raise InvalidRequest(
-            f"The JSON schema cannot be enforced: {cause}. Change that part of it.",
+            f"The JSON schema cannot be enforced: {error}. Change that part of it.",
             param="response_format",
         )
-    return rules.json(schema)
+    rules.unenforced += unenforced
+    # A schema often asks for its reasons before its verdict.
+    rule = json_rule(rules, schema, keeps_order=True)
+    rules.report_unenforced("the reply")
+    return rule
 
 
 def _answer(
@@ -95,7 +109,8 @@ def _after_thought(
     def rest(closer: str) -> str:
         closed = rules.layout("\n") + " " + answer(tags.wrapper)
         if not (calls and calls.interrupter):
-            return f"{rules.anything_through(closer)} {closed}"
+            unclosed = calls.in_open_thought(closer) if calls else []
+            return rules.either([f"{rules.anything_through(closer)} {closed}", *unclosed])
         thought = rules.anything_through(closer, calls.interrupter)
         return rules.either([f"{thought} {closed}", calls.after_open_thought(closer)])
 

@@ -8,7 +8,7 @@ from orchestrator.conversation import Conversation, OutputConstraints, Tool
 from orchestrator.formats.format import ChatFormat
 from orchestrator.grammar.builder import GrammarBuilder
 from orchestrator.grammar.calls import ToolCallGrammar
-from orchestrator.grammar.reply import reply_grammar
+from orchestrator.grammar.reply import ReplyGrammar, reply_grammar
 from orchestrator.tools.parser import CallParser
 
 Edit = Callable[[str], str]
@@ -59,11 +59,21 @@ class ToolCalling(ABC):
         constraints: OutputConstraints,
         control_tokens: Mapping[str, int],
     ) -> str:
-        """For the whole reply, reasoning included. It is "" where nothing needs constraining."""
+        return self.plan_grammar(format, prompt, constraints, control_tokens).text
+
+    def plan_grammar(
+        self,
+        format: ChatFormat,
+        prompt: str,
+        constraints: OutputConstraints,
+        control_tokens: Mapping[str, int],
+    ) -> ReplyGrammar:
+        """For the whole reply, reasoning included."""
         if not self.needs_grammar(constraints):
-            return ""
+            return ReplyGrammar()
         builder = GrammarBuilder(control_tokens, format.markers | self.extra_markers)
         calls = self.call_grammar(builder, parallel=constraints.parallel_calls)
-        return reply_grammar(
+        text = reply_grammar(
             builder, format, prompt, constraints, calls, calls_are_content=self.calls_are_content
         )
+        return ReplyGrammar(text, tuple(builder.notices))

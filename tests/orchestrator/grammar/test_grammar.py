@@ -31,7 +31,6 @@ SCHEMA = {
 DOCUMENT = '{"n": 3, "tag": "ab"}'
 TOOL = Tool("f", parameters=SCHEMA)
 CALL = f'<tool_call>\n{{"name": "f", "arguments": {DOCUMENT}}}\n</tool_call>'
-UNIQUE = {"properties": {"a": {"type": "array", "uniqueItems": True}}}
 
 
 def check(format, demands, accepted, rejected, tools=(), prompt=""):
@@ -104,6 +103,12 @@ def test_a_trigger_in_reasoning_binds_nothing():
         check(THINKER, demands, [text, "\n" + text], [], [replace(TOOL, strict=True)])
 
 
+def test_a_reply_may_end_with_a_call_in_its_open_thought():
+    right = [f"Hm.{CALL}", f"{CALL} No.</think>{CALL}", f"{CALL}\n{CALL}\n"]
+    for demands in (OutputConstraints(parallel_calls=False), OutputConstraints(must_call=True)):
+        check(THINKER, demands, right, ["Hm.", f"{CALL} No."], [TOOL], prompt="<think>")
+
+
 def test_a_call_that_ends_a_thought_is_held_like_any_other():
     call = (
         "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>"
@@ -146,8 +151,6 @@ def test_a_python_call_may_have_pythons_words_and_quotes():
 @pytest.mark.parametrize(
     ("demands", "cause"),
     [
-        (OutputConstraints(json_schema=UNIQUE), "uniqueItems"),
-        (OutputConstraints(json_schema=UNIQUE | {"x-guidance": {"lenient": True}}), "uniqueItems"),
         (OutputConstraints(json_schema={"$ref": "#/$defs/gone"}), "gone"),
         (OutputConstraints(json_schema={"type": "integer", "minimum": 2, "maximum": 1}), "minimum"),
         (OutputConstraints(json_schema={"type": "string", "pattern": "("}), "regex"),
@@ -161,9 +164,9 @@ def test_what_cannot_be_compiled_is_refused_with_its_cause(demands, cause):
 
 
 def test_only_a_strict_tool_is_refused_for_its_schema():
-    tool = Tool("f", parameters=UNIQUE)
+    tool = Tool("f", parameters={"$ref": "#/$defs/gone"})
     check(PLAIN, OutputConstraints(must_call=True), [CALL], [CALL.replace(DOCUMENT, "1")], [tool])
-    with pytest.raises(InvalidRequest, match=r"'f'.*uniqueItems"):
+    with pytest.raises(InvalidRequest, match=r"'f'.*gone"):
         calling_for(PLAIN, [replace(tool, strict=True)]).build_grammar(
             PLAIN, "", OutputConstraints(), {}
         )
