@@ -1,20 +1,27 @@
 """Tools for a template that has no place for them: everything becomes ordinary messages."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
 from orchestrator.conversation import Conversation, Message, OutputConstraints, Tool, ToolCall
 from orchestrator.formats.families import GENERIC
 from orchestrator.formats.format import ChatFormat
-from orchestrator.formats.schemas import property_types
 from orchestrator.tools.call_writer import with_calls_as_text, write_calls
 from orchestrator.tools.native import NativeCalling
 
 # The wording in this file was chosen by trial: SmolLM2-360M is sensitive to all of it.
-_PLACEHOLDERS = {"string": "...", "integer": 1, "boolean": True, "array": [], "object": {}}
 _AFTER_RESULTS = "Tell me the answer in plain words, or go on if more is needed."
+# A small model ignores a syntax that is described, but follows one that it has used. It would also
+# copy the values of an offered tool's call, so this tool is made up, and they come from the user.
+_EXAMPLE = ToolCall("", "translate", '{"word": "cat", "language": "French"}')
+_DEMONSTRATION = (
+    Message("user", "Hi!"),
+    Message("assistant", "Hi! I will call a tool whenever one fits."),
+    Message("user", "If you had a tool translate, how would you translate cat into French?"),
+    Message("assistant", write_calls([_EXAMPLE], GENERIC)),
+)
 
 
 class GenericCalling(NativeCalling):
@@ -42,7 +49,7 @@ def with_generic_tools(conversation: Conversation, constraints: OutputConstraint
         if messages and messages[0].role in ("system", "developer"):
             given = messages.pop(0)
             system = replace(given, content=f"{given.content}\n\n{system.content}")
-        messages = [system, *_demonstration(tools[0]), *messages]
+        messages = [system, *_DEMONSTRATION, *messages]
     return replace(conversation, messages=tuple(messages), tools=())
 
 
@@ -55,21 +62,6 @@ def _instructions(tools: tuple[Tool, ...], constraints: OutputConstraints) -> st
     if constraints.must_call:
         rule = "Reply with a tool call."
     return "\n".join(["You have these tools:", *map(_dump, described), rule])
-
-
-def _demonstration(tool: Tool) -> list[Message]:
-    """A small model ignores a syntax that is described, but follows one that it has used."""
-    properties = tool.parameters.get("properties")
-    arguments = {}
-    for key in properties if isinstance(properties, Mapping) else ():
-        types = property_types(tool.parameters, key)
-        arguments[key] = next((v for kind, v in _PLACEHOLDERS.items() if kind in types), "...")
-    return [
-        Message("user", "Hi!"),
-        Message("assistant", "Hi! I will call a tool whenever one fits."),
-        Message("user", "Show me how you call a tool."),
-        Message("assistant", write_calls([ToolCall("", tool.name, _dump(arguments))], GENERIC)),
-    ]
 
 
 def _results_as_text(messages: tuple[Message, ...]) -> Iterator[Message]:

@@ -38,7 +38,9 @@ def test_tools_calls_and_results_become_alternating_plain_messages():
 
 def test_the_example_is_a_call_that_the_parser_reads():
     plain = with_generic_tools(Conversation((Message("user", "Go."),), TOOLS), OutputConstraints())
-    assert parse(PLAIN, [plain.messages[-2].content], TOOLS).loaded_calls == [("add", {"a": 1})]
+    question, example = plain.messages[-3:-1]
+    ((_, values),) = parse(PLAIN, [example.content], [Tool("translate")]).loaded_calls
+    assert all(value in question.content for value in values.values())
 
 
 def test_without_tools_nothing_is_added():
