@@ -2,7 +2,12 @@
 
 import json
 import threading
+import time
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
 
 import llguidance
 import numpy as np
@@ -14,6 +19,13 @@ from backends.text.vocabulary import Vocabulary
 
 # Its verbose errors quote the whole grammar and the parser's state.
 LIMITS = llguidance.LLParserLimits(verbose_errors=False)
+
+# A reply's grammar earns processor time with each token, and can save up to the budget.
+BUDGET_SECONDS, SECONDS_PER_TOKEN = 3.0, 0.03
+PATIENCE_SECONDS = 0.005  # how long a whole batch waits for one grammar
+
+_ORDINARY = ThreadPoolExecutor(16, "grammar")
+_COSTLY = ThreadPoolExecutor(1, "costly-grammar")  # however many they are, they take one core
 
 
 class Grammars:
@@ -37,7 +49,21 @@ class Grammars:
         return Constraint(matcher, self._tokenizer, request.end_tokens)
 
 
+class _Continuations(NamedTuple):
+    """What the grammar allows after the tokens so far."""
+
+    bitmask: bytes
+    forced: list[int]
+    may_end: bool
+    must_end: bool
+
+
 class Constraint:
+    """The grammar is followed on other threads, so that a slow one holds up only its own reply.
+
+    All that asks about the next token waits for them, except `is_ready`.
+    """
+
     def __init__(
         self,
         matcher: llguidance.LLMatcher,
@@ -45,41 +71,109 @@ class Constraint:
         end_tokens: Sequence[int],
     ) -> None:
         self._matcher = matcher
+        self._tokenizer = tokenizer
         self._own_end = tokenizer.eos_token
         self._end_tokens = list(end_tokens)
         # These are bytes to llguidance, which would let one cut a JSON string short.
         self._textual_ends = [end for end in end_tokens if not tokenizer.is_special_token(end)]
+        self._unconsumed: list[int] = []
+        self._work: Future[_Continuations] | None = None
+        self._seconds_left = BUDGET_SECONDS
+        self._usual_seconds = 0.0  # for one token
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether it is worth a batch's while to wait for it."""
+        return self._usual_seconds < PATIENCE_SECONDS
+
+    def is_ready(self, *, patiently: bool = False) -> bool:
+        """Whether the next token's answers are there, at once or after a moment."""
+        work = self._start()
+        if patiently:
+            with suppress(TimeoutError):
+                work.exception(PATIENCE_SECONDS)
+        return work.done()
+
+    def wait(self) -> None:
+        """Until it is ready. Raises if the grammar has failed."""
+        self._start().result()
 
     @property
     def complete(self) -> bool:
         """Nothing but an end token may follow."""
-        return self._matcher.is_stopped()
+        return self._start().result().must_end
 
     def rule_out(self, logits: Logits) -> None:
-        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        self._check()
+        following = self._start().result()
+        bits = np.frombuffer(following.bitmask, np.uint8)
         allowed = np.unpackbits(bits, count=len(logits), bitorder="little").view(bool)
         allowed[[self._own_end, *self._textual_ends]] = False
-        if self._matcher.is_accepting():
+        if following.may_end:
             allowed[self._end_tokens] = True
         np.putmask(logits, ~allowed, -np.inf)
 
     def accept(self, token: int) -> None:
         if token not in self._end_tokens:
-            self._matcher.consume_token(token)
-            self._check()
+            if self._work:
+                self._work.result()
+            self._unconsumed.append(token)
+            self._work = None
 
     def forced_tokens(self) -> list[int]:
         """What must come next whatever the model thinks, as its tokenizer would spell it."""
-        forced = self._matcher.compute_ff_tokens()
+        forced = self._start().result().forced
         return [] if any(token in self._textual_ends for token in forced) else forced
 
-    def _check(self) -> None:
-        if self._matcher.is_error():
+    def _start(self) -> Future[_Continuations]:
+        if self._work is None:
+            tokens, self._unconsumed = self._unconsumed, []
+            is_costly = self._seconds_left < BUDGET_SECONDS * 0.75
+            self._work = (_COSTLY if is_costly else _ORDINARY).submit(self._follow, tokens)
+        return self._work
+
+    def _follow(self, tokens: list[int]) -> _Continuations:
+        matcher, started = self._matcher, time.thread_time()
+        self._consume(tokens)
+        # The mask goes first: it drops the GIL, and does most of the work of the forced tokens.
+        bitmask = matcher.compute_bitmask()
+        following = _Continuations(
+            bitmask, matcher.compute_ff_tokens(), matcher.is_accepting(), matcher.is_stopped()
+        )
+        if matcher.is_error():
             raise BadRequest(
-                f"The schema or grammar could not be followed: {self._matcher.get_error()}. "
-                "Simplify it."
+                f"The schema or grammar could not be followed: {matcher.get_error()}. Simplify it."
             )
+        self._charge(time.thread_time() - started, len(tokens))
+        return following
+
+    def _consume(self, tokens: list[int]) -> None:
+        is_slow = not self.is_quick
+        for token in tokens:
+            if is_slow:
+                # llguidance drops the GIL here only for a batch, so a spare matcher makes it one.
+                spare = llguidance.LLMatcher(self._tokenizer, 'start: ""', log_level=0)
+                _batch_executor().consume_token_par([(self._matcher, token), (spare, token)])
+            else:
+                started = time.thread_time()
+                self._matcher.consume_token(token)
+                is_slow = time.thread_time() - started > PATIENCE_SECONDS
+
+    def _charge(self, seconds: float, num_tokens: int) -> None:
+        self._usual_seconds += (seconds - self._usual_seconds) / 8
+        left = self._seconds_left + num_tokens * SECONDS_PER_TOKEN - seconds
+        self._seconds_left = min(left, BUDGET_SECONDS)
+        if left < 0:
+            raise BadRequest(
+                "The schema or grammar is too costly to follow: it has used up its budget of "
+                f"{SECONDS_PER_TOKEN * 1000:.0f} ms of processor time for each token, and "
+                f"{BUDGET_SECONDS:.0f} s besides. Simplify it, above all where its rules can match "
+                "one text in several ways."
+            )
+
+
+@cache
+def _batch_executor() -> llguidance.LLExecutor:
+    return llguidance.LLExecutor(num_threads=1)
 
 
 class _TokenizerView:

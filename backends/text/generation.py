@@ -1,6 +1,7 @@
 """One request inside a worker: its tokens so far, and how the next one is chosen."""
 
 from collections import deque
+from collections.abc import Collection
 
 import numpy as np
 
@@ -56,6 +57,9 @@ class Generation:
         for token in request.resume.ids:
             self._accept(token)
         self.outcome = self._reason_to_finish()
+        self._owes_forced = False  # the grammar was too slow to say whether any token is forced
+        if constraint and not self.over:
+            constraint.wait()
         self._append_forced()
 
     @property
@@ -81,6 +85,11 @@ class Generation:
     def over(self) -> bool:
         return self.cancelled or self.outcome is not None
 
+    def is_ready(self, *, patiently: bool = False) -> bool:
+        """If not, its grammar is still at work, and `advance` would wait for that."""
+        constraint = self._constraint
+        return constraint is None or self.over or constraint.is_ready(patiently=patiently)
+
     def advance(self, logits: Logits) -> None:
         """Add the token that follows from these logits, which it overwrites.
 
@@ -89,8 +98,13 @@ class Generation:
         self.num_draws += 1
         self.timing.note_draw()
         try:
-            self._send(self._next_token(logits))
-            self._append_forced()
+            num_tokens = len(self.tokens)
+            if self._owes_forced and self._constraint:
+                self._constraint.wait()
+                self._append_forced()
+            if len(self.tokens) == num_tokens:
+                self._send(self._next_token(logits))
+                self._append_forced()
         except WorkerError as error:
             self.outcome = error
 
@@ -100,15 +114,22 @@ class Generation:
 
     def _append_forced(self) -> None:
         """Tokens that leave no choice need no draw, so the model reads them all in one step."""
-        if self._constraint is None or self._request.HasField("top_logprobs") or self.over:
+        if self._constraint is None or not self._grammar_has_answered(self._constraint):
+            return
+        if self._request.HasField("top_logprobs"):
             return
         for forced in self._constraint.forced_tokens():
             if self._sampler.suppresses(forced):
                 break  # a draw may find another way to spell it
             if not self.over:
                 self._send(self._take(forced))
-        if self._constraint.complete and self._end_tokens and not self.over:
+        is_complete = self._grammar_has_answered(self._constraint) and self._constraint.complete
+        if is_complete and self._end_tokens:
             self._send(self._take(self._end_tokens[0]))
+
+    def _grammar_has_answered(self, constraint: Constraint) -> bool:
+        self._owes_forced = not self.is_ready(patiently=constraint.is_quick)
+        return not (self.over or self._owes_forced)
 
     def _take(self, token: int) -> pb.Token:
         self._accept(token)
@@ -159,6 +180,12 @@ class Generation:
         if len(self.tokens) >= self._most_tokens:
             return pb.FINISH_REASON_CONTEXT_FULL
         return None
+
+
+def pause_unless_ready(running: Collection[Generation]) -> None:
+    """Keeps an engine from spinning while all of its requests wait for their grammars."""
+    if running and not any(generation.is_ready() for generation in running):
+        next(iter(running)).is_ready(patiently=True)
 
 
 def _check(request: pb.GenerateRequest, vocabulary: Vocabulary) -> None:

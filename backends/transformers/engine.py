@@ -13,7 +13,7 @@ from backends.skeleton.shares import Balances, shares_of
 from backends.text.batching.costs import CPU_COST, StepCost
 from backends.text.batching.slot_sharing import SlotSharing, first_of_each_request
 from backends.text.candidates import Logits
-from backends.text.generation import Generation
+from backends.text.generation import Generation, pause_unless_ready
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +56,10 @@ class TurnTakingEngine:
     def step(self) -> list[Generation]:
         self._drop_what_is_over()
         self._admit()
-        if not self._running:
+        pause_unless_ready(self._running)
+        if not (ready := [generation for generation in self._running if generation.is_ready()]):
             return []
-        generation = self._take_turn()
+        generation = self._take_turn(ready)
         decoder = self._running[generation] = self._running.pop(generation)
         try:
             if (logits := decoder.evaluate(generation.tokens)) is None:
@@ -88,8 +89,8 @@ class TurnTakingEngine:
         self._waiting = deque(generation for generation in self._waiting if not generation.over)
         self._running = {one: own for one, own in self._running.items() if not one.over}
 
-    def _take_turn(self) -> Generation:
-        shares = shares_of(generation.owner for generation in self._running)
+    def _take_turn(self, ready: list[Generation]) -> Generation:
+        shares = shares_of(generation.owner for generation in ready)
         sizes = {
             one: min(len(one.tokens) - decoder.num_cached_tokens, self._chunk_tokens)
             for one, decoder in self._running.items()
@@ -100,7 +101,7 @@ class TurnTakingEngine:
             return self._balances.time_to_earn(one.owner, shares[one.owner], cost)
 
         # A request's own choices go in turn, or its short steps would starve its long ones.
-        chosen = min(first_of_each_request(self._running), key=time_to_earn)
+        chosen = min(first_of_each_request(ready), key=time_to_earn)
         self._balances.settle(shares, {chosen.owner: self._cost.of(sizes[chosen])})
         self._slot_sharing.note_step({chosen: sizes[chosen]})
         return chosen

@@ -68,6 +68,9 @@ class Request:
         self.cancelled = False
         self.num_draws = 0
 
+    def is_ready(self):
+        return True
+
     @property
     def num_tokens_left(self):
         return self.final_length - len(self.tokens)

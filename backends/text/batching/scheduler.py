@@ -12,7 +12,7 @@ from backends.text.batching.cache import PrefixCache, PrefixMatch, Slot, common_
 from backends.text.batching.costs import StepCost
 from backends.text.batching.slot_sharing import SlotSharing
 from backends.text.batching.step_sharing import Demand, StepSharing
-from backends.text.generation import Generation
+from backends.text.generation import Generation, pause_unless_ready
 
 # Cells that each running request is left to grow into, so that a newcomer is not set aside at once.
 GROWTH_ROOM = 16
@@ -89,6 +89,7 @@ class Scheduler:
         self._grow_for_oldest()
         self._admit()
         self._offer_growth(PrefixMatch(), 0, num_slots=0)
+        pause_unless_ready(self.running)
         while True:
             answers, prompts = self._demands()
             self._step_sharing.divide([*answers], [*prompts])
@@ -266,7 +267,7 @@ class Scheduler:
         for generation, slot in self.running.items():
             position, unread = len(slot.tokens), len(generation.tokens) - len(slot.tokens)
             is_answer = unread <= (LONGEST_ANSWER if generation.num_draws else 1)
-            if not slot.is_loading:
+            if not slot.is_loading and generation.is_ready():
                 demand = Demand(generation.owner, position, _up_to_a_checkpoint(slot, unread))
                 (answers if is_answer else prompts)[demand] = generation
         for follower, leader, length in self._followers:

@@ -100,7 +100,7 @@ def advance(chunk: Chunk, rows: Sequence[Logits]) -> int:
     for num_read, logits in enumerate(rows, start=end - len(rows) + 1):
         if len(generation.tokens) == num_read:  # else a grammar has already forced this token
             generation.advance(logits)
-        if generation.over or num_read == end:
+        if generation.over or num_read == end or not generation.is_ready():
             return end - num_read
         if generation.tokens[num_read] != chunk.tokens[num_read - chunk.position]:
             return end - num_read

@@ -3,10 +3,14 @@
 import json
 
 import grpc
+import numpy as np
 import pytest
 from llguidance import LLMatcher
 
 from backends.protocol import worker_pb2 as pb
+from backends.text.constraint import Constraint, Grammars
+from backends.text.generation import Generation
+from backends.text.vocabulary import Vocabulary
 from tests.support.models.puppet import byte_vocab, sentencepiece_vocab, write_puppet
 from tests.support.workers import running_worker
 
@@ -22,6 +26,7 @@ SCHEMA = {
     "x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "},
 }
 GRAMMAR = LLMatcher.grammar_from_json_schema(SCHEMA)
+AMBIGUOUS = 'start: a\na: a a | /[a-z ]/ | "(" a ")"'
 VOCABS = {"bpe": byte_vocab(), "sentencepiece": sentencepiece_vocab()}
 
 
@@ -106,6 +111,60 @@ def test_a_grammar_may_name_a_control_token_and_ends_despite_ignore_eos(worker):
     )
 
     assert (text_of(reply), reply.reason) == ("<call>a", pb.FINISH_REASON_END_TOKEN)
+
+
+@pytest.mark.slow
+def test_a_costly_grammar_holds_up_only_its_own_reply(worker):
+    a = worker.vocab.token_for(b"a")
+    fields = {"sampling": pb.Sampling(logit_bias={a: 100}), "resume": pb.Resume(ids=[a] * 250)}
+    costly = worker.start("x", constraint=AMBIGUOUS, max_tokens=250 + 60, **fields)
+    next(costly)
+
+    quick = worker.generate("x", constraint="start: /[ab]{100}/", sampling=noise(0))
+
+    assert len(text_of(quick)) == 100
+    assert worker.status().running == 1  # in step with the other, it would have ended
+    costly.cancel()
+
+
+class Bytes(Vocabulary):
+    def __init__(self):
+        end = {"id": 256, "text": "<end>", "control": True}
+        pieces = [*(bytes([byte]) for byte in range(256)), b"<end>"]
+        super().__init__(pieces, pb.Vocabulary(eos=256, special_tokens=[end]))
+
+    def encode(self, text):
+        return list(text.encode())
+
+    def frame(self, ids):
+        return ids
+
+
+def generated(grammar, sampling):
+    request = pb.GenerateRequest(
+        token_ids={"ids": [1]}, constraint=grammar, sampling=sampling, end_tokens=[256]
+    )
+    generation = Generation(request, Bytes(), 2000, constraint=Grammars(Bytes()).compile(request))
+    while not generation.over:
+        generation.advance(np.zeros(257, np.float32))
+    return generation
+
+
+def test_a_grammar_fails_once_it_has_used_up_its_budget(monkeypatch):
+    monkeypatch.setattr("backends.text.constraint.BUDGET_SECONDS", 0.03)
+    monkeypatch.setattr("backends.text.constraint.SECONDS_PER_TOKEN", 0.001)
+    endless = pb.Sampling(logit_bias={ord("a"): 100})
+
+    assert "budget" in str(generated(AMBIGUOUS, endless).outcome)
+    assert generated("start: /a{300}b?/", endless).outcome == pb.FINISH_REASON_END_TOKEN
+
+
+def test_a_grammar_that_always_answers_late_gives_the_same_reply(monkeypatch):
+    in_time = generated(GRAMMAR, noise(3))
+    monkeypatch.setattr(Constraint, "is_ready", lambda self, patiently: False)
+
+    assert generated(GRAMMAR, noise(3)).tokens == in_time.tokens
+    assert in_time.outcome == pb.FINISH_REASON_END_TOKEN
 
 
 def test_a_bad_grammar_is_refused_before_it_is_accepted(worker):
