@@ -70,6 +70,8 @@ class OutputProcessor:
     def __init__(self, choice: int, rules: OutputRules) -> None:
         self.num_tokens = 0
         self.notices: list[Notice] = []
+        self.content: list[str] = []
+        self.calls: list[tuple[str, list[str]]] = []  # each with the pieces of its arguments
         self._choice = choice
         self._rules = rules
         self._detokenizer = Detokenizer(rules.model_stops, rules.skip_prefix, rules.call_header)
@@ -90,7 +92,7 @@ class OutputProcessor:
         self._healed = rules.skip_prefix if rules.heals else None
         self._lead = rules.lead
         self._end_token: str | None = None
-        self._num_calls = self._num_withheld = 0
+        self._num_withheld = 0
         self._reasoned = self._answered = self._shown = False
 
     @property
@@ -195,14 +197,16 @@ class OutputProcessor:
         for part in parts:
             if isinstance(part, CallOpened):
                 identifier = f"call_{secrets.token_hex(12)}"
-                events.append(CallStarted(self._choice, self._num_calls, identifier, part.name))
-                self._num_calls += 1
+                events.append(CallStarted(self._choice, len(self.calls), identifier, part.name))
+                self.calls.append((part.name, []))
                 self._shown = True
             elif isinstance(part, CallArguments):
-                events.append(CallText(self._choice, self._num_calls - 1, part.text))
+                events.append(CallText(self._choice, len(self.calls) - 1, part.text))
+                self.calls[-1][1].append(part.text)
             elif part:
                 self._shown = self._shown or bool(part.strip())
                 events.append(Text(self._choice, part))
+                self.content.append(part)
         return events
 
     def _released_logprobs(self) -> list[Event]:
@@ -213,7 +217,7 @@ class OutputProcessor:
     def _reason(self) -> FinishReason:
         if self.stopped_by is None or self._lines.is_over:
             return FinishReason.LENGTH
-        has_calls = self._num_calls and not self._calls.unfinished
+        has_calls = self.calls and not self._calls.unfinished
         return FinishReason.TOOL_CALLS if has_calls else FinishReason.STOP
 
     def _why_empty(self) -> str:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 MAX_IDLE = 2
+NUM_PASSING_LANES, OVERTAKE_SECONDS = 3, 0.25
 LARGE_INPUT_BYTES = 2**20
 
 
@@ -37,6 +38,9 @@ class Sandbox:
         # One call at a time for each model: a template that hangs holds up only its own.
         # Large inputs take their turns apart, so that no ordinary one waits for them.
         self._turns: defaultdict[tuple[str, bool], asyncio.Lock] = defaultdict(asyncio.Lock)
+        # Starting a child costs more than waiting for an ordinary schema.
+        self._quick_lane = asyncio.Semaphore(1)
+        self._passing_lanes = asyncio.Semaphore(NUM_PASSING_LANES)
 
     async def warm(self) -> None:
         """Start a child now, so that the first request need not wait for one."""
@@ -55,6 +59,22 @@ class Sandbox:
                 f"The request's {len(request) / 2**20:.1f} MB are too much to make a prompt of: "
                 f"{error}. Send less."
             ) from None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    async def call_apart(self, function: Callable[[*Arguments], T], *args: *Arguments) -> T:
+        """For a request's own schemas and grammars. A slow one delays the next only a moment."""
+        lane: asyncio.Semaphore = self._quick_lane
+        try:
+            async with asyncio.timeout(OVERTAKE_SECONDS):
+                await lane.acquire()
+        except TimeoutError:
+            await (lane := self._passing_lanes).acquire()
+        try:
+            result: T | Exception = await self._ask_twice(child.frame((function, args)))
+        finally:
+            lane.release()
         if isinstance(result, Exception):
             raise result
         return result

@@ -4,7 +4,7 @@ A backend that offers no tokenizer gets text, and no grammar.
 """
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.conversation import Conversation
@@ -15,6 +15,7 @@ from orchestrator.request import Infill, Prompt, Request
 from orchestrator.service.text.infill import InfillBuilder
 from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.rendering import RenderedPrompt, Renderer
+from orchestrator.service.text.schema_check import SchemaCheck
 
 log = logging.getLogger("podium.service")
 
@@ -31,6 +32,7 @@ class PreparedPrompt:
     # If not empty, the last token is held back and the reply's first token must start with this.
     heal_prefix: bytes = b""
     grammar: str = ""
+    schema_check: SchemaCheck | None = field(default=None, kw_only=True)
 
 
 async def prepare_prompt(
@@ -61,7 +63,14 @@ async def prepare_prompt(
         if not has_tokenizer:
             return PreparedPrompt(rendered, [])
         prepared = await _tokenized(rendered, profile, worker)
-    return replace(prepared, grammar=await renderer.grammar(prepared.rendered, request.demands))
+    rendered = prepared.rendered
+    grammar = await renderer.reply_grammar(rendered, request.demands)
+    return replace(
+        prepared,
+        rendered=replace(rendered, notices=(*rendered.notices, *grammar.notices)),
+        grammar=grammar.text,
+        schema_check=renderer.schema_check(rendered, request.demands, grammar),
+    )
 
 
 def _needs_tokens(prompt: Prompt, request: Request, profile: ModelProfile) -> str:

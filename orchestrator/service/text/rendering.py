@@ -11,6 +11,7 @@ from orchestrator.errors import BrokenConfig, InvalidRequest, TemplateRefused
 from orchestrator.formats.families import CONFIGURED
 from orchestrator.formats.format import PLAIN, ChatFormat
 from orchestrator.grammar.builder import gbnf_as_lark
+from orchestrator.grammar.reply import ReplyGrammar
 from orchestrator.notice import Notice
 from orchestrator.prompt.go.localai import render_completion, render_edit
 from orchestrator.prompt.jinja.environment import BrokenTemplate
@@ -19,6 +20,7 @@ from orchestrator.request import Edit, Request
 from orchestrator.service.sandbox import LimitExceeded, Sandbox
 from orchestrator.service.text.probing import ProbedTemplate
 from orchestrator.service.text.profile import ModelProfile
+from orchestrator.service.text.schema_check import SchemaCheck
 from orchestrator.service.text.templates import NO_TEMPLATE, completion_template, go_templates
 from orchestrator.tools.calling import ToolCalling
 from orchestrator.tools.function_block.planning import plan_calling
@@ -97,16 +99,21 @@ class Renderer:
         )
 
     async def grammar(self, rendered: RenderedPrompt, constraints: OutputConstraints) -> str:
+        return (await self.reply_grammar(rendered, constraints)).text
+
+    async def reply_grammar(
+        self, rendered: RenderedPrompt, constraints: OutputConstraints
+    ) -> ReplyGrammar:
         if not (rendered.tools or constraints.has_document):
             constraints = replace(constraints, gbnf=await self._configured_grammar())
         calling = rendered.tool_calling
         if not calling.needs_grammar(constraints):
-            return ""
+            return ReplyGrammar()
         prompt = rendered.text if rendered.probed else ""
         controls = {text: token for token, text in self.profile.control_tokens.items()}
         try:
-            grammar = await self._sandbox.call(
-                self._name, calling.build_grammar, rendered.format, prompt, constraints, controls
+            grammar = await self._sandbox.call_apart(
+                calling.plan_grammar, rendered.format, prompt, constraints, controls
             )
         except LimitExceeded as error:
             raise InvalidRequest(
@@ -118,6 +125,15 @@ class Renderer:
                 "tool. Leave those out, or use another backend."
             )
         return grammar
+
+    def schema_check(
+        self, rendered: RenderedPrompt, constraints: OutputConstraints, grammar: ReplyGrammar
+    ) -> SchemaCheck | None:
+        """None where no schema is promised."""
+        if not grammar.text:
+            return None
+        has_gaps = bool(grammar.notices)
+        return SchemaCheck(self._sandbox, constraints.json_schema, rendered.tools, has_gaps)
 
     def _tool_calling(
         self, format: ChatFormat, tools: tuple[Tool, ...], constraints: OutputConstraints

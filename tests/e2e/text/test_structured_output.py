@@ -122,7 +122,6 @@ def test_a_grammar_follows_a_prompt_that_ends_in_several_spaces(server, smollm, 
 @pytest.mark.parametrize(
     ("fields", "says"),
     [
-        ({"response_format": following({"type": "array", "uniqueItems": True})}, "uniqueItems"),
         ({"response_format": following({"$ref": "#/$defs/missing"})}, "missing"),
         ({"response_format": following({"type": "string", "pattern": "("})}, "regex"),
         ({"response_format": {"type": "json_schema"}}, "json_schema"),
