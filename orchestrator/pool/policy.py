@@ -18,7 +18,7 @@ class PoolPolicy:
     idle_seconds: float = 0  # 0 never unloads a model for being idle
     room_seconds: float = 120  # how long a load waits for busy models to finish
     hang_seconds: float = 20
-    max_queue: int = 256  # running and waiting choices of one model
+    max_queue: int = 256  # running and waiting requests of one model
 
 
 @dataclass(frozen=True)

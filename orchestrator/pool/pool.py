@@ -12,11 +12,11 @@ from pathlib import Path
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BACKENDS, BackendEntry, find_backend
 from orchestrator.caller import current_caller
+from orchestrator.caller import current_caller
 from orchestrator.config.catalog import Model
 from orchestrator.errors import (
     BackingOff,
     PodiumError,
-    QueueFull,
     ShuttingDown,
     WorkerDied,
 )
@@ -111,18 +111,13 @@ class Pool:
                 f"tried again in {seconds} s. {state.backoff.last_cause}",
                 retry_after=seconds,
             )
-        limit = self._policy.max_queue
-        if state.num_queued and state.num_queued + num_choices > limit:
-            raise QueueFull(
-                f"{model.name!r} has {state.num_queued} replies running or waiting, and "
-                f"--max-queue is {limit}. Try again shortly.",
-                retry_after=RETRY_SECONDS,
-            )
-        state.num_queued += num_choices
-        try:
-            yield
-        finally:
-            state.num_queued -= num_choices
+        key = current_caller().key_name
+        with state.queue.place(model.name, key, num_choices, self._policy.max_queue):
+            state.num_queued += num_choices
+            try:
+                yield
+            finally:
+                state.num_queued -= num_choices
 
     def note_answered(self, model: Model) -> None:
         self._states[model.name].backoff.note_success()

@@ -119,7 +119,7 @@ class PoolFlags:
         int,
         _flag(
             "max-queue",
-            "The most replies that one model may have running or waiting.",
+            "The most requests that one model may have running or waiting.",
             min=1,
             rich_help_panel="Limits",
         ),

@@ -7,6 +7,7 @@ from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.errors import PodiumError
 from orchestrator.pool import clock
+from orchestrator.pool.capacity.queue_limit import RequestQueue
 from orchestrator.pool.capacity.scaling import Autoscaler
 from orchestrator.pool.lifecycle.backoff import Backoff
 from orchestrator.pool.lifecycle.quarantine import CrashQuarantine
@@ -32,6 +33,7 @@ class ModelState:
     num_queued: int = 0
     num_loads: int = 0
     num_crashes: int = 0
+    queue: RequestQueue = field(default_factory=RequestQueue)
 
     def suspects(self, replica: Replica, now: float) -> bool:
         """Its neighbour has just died, so its node may be gone though Ray has yet to say so."""

@@ -101,7 +101,7 @@ def test_models_load_at_the_start_and_idle_ones_are_unloaded_unless_pinned(tmp_p
 def test_a_full_queue_is_a_429_and_other_models_go_on(tmp_path):
     with running_server(tmp_path, "--max-queue", "2") as server:
         model = add_endless(server)
-        with streaming(server, model, n=2):
+        with streaming(server, model, n=2), streaming(server, model):
             response = server.post(COMPLETIONS, model=model, prompt="x")
             assert ask(server, add(server, "other")) == "Other"
 
