@@ -18,28 +18,44 @@ ONLY_THESE_BYTES = {
     "protocol_whitelist": "none",
 }
 MAX_BAD_SHARE = 0.1
+PART_SECONDS = 40
 WAY_OUT = "Send a whole wav, mp3, m4a, aac, ogg, webm or flac file."
 
 
 def decode(file: bytes, sample_rate: int, max_seconds: float) -> NDArray[np.float32]:
     """A `max_seconds` of 0 is no limit."""
+    return np.concatenate([*decode_in_parts(file, sample_rate, max_seconds)])
+
+
+def decode_in_parts(
+    file: bytes, sample_rate: int, max_seconds: float
+) -> Iterator[NDArray[np.float32]]:
+    """A fault may show only after the last part."""
     if not file:
         raise BadRequest(f"The file is empty. {WAY_OUT}")
-    pcm = bytearray()
+    pcm, num_samples = bytearray(), 0
     try:
         with av.open(
             io.BytesIO(file), "r", container_options=ONLY_THESE_BYTES, metadata_errors="ignore"
         ) as container:
             for frame in _resampled(_frames(container, max_seconds), sample_rate):
                 pcm += frame.to_ndarray().tobytes()
-            samples = np.frombuffer(pcm, np.int16)
-            if is_cut_off(file, container, len(samples) / sample_rate):
+                num_samples += frame.samples
+                if len(pcm) >= 2 * PART_SECONDS * sample_rate:
+                    yield _as_floats(pcm)
+                    pcm = bytearray()
+            if is_cut_off(file, container, num_samples / sample_rate):
                 raise BadRequest(f"The file is cut off: it ends too early. {WAY_OUT}")
     except av.FFmpegError:
         raise BadRequest(f"The file is not audio, or is damaged or cut off. {WAY_OUT}") from None
-    if not pcm:
+    if not num_samples:
         raise BadRequest(f"The file holds no audio. {WAY_OUT}")
-    return np.divide(samples, 2**15, dtype=np.float32)
+    if pcm:
+        yield _as_floats(pcm)
+
+
+def _as_floats(pcm: bytearray) -> NDArray[np.float32]:
+    return np.divide(np.frombuffer(pcm, np.int16), 2**15, dtype=np.float32)
 
 
 def _frames(container: InputContainer, max_seconds: float) -> Iterator[av.AudioFrame]:

@@ -10,6 +10,7 @@ import torch
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
 from backends.skeleton.errors import BadRequest, CannotLoad, WorkerError
+from backends.skeleton.steps import Steps, divisible
 
 DEFAULT_STEPS = 15  # LocalAI's
 NEEDED_ARGUMENTS = ("prompt", "width", "height", "num_inference_steps", "generator")
@@ -27,11 +28,19 @@ class DiffusionModel(LoadedModel):
                 "diffusers.pipeline_type, or use another model."
             )
 
-    def draw(self, request: pb.DrawRequest, cancelled: Event) -> pb.DrawReply:
-        """One image at a time, so that memory does not grow with their number."""
+    @divisible
+    def draw(self, request: pb.DrawRequest, cancelled: Event) -> Steps[pb.DrawReply]:
+        """One image at a time, so that memory does not grow with their number.
+
+        An image is a whole step, since the pipeline's scheduler holds the state of one only.
+        """
         arguments = self._arguments(request, cancelled)
-        seeds = ((request.seed + index) % 2**64 for index in range(request.count or 1))
-        return pb.DrawReply(pngs=[self._draw_one(arguments, seed) for seed in seeds])
+        reply = pb.DrawReply()
+        for index in range(request.count or 1):
+            if index:
+                yield
+            reply.pngs.append(self._draw_one(arguments, (request.seed + index) % 2**64))
+        return reply
 
     def _arguments(self, request: pb.DrawRequest, cancelled: Event) -> dict[str, Any]:
         def after_step(_pipeline: Any, _step: int, _time: Any, tensors: Any) -> Any:

@@ -15,6 +15,7 @@ from backends.llama.engine import LlamaEngine
 from backends.llama.kernels.loader import CpuKernels, choose_kernels
 from backends.llama.memory.fitting import is_offloaded
 from backends.llama.memory.sizing import (
+    DEFAULT_BATCH_TOKENS,
     ContextSizes,
     PoolingSizes,
     check_fits,
@@ -154,7 +155,7 @@ def _step_cost(request: pb.LoadRequest, layout: ContextLayout, sizes: ContextSiz
         return GPU_COST
     cost = KERNELS_COST if layout.kernels.serves(header.main_type) else CPU_COST
     # For each batch of a prompt, a GPU fetches the weights that lie on the CPU.
-    if sizes.memory.gpus or request.batching.batch_tokens:
+    if sizes.memory.gpus or sizes.batch_tokens > DEFAULT_BATCH_TOKENS:
         return cost
     return on_cpu(
         cost,

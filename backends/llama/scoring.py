@@ -11,6 +11,7 @@ from backends.llama.pooling import PoolingContext
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
 from backends.skeleton.errors import Unsupported
+from backends.skeleton.steps import Steps, divisible, steps_of
 from backends.text.scoring import InputLimit, embed_reply, relevance, rerank_reply
 
 # llama.cpp ends these rerankers with a softmax, so their scores are no logits.
@@ -40,18 +41,22 @@ class LlamaScorer(LoadedModel):
         self._vocabulary.check(request.ids, "The request")
         return pb.Pieces(pieces=[self._vocabulary.pieces[token] for token in request.ids])
 
-    def embed(self, request: pb.EmbedRequest, cancelled: Event) -> pb.EmbedReply:
+    @divisible
+    def embed(self, request: pb.EmbedRequest, cancelled: Event) -> Steps[pb.EmbedReply]:
         if pb.CAPABILITY_EMBED not in self.facts.capabilities:
             raise Unsupported("This model reranks, and cannot embed text.")
-        texts, truncated = self._limit.fit(request, self._enclosed, cancelled)
-        rows = self._context.pool(texts, cancelled)
+        texts, truncated = yield from self._limit.fit(request, self._enclosed, cancelled)
+        rows = yield from steps_of(self._context.pool, texts, cancelled)
         return embed_reply(request, rows, sum(map(len, texts)), truncated)
 
-    def rerank(self, request: pb.RerankRequest, cancelled: Event) -> pb.RerankReply:
+    @divisible
+    def rerank(self, request: pb.RerankRequest, cancelled: Event) -> Steps[pb.RerankReply]:
         if pb.CAPABILITY_RERANK not in self.facts.capabilities:
             raise Unsupported("This model embeds text, and cannot rerank.")
-        pairs, truncated = self._limit.fit(request, self._pairing(request.query), cancelled)
-        scores = self._context.pool(pairs, cancelled)[:, 0]
+        pairs, truncated = yield from self._limit.fit(
+            request, self._pairing(request.query), cancelled
+        )
+        scores = (yield from steps_of(self._context.pool, pairs, cancelled))[:, 0]
         if self.facts.architecture not in GIVE_PROBABILITIES:
             scores = relevance(scores)
         return rerank_reply(scores, sum(map(len, pairs)), truncated)

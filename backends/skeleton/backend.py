@@ -12,7 +12,8 @@ class LoadedModel:
     """A model in memory. Override what `facts.capabilities` promises.
 
     Plain methods may block. Those that take `cancelled` run one at a time, and may return or raise
-    anything once it is set. The others may be called from several threads at once.
+    anything once it is set. A long one should be `divisible`, so that others can run between its
+    steps. The rest may be called from several threads at once.
     """
 
     facts: pb.ModelFacts

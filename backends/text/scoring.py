@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
 from backends.skeleton.errors import BadRequest, CannotLoad, ContextOverflow, WorkerError
+from backends.skeleton.steps import Steps, divisible, steps_of
 
 Matrix = NDArray[np.float32]  # one row for each input
 
@@ -27,6 +28,7 @@ Encoded = TypeVar("Encoded", bound=TokenList)
 INPUT, PAIR = "input[{}]", "The query with documents[{}]"
 # Longer text is refused without being tokenised. Prose has about four.
 MOST_CHARACTERS_PER_TOKEN = 64
+TOKENS_IN_A_STEP = 4096  # of tokenising, which is far quicker than the model
 
 
 def requested_pooling(request: pb.LoadRequest, known: Collection[str]) -> str | None:
@@ -55,7 +57,7 @@ class InputLimit:
         request: pb.EmbedRequest | pb.RerankRequest,
         encode: Callable[[str], Encoded],
         cancelled: Event,
-    ) -> tuple[list[Encoded], list[int]]:
+    ) -> Steps[tuple[list[Encoded], list[int]]]:
         """The request's inputs, and the positions of those that were cut.
 
         `encode` gives all that the model reads for one text or document, the query included.
@@ -66,7 +68,7 @@ class InputLimit:
             label, query, texts = INPUT, "", request.texts
         if not request.truncate:
             self.check_characters(label, [len(query) + len(text) for text in texts])
-            return self.admit(label, map(encode, texts), cancelled), []
+            return (yield from steps_of(self.admit, label, map(encode, texts), cancelled)), []
         self.check_characters("The query", [len(query)])
         frame = encode("")
         if query and len(frame) >= self._tokens:
@@ -86,7 +88,8 @@ class InputLimit:
                 del tokens[self._tokens - closing : len(tokens) - closing]
             return tokens
 
-        return self.admit(label, starmap(cut_to_fit, enumerate(texts)), cancelled), truncated
+        inputs = starmap(cut_to_fit, enumerate(texts))
+        return (yield from steps_of(self.admit, label, inputs, cancelled)), truncated
 
     def check_characters(self, label: str, lengths: Sequence[int]) -> None:
         for index, length in enumerate(lengths):
@@ -97,9 +100,12 @@ class InputLimit:
                     context_size=self._tokens,
                 )
 
-    def admit(self, label: str, inputs: Iterable[Encoded], cancelled: Event) -> list[Encoded]:
+    @divisible
+    def admit(
+        self, label: str, inputs: Iterable[Encoded], cancelled: Event
+    ) -> Steps[list[Encoded]]:
         """Reads no further than the first input that is refused."""
-        admitted = []
+        admitted, num_tokens = [], 0
         for index, tokens in enumerate(inputs):
             if cancelled.is_set():
                 break
@@ -113,6 +119,9 @@ class InputLimit:
             if not len(tokens):
                 raise BadRequest(f"{label.format(index)} has no tokens. Leave it out.")
             admitted.append(tokens)
+            if (num_tokens := num_tokens + len(tokens)) >= TOKENS_IN_A_STEP:
+                num_tokens = 0
+                yield
         return admitted
 
 
@@ -174,8 +183,9 @@ class AlsoEmbeds(LoadedModel):
     async def flush_cache(self) -> None:
         await self._text.flush_cache()
 
-    def embed(self, request: pb.EmbedRequest, cancelled: Event) -> pb.EmbedReply:
-        return self._embedder.embed(request, cancelled)
+    @divisible
+    def embed(self, request: pb.EmbedRequest, cancelled: Event) -> Steps[pb.EmbedReply]:
+        return steps_of(self._embedder.embed, request, cancelled)
 
 
 def _finite(values: Matrix) -> Matrix:

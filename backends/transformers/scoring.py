@@ -12,6 +12,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
+from backends.skeleton.steps import Steps, divisible
 from backends.text.scoring import InputLimit, Matrix, embed_reply, relevance, rerank_reply
 
 # From the states of a batch that is padded on the right, and its mask, to one row for each text.
@@ -59,9 +60,11 @@ class _Scorer(LoadedModel):
         inputs: Sequence[Encoded],
         read: Callable[[Any, torch.Tensor], torch.Tensor],
         cancelled: Event,
-    ) -> Matrix:
+    ) -> Steps[Matrix]:
         rows: dict[int, Matrix] = {}
         for group in _similar_lengths(list(map(len, inputs)), self.batch_tokens):
+            if rows:
+                yield
             if cancelled.is_set():
                 break
             batch = self._pad([inputs[index] for index in group])
@@ -90,27 +93,29 @@ class Embedder(_Scorer):
     pooling: Pooling
     lowercase: bool
 
-    def embed(self, request: pb.EmbedRequest, cancelled: Event) -> pb.EmbedReply:
+    @divisible
+    def embed(self, request: pb.EmbedRequest, cancelled: Event) -> Steps[pb.EmbedReply]:
         def encode(text: str) -> Encoded:
             cased = text.lower() if self.lowercase else text
             return self._encode(cased, return_token_type_ids=False)
 
-        inputs, truncated = self.limit.fit(request, encode, cancelled)
-        rows = self._evaluate(
+        inputs, truncated = yield from self.limit.fit(request, encode, cancelled)
+        rows = yield from self._evaluate(
             inputs, lambda out, mask: self.pooling(out.last_hidden_state.float(), mask), cancelled
         )
         return embed_reply(request, rows, sum(map(len, inputs)), truncated)
 
 
 class Reranker(_Scorer):
-    def rerank(self, request: pb.RerankRequest, cancelled: Event) -> pb.RerankReply:
+    @divisible
+    def rerank(self, request: pb.RerankRequest, cancelled: Event) -> Steps[pb.RerankReply]:
         # The types tell BERT the query from the document. Without them it ranks wrongly.
         has_types = getattr(self.model.config, "type_vocab_size", 0) > 1
         encode = partial(
             self._encode, request.query, return_token_type_ids=has_types, split_special_tokens=True
         )
-        pairs, truncated = self.limit.fit(request, encode, cancelled)
-        logits = self._evaluate(pairs, lambda output, _: output.logits, cancelled)
+        pairs, truncated = yield from self.limit.fit(request, encode, cancelled)
+        logits = yield from self._evaluate(pairs, lambda output, _: output.logits, cancelled)
         # Of two labels, the second means "relevant".
         odds = logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
         return rerank_reply(relevance(odds), sum(map(len, pairs)), truncated)

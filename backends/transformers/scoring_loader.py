@@ -26,6 +26,7 @@ from backends.transformers.sizing import (
 )
 
 DEFAULT_BATCH_TOKENS = 2048
+CPU_BATCH_TOKENS = 512  # a newcomer waits for the end of a batch
 
 
 class ScoringLoader:
@@ -41,6 +42,8 @@ class ScoringLoader:
         )
         self._check()
         self.facts, self._place = self._plan(place)
+        if not (self._place.gpu or request.batching.batch_tokens):
+            self._batch_tokens = CPU_BATCH_TOKENS
 
     def load(self, on_progress: Callable[[], None]) -> LoadedModel:
         torch.set_num_threads(self._request.threads or usable_cores())

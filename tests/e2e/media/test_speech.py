@@ -5,6 +5,7 @@ import json
 import os
 import re
 import wave
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -14,6 +15,8 @@ import pytest
 
 from tests.support.models.media import audio_file, files_under, ljspeech, needs, whisper_tiny
 from tests.support.server import running_server
+from tests.support.streams import status_of
+from tests.support.waiting import eventually
 
 pytestmark = needs("av", "piper", "pywhispercpp")
 
@@ -113,6 +116,31 @@ def test_a_large_stereo_upload_gives_timed_segments_and_words(server, recording)
 )
 def test_plain_text_and_subtitles(server, recording, format, start):
     assert re.match(start + "Today the weather", hear(server, recording, response_format=format))
+
+
+def test_a_short_recording_passes_a_long_one_which_loses_no_word(server, recording):
+    from backends.audio.decoding import decode
+
+    places = ["park", "market", "river", "station", "school", "garden", "office", "beach"]
+    days = ["Monday", "Friday"]
+    text = " ".join(f"On {day} we will walk to the {place}." for day in days for place in places)
+    long = say(server, text, response_format="flac", speed=0.7).content
+    duration = len(decode(long, 16_000, 0)) / 16_000
+    assert duration > 40
+    hear(server, recording)
+    (worker,) = [one for one in server.worker_processes() if "backends.whisper" in one.cmdline()]
+
+    with ThreadPoolExecutor(1) as aside:
+        hearing = aside.submit(hear, server, long, response_format="verbose_json")
+        eventually(lambda: status_of(worker).running)
+        assert words(hear(server, recording).text) == words(TEXT)
+        assert not hearing.done()
+
+    heard = hearing.result()
+    assert [word for word in words(heard.text) if word in places] == places * len(days)
+    times = [time for segment in heard.segments for time in (segment.start, segment.end)]
+    assert times == sorted(times)
+    assert times[-1] == pytest.approx(duration, abs=2)
 
 
 def test_a_translation_is_in_english(server, recording):
