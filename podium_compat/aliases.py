@@ -30,6 +30,7 @@ ALIASES = {
     "backends.transformers.checkpoint": "backends.transformers.checkpoint.reader",
     "backends.transformers.decoder:Network": "backends.transformers.decoder:TorchNetwork",
     "backends.transformers.device": "backends.torch_device",
+    "backends.transformers.engine:Running": "podium_compat.retired.engines:Running",
     "backends.transformers.loader:Loader": "backends.transformers.loader:CheckpointLoader",
     "backends.transformers.location": "backends.transformers.checkpoint.location",
     "backends.transformers.model_class": "backends.transformers.checkpoint.model_class",

@@ -19,6 +19,7 @@ from backends.protocol import worker_pb2 as pb
 from backends.protocol.localai_pb2_grpc import BackendStub
 from backends.skeleton.backend import Backend, LoadedModel
 from backends.skeleton.errors import CannotLoad
+from backends.skeleton.steps import Steps, divisible
 
 TEXT_TOKEN, END_TOKEN = 0, 1
 # The protocol cannot ask what a backend does. One that lacks a call says so when it gets it.
@@ -93,9 +94,12 @@ class LocalAIModel(LoadedModel):
             )
         )
 
-    def embed(self, request: pb.EmbedRequest, cancelled: Event) -> pb.EmbedReply:
+    @divisible
+    def embed(self, request: pb.EmbedRequest, cancelled: Event) -> Steps[pb.EmbedReply]:
         reply = pb.EmbedReply()
         for text in request.texts:
+            if reply.vectors:
+                yield
             options = localai.PredictOptions(embeddings=text, model_identity=self._options.model)
             result = self._caller(cancelled)("Embedding", options)
             reply.vectors.add(values=result.embeddings)

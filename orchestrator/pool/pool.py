@@ -12,7 +12,6 @@ from pathlib import Path
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BACKENDS, BackendEntry, find_backend
 from orchestrator.caller import current_caller
-from orchestrator.caller import current_caller
 from orchestrator.config.catalog import Model
 from orchestrator.errors import (
     BackingOff,

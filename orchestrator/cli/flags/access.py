@@ -51,15 +51,6 @@ class AccessFlags:
             metavar="KEYS",
         ),
     ] = None
-    key_names: Annotated[
-        list[str] | None,
-        _access(
-            "key-names",
-            "A name for each API key and then each admin key, to show in place of the key.",
-            metavar="NAMES",
-            show_default="key-1, key-2, admin-1",
-        ),
-    ] = None
     allow_insecure_public_bind: Annotated[
         bool, _access("allow-insecure-public-bind", "Accept other machines without an API key.")
     ] = False
@@ -79,6 +70,15 @@ class AccessFlags:
             "Let web pages of only these origins call the server.",
             metavar="ORIGINS",
             parser=_parse_origins,
+        ),
+    ] = None
+    key_names: Annotated[
+        list[str] | None,
+        _access(
+            "key-names",
+            "A name for each API key and then each admin key, to show in place of the key.",
+            metavar="NAMES",
+            show_default="key-1, key-2, admin-1",
         ),
     ] = None
 

@@ -17,6 +17,7 @@ def fill():
                 held.enter_context(queue.place("m", key, num_choices, 256))
             except QueueFull:
                 return count
+        pytest.fail("none was refused")
 
     with ExitStack() as held:
         yield num_taken
