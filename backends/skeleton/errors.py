@@ -24,7 +24,7 @@ class BadRequest(WorkerError):
     status = grpc.StatusCode.INVALID_ARGUMENT
 
 
-class ContextOverflow(BadRequest):
+class InputTooLong(BadRequest):
     def __init__(self, message: str, *, input_tokens: int = 0, context_size: int) -> None:
         super().__init__(message, keys=["context_size"])
         self._sizes = pb.ContextOverflow(input_tokens=input_tokens, context_size=context_size)

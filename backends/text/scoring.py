@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
-from backends.skeleton.errors import BadRequest, CannotLoad, ContextOverflow, WorkerError
+from backends.skeleton.errors import BadRequest, CannotLoad, InputTooLong, WorkerError
 from backends.skeleton.steps import Steps, divisible, steps_of
 
 Matrix = NDArray[np.float32]  # one row for each input
@@ -72,7 +72,7 @@ class InputLimit:
         self.check_characters("The query", [len(query)])
         frame = encode("")
         if query and len(frame) >= self._tokens:
-            raise ContextOverflow(
+            raise InputTooLong(
                 f"The query takes {len(frame)} tokens, which leaves no room for a document. Only "
                 "documents are cut, so shorten the query.",
                 input_tokens=len(frame),
@@ -94,7 +94,7 @@ class InputLimit:
     def check_characters(self, label: str, lengths: Sequence[int]) -> None:
         for index, length in enumerate(lengths):
             if length > self._characters:
-                raise ContextOverflow(
+                raise InputTooLong(
                     f"{label.format(index)} has {length} characters, but the model takes at most "
                     f"{self._tokens} tokens and {self._characters} characters. {self._advice}",
                     context_size=self._tokens,
@@ -110,7 +110,7 @@ class InputLimit:
             if cancelled.is_set():
                 break
             if len(tokens) > self._tokens:
-                raise ContextOverflow(
+                raise InputTooLong(
                     f"{label.format(index)} has {len(tokens)} tokens, but the model takes at most "
                     f"{self._tokens}. {self._advice}",
                     input_tokens=len(tokens),

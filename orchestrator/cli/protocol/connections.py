@@ -15,7 +15,7 @@ SPARE_CONNECTIONS = 16  # which no long request may take, so that a health check
 WARNING_SECONDS = 60
 
 
-class Connection(Protocol):
+class OpenConnection(Protocol):
     def turn_away(self) -> None: ...
 
 
@@ -39,8 +39,8 @@ class ConnectionTable:
     """When it is full, the connection that has kept the server waiting longest makes room."""
 
     def __init__(self) -> None:
-        self._busy: set[Connection] = set()
-        self._waited_for: OrderedDict[Connection, None] = OrderedDict()  # the longest first
+        self._busy: set[OpenConnection] = set()
+        self._waited_for: OrderedDict[OpenConnection, None] = OrderedDict()  # the longest first
         self._next_warning = 0.0
 
     @property
@@ -48,24 +48,24 @@ class ConnectionTable:
         """Whether one more long request would take a spare connection."""
         return len(self._busy) >= _capacity() - SPARE_CONNECTIONS
 
-    def admit(self, connection: Connection) -> None:
+    def admit(self, connection: OpenConnection) -> None:
         self._waited_for[connection] = None
         capacity = _capacity()
         while self._waited_for and len(self._busy) + len(self._waited_for) > capacity:
             self._warn(capacity)
             self._waited_for.popitem(last=False)[0].turn_away()
 
-    def note_busy(self, connection: Connection) -> None:
+    def note_busy(self, connection: OpenConnection) -> None:
         self._waited_for.pop(connection, None)
         self._busy.add(connection)
 
-    def note_waiting(self, connection: Connection, *, anew: bool) -> None:
+    def note_waiting(self, connection: OpenConnection, *, anew: bool) -> None:
         self._busy.discard(connection)
         self._waited_for[connection] = None
         if anew:
             self._waited_for.move_to_end(connection)
 
-    def remove(self, connection: Connection) -> None:
+    def remove(self, connection: OpenConnection) -> None:
         self._busy.discard(connection)
         self._waited_for.pop(connection, None)
 

@@ -10,7 +10,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 
-class _Parser(httptools.HttpRequestParser):
+class _RequestParser(httptools.HttpRequestParser):
     unparsed = b""
 
     def __init__(self, protocol: HttpToolsProtocol) -> None:
@@ -25,18 +25,18 @@ class _Parser(httptools.HttpRequestParser):
 
 
 class NoUpgradeProtocol(HttpToolsProtocol):
-    parser: _Parser
+    parser: _RequestParser
 
     def __init__(self, **others: Any) -> None:
         super().__init__(**others)
-        self.parser = _Parser(self)
+        self.parser = _RequestParser(self)
         self._plain_head = b""  # of the request that has just made an offer
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         while self._plain_head:
             data, self._plain_head = self._plain_head + self.parser.unparsed, b""
-            self.parser = _Parser(self)
+            self.parser = _RequestParser(self)
             super().data_received(data)
 
     def on_headers_complete(self) -> None:
