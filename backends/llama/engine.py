@@ -40,9 +40,10 @@ class LlamaEngine:
             self._cache,
             sizes.parallel,
             sizes.batch_tokens,
-            cost,
+            cost.tokens_in_a_pause,
             growth,
             self._on_admit,
+            cost,
         )
         self._speculator = speculator
         self._num_drafted = self._num_wrong = 0

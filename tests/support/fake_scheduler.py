@@ -88,7 +88,7 @@ class Rig:
     def __init__(self, capacity=1000, parallel=4, batch=64, slots=8, cost=KERNELS_COST, **kind):
         self.memory = FakeMemory(capacity, slots, **kind)
         self.cache = PrefixCache(self.memory, capacity)
-        self.scheduler = Scheduler(self.cache, parallel, batch, cost)
+        self.scheduler = Scheduler(self.cache, parallel, batch, cost.tokens_in_a_pause, cost=cost)
         self.parallel, self.batch = parallel, batch
         self.num_evaluated = 0
         self.cost, self.now = cost, 0  # in steps of one token

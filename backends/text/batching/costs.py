@@ -43,10 +43,10 @@ class StepCost:
         """What these add to a step."""
         return num_tokens * self.per_prompt_token * self.depth_factor(position)
 
-    def chunk_tokens(self, position: int, *, is_pause: bool) -> float:
-        """The most of a prompt in one step. In a pause, answers are waiting for that step."""
-        most = min(self.tokens_in_a_pause if is_pause else inf, self.step_tokens)
-        least = min(most, LEAST_CHUNK if is_pause else 2 * LEAST_CHUNK)
+    def chunk_tokens(self, position: int, pause_tokens: int | None) -> float:
+        """The most of a prompt in one step. `pause_tokens` is for one that answers wait for."""
+        most = min(pause_tokens or inf, self.step_tokens)
+        least = min(most, LEAST_CHUNK if pause_tokens else 2 * LEAST_CHUNK)
         return max(least, most / self.depth_factor(position))
 
 

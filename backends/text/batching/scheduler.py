@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from backends.skeleton.errors import OutOfMemory
 from backends.text.batching.cache import PrefixCache, PrefixMatch, Slot, common_prefix
-from backends.text.batching.costs import StepCost
+from backends.text.batching.costs import CPU_COST, StepCost
 from backends.text.batching.slot_sharing import SlotSharing
 from backends.text.batching.step_sharing import Demand, StepSharing
 from backends.text.generation import Generation, pause_unless_ready
@@ -59,10 +59,12 @@ class Scheduler:
         cache: PrefixCache,
         parallel: int,
         batch_tokens: int,
-        cost: StepCost,
+        pause_tokens: int | None = None,
         growth: Growth | None = None,
         on_admit: OnAdmit = lambda generation, slot, match, since: None,
+        cost: StepCost = CPU_COST,
     ) -> None:
+        """`pause_tokens` is the most of a prompt in a step that an answer is waiting for."""
         self.waiting: deque[Generation] = deque()
         self.running: dict[Generation, Slot] = {}  # oldest first
         self.refused: list[Generation] = []  # failed for lack of memory; the caller empties it
@@ -73,7 +75,7 @@ class Scheduler:
         self._parallel = min(parallel, batch_tokens)
         self._batch_tokens = batch_tokens
         self._slot_sharing = SlotSharing(cost)
-        self._step_sharing = StepSharing(cost, batch_tokens)
+        self._step_sharing = StepSharing(cost, batch_tokens, pause_tokens or batch_tokens)
         self._parked: dict[Generation, Slot] = {}  # set aside, and the slots that they had
         self._followers: list[Follower] = []
         self._is_in_doubt = (

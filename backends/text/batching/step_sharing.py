@@ -22,9 +22,10 @@ class Demand:
 
 
 class StepSharing:
-    def __init__(self, cost: StepCost, batch_tokens: int) -> None:
+    def __init__(self, cost: StepCost, batch_tokens: int, pause_tokens: int) -> None:
         self._cost = cost
         self._batch_tokens = batch_tokens
+        self._pause_tokens = pause_tokens
         self._balances = Balances()
         self._steps = count(1)
         self._last_answered: dict[Owner, int] = {}
@@ -84,7 +85,12 @@ class StepSharing:
         cost, balances = self._cost, self._balances
 
         def most_tokens(prompt: Demand) -> int:
-            return int(min(room, cost.chunk_tokens(prompt.position, is_pause=bool(answers))))
+            return int(
+                min(
+                    room,
+                    cost.chunk_tokens(prompt.position, self._pause_tokens if answers else None),
+                )
+            )
 
         def time_to_earn(prompt: Demand) -> float:
             wanted = cost.of_prompt(min(prompt.num_tokens, most_tokens(prompt)), prompt.position)
