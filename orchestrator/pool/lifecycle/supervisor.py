@@ -23,6 +23,7 @@ log = logging.getLogger("podium.pool")
 
 # For a backend that has loaded this model before, a death in loading is likelier bad luck.
 TRIES_FOR_KNOWN_BACKEND = 4
+FORCED_FLUSH_SECONDS = 2  # a worker that is stopped by force may well hang
 
 
 class ReplicaSupervisor:
@@ -183,10 +184,14 @@ class ReplicaSupervisor:
         if not worker or worker.process.ended.done():
             return
         if pb.CAPABILITY_FLUSH_CACHE in worker.facts.capabilities:
+            task = asyncio.current_task()
+            is_forced = self._replica.dismissed and task and task.cancelling()
             try:
-                await worker.flush_cache()
-            except PodiumError as error:
-                log.warning("%s: The prompt cache lacks the last prompts: %s", self._name, error)
+                async with asyncio.timeout(FORCED_FLUSH_SECONDS if is_forced else None):
+                    await worker.flush_cache()
+            except (PodiumError, TimeoutError) as error:
+                why = str(error) or "The worker was stopped by force."
+                log.warning("%s: The prompt cache lacks the last prompts: %s", self._name, why)
 
     async def _stop_worker(self) -> None:
         for task in filter(None, (self._watchdog, self._growth)):

@@ -191,7 +191,7 @@ def test_any_request_that_waits_for_a_load_can_be_cancelled(server, threads, pat
 
 
 def test_force_ends_a_worker_that_answers_nothing_and_a_plain_shutdown_too(server, threads):
-    model = add_endless(server, context_size=200_000)
+    model = add_endless(server, context_size=200_000, prompt_cache_path="cache")
     with streaming(server, model) as stream:
         worker = psutil.Process(workers_of(server, model)[0]["pid"])
         worker.suspend()
@@ -202,6 +202,7 @@ def test_force_ends_a_worker_that_answers_nothing_and_a_plain_shutdown_too(serve
 
         assert stream.read().chunks[-1]["error"]["code"] == "request_cancelled"
     assert (worker.is_running(), patient.result().status_code) == (False, 200)
+    server.wait_for_log("lacks the last prompts: The worker was stopped by force")
     assert server.complete(model, "x", max_tokens=2).text == "la-di"
 
 
