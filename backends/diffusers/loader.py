@@ -114,7 +114,7 @@ class PipelineLoader:
             if not option.startswith(DTYPE_OPTION)
         ]
         return pb.ModelFacts(
-            capabilities=[pb.CAPABILITY_DRAW],
+            capabilities=[pb.CAPABILITY_DRAW, pb.CAPABILITY_TOKENIZE_ONLY],
             architecture=self._pipeline_type or self._weights.pipeline,
             memory=self._place.locate(memory),
             config_keys=["options"],

@@ -1,7 +1,9 @@
 """Draws with a loaded pipeline."""
 
+import copy
 import inspect
 import io
+from functools import cached_property
 from threading import Event
 from typing import Any
 
@@ -27,6 +29,21 @@ class DiffusionModel(LoadedModel):
                 f"A {type(pipeline).__name__} does not draw images from text alone. Remove "
                 "diffusers.pipeline_type, or use another model."
             )
+
+    def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
+        if self._own_tokenizer is None:
+            return super().tokenize(request)
+        options = {"add_special_tokens": request.as_prompt, "verbose": False}
+        ids = self._own_tokenizer.encode(
+            request.text, split_special_tokens=bool(request.plain), **options
+        )
+        return pb.TokenIds(ids=ids)
+
+    @cached_property
+    def _own_tokenizer(self) -> Any:
+        """A copy, since a drawing on another thread changes the settings of the pipeline's."""
+        tokenizers = (getattr(self._pipeline, name, None) for name in TOKENIZERS)
+        return copy.deepcopy(next(filter(None, tokenizers), None))
 
     @divisible
     def draw(self, request: pb.DrawRequest, cancelled: Event) -> Steps[pb.DrawReply]:

@@ -18,7 +18,7 @@ from backends.protocol import localai_pb2 as localai
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.localai_pb2_grpc import BackendStub
 from backends.skeleton.backend import Backend, LoadedModel
-from backends.skeleton.errors import CannotLoad
+from backends.skeleton.errors import BadRequest, CannotLoad
 from backends.skeleton.steps import Steps, divisible
 
 TEXT_TOKEN, END_TOKEN = 0, 1
@@ -26,6 +26,7 @@ TEXT_TOKEN, END_TOKEN = 0, 1
 CAPABILITIES = (
     pb.CAPABILITY_GENERATE,
     pb.CAPABILITY_CHAT,
+    pb.CAPABILITY_TOKENIZE_ONLY,
     pb.CAPABILITY_EMBED,
     pb.CAPABILITY_RERANK,
     pb.CAPABILITY_TRANSCRIBE,
@@ -93,6 +94,14 @@ class LocalAIModel(LoadedModel):
                 completion_tokens=counts.tokens or None,
             )
         )
+
+    def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
+        if request.as_prompt or request.plain:
+            raise BadRequest(
+                "This backend tokenizes in its own way. Leave out add_special and parse_special."
+            )
+        options = localai.PredictOptions(prompt=request.text, model_identity=self._options.model)
+        return pb.TokenIds(ids=self._caller(Event())("TokenizeString", options).tokens)
 
     @divisible
     def embed(self, request: pb.EmbedRequest, cancelled: Event) -> Steps[pb.EmbedReply]:

@@ -59,6 +59,11 @@ class BackendStub:
                 request_serializer=backends_dot_protocol_dot_localai__pb2.PredictOptions.SerializeToString,
                 response_deserializer=backends_dot_protocol_dot_localai__pb2.EmbeddingResult.FromString,
                 _registered_method=True)
+        self.TokenizeString = channel.unary_unary(
+                '/backend.Backend/TokenizeString',
+                request_serializer=backends_dot_protocol_dot_localai__pb2.PredictOptions.SerializeToString,
+                response_deserializer=backends_dot_protocol_dot_localai__pb2.TokenizationResponse.FromString,
+                _registered_method=True)
         self.Rerank = channel.unary_unary(
                 '/backend.Backend/Rerank',
                 request_serializer=backends_dot_protocol_dot_localai__pb2.RerankRequest.SerializeToString,
@@ -115,6 +120,12 @@ class BackendServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TokenizeString(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Rerank(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -166,6 +177,11 @@ def add_BackendServicer_to_server(servicer, server):
                     servicer.Embedding,
                     request_deserializer=backends_dot_protocol_dot_localai__pb2.PredictOptions.FromString,
                     response_serializer=backends_dot_protocol_dot_localai__pb2.EmbeddingResult.SerializeToString,
+            ),
+            'TokenizeString': grpc.unary_unary_rpc_method_handler(
+                    servicer.TokenizeString,
+                    request_deserializer=backends_dot_protocol_dot_localai__pb2.PredictOptions.FromString,
+                    response_serializer=backends_dot_protocol_dot_localai__pb2.TokenizationResponse.SerializeToString,
             ),
             'Rerank': grpc.unary_unary_rpc_method_handler(
                     servicer.Rerank,
@@ -323,6 +339,33 @@ class Backend:
             '/backend.Backend/Embedding',
             backends_dot_protocol_dot_localai__pb2.PredictOptions.SerializeToString,
             backends_dot_protocol_dot_localai__pb2.EmbeddingResult.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TokenizeString(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/backend.Backend/TokenizeString',
+            backends_dot_protocol_dot_localai__pb2.PredictOptions.SerializeToString,
+            backends_dot_protocol_dot_localai__pb2.TokenizationResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -40,6 +40,7 @@ class BackendStub:
     Predict: _grpc.UnaryUnaryMultiCallable[_localai_pb2.PredictOptions, _localai_pb2.Reply]
     PredictStream: _grpc.UnaryStreamMultiCallable[_localai_pb2.PredictOptions, _localai_pb2.Reply]
     Embedding: _grpc.UnaryUnaryMultiCallable[_localai_pb2.PredictOptions, _localai_pb2.EmbeddingResult]
+    TokenizeString: _grpc.UnaryUnaryMultiCallable[_localai_pb2.PredictOptions, _localai_pb2.TokenizationResponse]
     Rerank: _grpc.UnaryUnaryMultiCallable[_localai_pb2.RerankRequest, _localai_pb2.RerankResult]
     AudioTranscription: _grpc.UnaryUnaryMultiCallable[_localai_pb2.TranscriptRequest, _localai_pb2.TranscriptResult]
     TTS: _grpc.UnaryUnaryMultiCallable[_localai_pb2.TTSRequest, _localai_pb2.Result]
@@ -54,6 +55,7 @@ class BackendAsyncStub(BackendStub):
     Predict: _aio.UnaryUnaryMultiCallable[_localai_pb2.PredictOptions, _localai_pb2.Reply]  # type: ignore[assignment]
     PredictStream: _aio.UnaryStreamMultiCallable[_localai_pb2.PredictOptions, _localai_pb2.Reply]  # type: ignore[assignment]
     Embedding: _aio.UnaryUnaryMultiCallable[_localai_pb2.PredictOptions, _localai_pb2.EmbeddingResult]  # type: ignore[assignment]
+    TokenizeString: _aio.UnaryUnaryMultiCallable[_localai_pb2.PredictOptions, _localai_pb2.TokenizationResponse]  # type: ignore[assignment]
     Rerank: _aio.UnaryUnaryMultiCallable[_localai_pb2.RerankRequest, _localai_pb2.RerankResult]  # type: ignore[assignment]
     AudioTranscription: _aio.UnaryUnaryMultiCallable[_localai_pb2.TranscriptRequest, _localai_pb2.TranscriptResult]  # type: ignore[assignment]
     TTS: _aio.UnaryUnaryMultiCallable[_localai_pb2.TTSRequest, _localai_pb2.Result]  # type: ignore[assignment]
@@ -95,6 +97,13 @@ class BackendServicer(metaclass=_abc_1.ABCMeta):
         request: _localai_pb2.PredictOptions,
         context: _ServicerContext,
     ) -> _typing.Union[_localai_pb2.EmbeddingResult, _abc.Awaitable[_localai_pb2.EmbeddingResult]]: ...
+
+    @_abc_1.abstractmethod
+    def TokenizeString(
+        self,
+        request: _localai_pb2.PredictOptions,
+        context: _ServicerContext,
+    ) -> _typing.Union[_localai_pb2.TokenizationResponse, _abc.Awaitable[_localai_pb2.TokenizationResponse]]: ...
 
     @_abc_1.abstractmethod
     def Rerank(

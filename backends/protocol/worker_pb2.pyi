@@ -94,6 +94,8 @@ class _CapabilityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Capability
     CAPABILITY_DRAW: _Capability.ValueType  # 12
     CAPABILITY_PROBE_CACHE: _Capability.ValueType  # 13
     CAPABILITY_FLUSH_CACHE: _Capability.ValueType  # 14
+    CAPABILITY_TOKENIZE_ONLY: _Capability.ValueType  # 15
+    """Tokenize works, but no other call takes its ids"""
 
 class Capability(_Capability, metaclass=_CapabilityEnumTypeWrapper):
     """The controller branches on these, never on a backend's name."""
@@ -115,6 +117,8 @@ CAPABILITY_SPEAK: Capability.ValueType  # 11
 CAPABILITY_DRAW: Capability.ValueType  # 12
 CAPABILITY_PROBE_CACHE: Capability.ValueType  # 13
 CAPABILITY_FLUSH_CACHE: Capability.ValueType  # 14
+CAPABILITY_TOKENIZE_ONLY: Capability.ValueType  # 15
+"""Tokenize works, but no other call takes its ids"""
 Global___Capability: _TypeAlias = Capability  # noqa: Y015
 
 class _FinishReason:

@@ -1,8 +1,9 @@
 """Embedding and reranking with torch."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from threading import Event
 from typing import Any
 
@@ -14,6 +15,7 @@ from backends.protocol import worker_pb2 as pb
 from backends.skeleton.backend import LoadedModel
 from backends.skeleton.steps import Steps, divisible
 from backends.text.scoring import InputLimit, Matrix, embed_reply, relevance, rerank_reply
+from backends.transformers.checkpoint.vocabulary import TransformersVocabulary
 
 # From the states of a batch that is padded on the right, and its mask, to one row for each text.
 Pooling = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -47,6 +49,20 @@ class _Scorer(LoadedModel):
     tokenizer: PreTrainedTokenizerBase
     limit: InputLimit
     batch_tokens: int
+
+    def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
+        return pb.TokenIds(ids=self._vocabulary.tokenize(request))
+
+    def detokenize(self, request: pb.TokenIds) -> pb.Pieces:
+        self._vocabulary.check(request.ids, "The request")
+        return pb.Pieces(pieces=[self._vocabulary.pieces[token] for token in request.ids])
+
+    @cached_property
+    def _vocabulary(self) -> TransformersVocabulary:
+        """Of a copy, since scoring changes the tokenizer's settings, on another thread."""
+        tokenizer = copy.deepcopy(self.tokenizer)
+        # Like an encoder's prompt, a text to score has a closing token too.
+        return TransformersVocabulary(tokenizer, len(tokenizer), (), encoder_decoder=True)
 
     def _encode(self, *texts: str, **options: Any) -> Encoded:
         # As a batch of one: alone, an empty second text would count as none.
@@ -92,6 +108,11 @@ class _Scorer(LoadedModel):
 class Embedder(_Scorer):
     pooling: Pooling
     lowercase: bool
+
+    def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
+        if self.lowercase:
+            request.text = request.text.lower()
+        return super().tokenize(request)
 
     @divisible
     def embed(self, request: pb.EmbedRequest, cancelled: Event) -> Steps[pb.EmbedReply]:

@@ -107,8 +107,11 @@ class ScoringLoader:
 
         reason = default_context_reason(checkpoint.sentence.max_tokens or longest)
         fit = fit_model(self._request, estimate, checkpoint.config.dtype, size, reason, place)
+        task = pb.CAPABILITY_RERANK if self._reranks else pb.CAPABILITY_EMBED
+        twice = checkpoint.tokenizer.encode("a", add_special_tokens=False) * 2
         facts = pb.ModelFacts(
-            capabilities=[pb.CAPABILITY_RERANK if self._reranks else pb.CAPABILITY_EMBED],
+            capabilities=[task, pb.CAPABILITY_TOKENIZE],
+            vocabulary=pb.Vocabulary(adds_leading_space=" " in checkpoint.tokenizer.decode(twice)),
             architecture=checkpoint.config.model_type,
             context_size=fit.context_size,
             context_reason=fit.context_reason,

@@ -33,7 +33,10 @@ class WrongKindOfModel(InvalidRequest):
 
 def supported_tasks(facts: pb.ModelFacts) -> list[ModelTask]:
     every = (GENERATE, EMBED, RERANK, TRANSCRIBE, SPEAK, DRAW, TOKENIZE)
-    return [ability for ability in every if ability.capability in facts.capabilities]
+    offered = set(facts.capabilities)
+    if pb.CAPABILITY_TOKENIZE_ONLY in offered:
+        offered.add(pb.CAPABILITY_TOKENIZE)
+    return [ability for ability in every if ability.capability in offered]
 
 
 def require(wanted: ModelTask, name: str, facts: pb.ModelFacts) -> None:

@@ -98,6 +98,7 @@ METHODS = {
     "Predict": predict,
     "PredictStream": predict_stream,
     "Embedding": lambda *_: field(1, struct.pack("<2f", 3, 4)) + field(4, 2),
+    "TokenizeString": lambda request, _: field(2, request[1][0].encode()),
     "Rerank": rerank,
     "AudioTranscription": transcribe,
     "TTS": writing(3, b"RIFF speech"),

@@ -51,7 +51,9 @@ async def explain(
     ignored = plan.settings["ignore_eos"].value
     end_tokens = await worker.detokenize([] if ignored else sorted(rules.end_tokens))
     stop = [*map(_as_text, end_tokens), *rules.model_stops, *rules.request_stops]
-    own_ends = [*map(_as_text, await worker.detokenize(profile.facts.vocabulary.end_tokens))]
+    vocabulary = profile.facts.vocabulary
+    own_end_tokens = [*vocabulary.end_tokens, *vocabulary.infill.end_tokens]
+    own_ends = [*map(_as_text, await worker.detokenize(own_end_tokens))]
 
     accountant = CacheAccountant(history or PromptHistory(), plan, worker)
     has_cache = worker.can(pb.CAPABILITY_PROBE_CACHE)

@@ -88,7 +88,8 @@ class GenerationPlan:
     @cached_property
     def _sampling(self) -> pb.Sampling:
         values = {field.name: self.settings[field.name].value for field in SAMPLING_FIELDS}
-        return pb.Sampling(**values | {"seed": 0, "top_k": max(0, values["top_k"])})
+        values |= {"seed": 0, "top_k": max(0, values["top_k"])}
+        return pb.Sampling(**values)
 
     def generate_request(self, prompt: PreparedPrompt, attempt: int) -> pb.GenerateRequest:
         """`attempt` counts the choices of one prompt, which need different seeds."""

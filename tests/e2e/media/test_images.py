@@ -91,3 +91,11 @@ def test_nothing_is_ignored_or_cut_in_silence(server):
 
 def test_the_yaml_gives_the_defaults(server):
     assert png(server) == png(server, "a cat|fog", steps=2, cfg_scale=3)
+
+
+def test_a_prompt_can_be_counted_by_the_pipelines_tokenizer(server):
+    def tokens(**fields):
+        body = {"model": "painter", "content": "a cat", **fields}
+        return server.http.post("/v1/tokenize", json=body, headers={"x-api-key": KEY}).json()
+
+    assert tokens(add_special=True)["tokens"][1:-1] == tokens()["tokens"] != []

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,6 +79,20 @@ def test_the_transformers_backend_follows_the_folder(server, embedder, states):
     assert_embeds(server, model, states, lambda rows: rows[0])
     error = server.post("/v1/embeddings", model=model, input="word " * 300).json()["error"]
     assert "at most 256. Split it, or raise context_size, up to 512" in error["message"]
+
+
+def test_both_engines_tokenize_as_the_tokenizer_would(server, embedder, cross_encoder):
+    from transformers import AutoTokenizer
+
+    import_checkpoint(embedder, server.folder / "tokens.gguf", "f16", lambda _: None)
+    expected = AutoTokenizer.from_pretrained(embedder).encode("Unheard of kittens")
+    for file in ("tokens.gguf", str(embedder), str(cross_encoder)):
+        (link := server.folder / f"link-{len(file)}-{Path(file).name}").symlink_to(file)
+        body = {"model": server.add_model(link.name), "content": "Unheard of kittens"}
+        assert server.whole("/v1/tokenize", **body)["tokens"] == expected[1:-1]
+        assert server.whole("/v1/tokenize", **body, add_special=True)["tokens"] == expected
+        spelled = server.whole("/v1/detokenize", **body, tokens=expected[1:-1])
+        assert spelled["content"] == "unheard of kittens"
 
 
 def test_localais_own_example_runs(server, states):

@@ -24,6 +24,7 @@ def test_a_suffix_gives_the_middle_alone_whatever_the_yaml_does_to_completions(s
     assert explained["prompt"] == "<|fim_prefix|>def add(<|fim_suffix|>):\n    pass<|fim_middle|>"
     markers = [explained["pieces"][at] for at in explained["special"]]
     assert markers == ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
+    assert explained["stop_sources"]["<|fim_suffix|>"] == "vocabulary"
     assert (answer.text, answer.finish_reason, answer.warnings) == (" a, b", "stop", [])
 
 
