@@ -34,9 +34,12 @@ def head_and_rest(server, model, **body):
     return server.explain(model, **body, **limit)["prompt"].split(QUESTION["content"])
 
 
-@pytest.fixture(params=["own syntax", "generic prompt"])
+@pytest.fixture(params=["own syntax", "generic prompt", "function block"])
 def model(request, agent, server):
-    return agent if request.param == "own syntax" else server.add_puppet(["Hi"])
+    if request.param == "own syntax":
+        return agent
+    config = {"template": {"chat": "{{.Input}}", "function": "{{toJson .Functions}}\n{{.Input}}"}}
+    return server.add_puppet(["Hi"], config if request.param == "function block" else {})
 
 
 def test_a_referenced_tool_is_defined_once_after_an_unchanged_head(server, model):

@@ -69,11 +69,12 @@ def plan_calling(
         answer_name=answer.name if offers_answer else "",
         parallel=constraints.parallel_calls,
     )
+    listed = tuple(tool for tool in tools if not tool.deferred)
     if not offers_answer:
-        return FunctionBlockCalling(tools, tools, under_grammar, shape, reading)
+        return FunctionBlockCalling(listed, tools, under_grammar, shape, reading)
     demanding = replace(answer, parameters={**answer.parameters, "required": ["message"]})
     return FunctionBlockCalling(
-        (*tools, answer), (*tools, demanding), under_grammar, shape, reading
+        (*listed, answer), (*tools, demanding), under_grammar, shape, reading
     )
 
 
