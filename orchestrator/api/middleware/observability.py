@@ -123,21 +123,21 @@ def _line(scope: Scope, record: RequestRecord, status: int, seconds: float) -> s
 
 
 def _cache_fields(accounts: Sequence[CacheAccount]) -> dict[str, object]:
-    """Sums over the request's prompts, and the first miss. None of it is a prompt's text."""
+    """Sums over the request's prompts, and the first difference. None of it is a prompt's text."""
     fields: dict[str, object] = {}
     for source in ("memory", "disk", "read") if accounts else ():
         for name in (f"{source}_tokens", f"{source}_ms"):
             fields[name] = round(sum(getattr(account, name) for account in accounts))
-    if missed := next((account for account in accounts if account.missed_tokens), None):
-        fields["cache_miss"] = "+".join(missed.missed_tokens)
-        if difference := missed.difference:
-            fields |= {
-                "differs_from": difference.earlier_request_id,
-                "differs_at_token": difference.token,
-                "differs_in_message": difference.place.message,
-                "differs_in_tool": difference.place.tool,
-                "differs_at_character": difference.place.position,
-            }
+    causes = dict.fromkeys(cause for account in accounts for cause in account.missed_tokens)
+    fields["cache_miss"] = "+".join(causes) or None
+    if difference := next(filter(None, (account.difference for account in accounts)), None):
+        fields |= {
+            "differs_from": difference.earlier_request_id,
+            "differs_at_token": difference.token,
+            "differs_in_message": difference.place.message,
+            "differs_in_tool": difference.place.tool,
+            "differs_at_character": difference.place.position,
+        }
     return fields
 
 

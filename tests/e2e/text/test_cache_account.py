@@ -67,6 +67,16 @@ def test_a_next_turn_and_a_new_conversation_are_no_misses(server, model):
     assert [int(line["read_tokens"]) for line in lines][1] == 1
 
 
+def test_another_question_is_a_difference_but_no_miss(server, model):
+    system = words(300)
+    logged(server, model=model, messages=chat(system, "A" + words(100)))
+
+    line = logged(server, model=model, messages=chat(system, "B" + words(100)))
+
+    assert (line["differs_in_message"], line["differs_at_character"]) == ("1", "0")
+    assert "cache_miss" not in line
+
+
 def test_a_prompt_that_left_with_its_worker_was_evicted(server, model):
     prompt = words(300) + "."
     logged(server, COMPLETIONS, model=model, prompt=prompt)

@@ -9,7 +9,7 @@ from orchestrator.caller import current_caller
 from orchestrator.conversation import Conversation
 from orchestrator.events import CacheAccount, MissCause, PromptDifference, PromptPlace
 from orchestrator.pool.worker.client import Worker
-from orchestrator.service.text.cache_account.comparison import NearMatch, common_length, nearest
+from orchestrator.service.text.cache_account.comparison import Match, best_match, common_length
 from orchestrator.service.text.cache_account.history import PastPrompt, PromptHistory
 from orchestrator.service.text.cache_account.location import end_of_messages, locate
 from orchestrator.service.text.cache_account.wording import summary
@@ -41,13 +41,15 @@ class CacheAccountant:
 
     def forecast(self, reading: pb.PromptReading) -> CacheAccount:
         """For the first prompt, which has not been read. Changes nothing."""
-        return self._account(0, reading, nearest(self._plan.prompts[0].rendered.text, self._recent))
+        return self._account(
+            0, reading, best_match(self._plan.prompts[0].rendered.text, self._recent)
+        )
 
     def settle(self, index: int, reading: pb.PromptReading) -> CacheAccount:
         """For a prompt that has been read, and is remembered from now on."""
         prompt, source = self._plan.prompts[index], self._plan.request.prompts[index]
         text = prompt.rendered.text
-        match = nearest(text, self._recent)
+        match = best_match(text, self._recent)
         account = replace(
             self._account(index, reading, match),
             request_id=self._caller.request_id,
@@ -61,28 +63,28 @@ class CacheAccountant:
             stem = end_of_messages(source, text) if isinstance(source, Conversation) else len(text)
             tokens = array("I", prompt.tokens)
             past = PastPrompt(self._caller.request_id, self._files, text, tokens, stem, account)
-            goes_on = match and match.offset is None and len(text) >= match.earlier.stem_chars
+            goes_on = match and match.num_common >= match.earlier.stem_chars
             replaced = match.earlier if match and goes_on else None
             self._history.add(self._model, self._caller.key_name, past, replaced)
         return account
 
-    def _account(
-        self, index: int, reading: pb.PromptReading, match: NearMatch | None
-    ) -> CacheAccount:
+    def _account(self, index: int, reading: pb.PromptReading, match: Match | None) -> CacheAccount:
         tokens = self._plan.prompts[index].tokens
         num_reused = reading.memory_tokens + reading.disk_tokens
         missed, difference = {}, None
         if match:
             num_common = common_length(match.earlier.tokens, array("I", tokens))
             num_held = max(num_reused, min(reading.seen_tokens, num_common))
+            num_changed = 0
             # A prompt that the history has forgotten, or another key's, may have matched further.
-            if match.offset is not None and num_reused < num_common + LEAST_MISSED_TOKENS:
-                difference = self._difference(index, match.earlier, match.offset, num_common)
+            if match.differs and num_reused < num_common + LEAST_MISSED_TOKENS:
+                difference = self._difference(index, match.earlier, match.num_common, num_common)
                 num_after = min(len(match.earlier.tokens), len(tokens)) - max(
                     num_common, num_reused
                 )
-                missed[MissCause.PROMPT_CHANGED] = max(0, num_after)
+                num_changed = round(num_after * match.share_after)
             for cause, num_tokens in (
+                (MissCause.PROMPT_CHANGED, num_changed),
                 (MissCause.EVICTED, num_common - num_held),
                 (MissCause.NO_CHECKPOINT, num_held - num_reused),
             ):

@@ -12,27 +12,38 @@ NUM_SAMPLES, SAMPLE_CHARS = 8, 24
 WEIGHT_AFTER_DIFFERENCE = 0.9
 
 
-class NearMatch(NamedTuple):
+class Match(NamedTuple):
     earlier: PastPrompt
-    offset: int | None  # of the first character that differs; None if one continues the other
+    num_common: int  # characters
+    differs: bool = False  # the two nearly match, and neither continues the other
+    share_after: float = 0  # of what follows the difference, about how much is the same
 
 
-def nearest(text: str, recent: Sequence[PastPrompt]) -> NearMatch | None:
+def best_match(text: str, recent: Sequence[PastPrompt]) -> Match | None:
     """`recent` has the latest first, which wins a tie."""
     best, most = None, 0.0
     for earlier in recent:
-        if len(earlier.text) <= most:
-            continue
-        common = common_length(earlier.text, text)
-        if common >= min(earlier.stem_chars, len(text)):
-            score, offset = float(common), None
-        else:
-            later = _shared_after(earlier.text, text, common)
-            is_near = 2 * (common + later) >= len(earlier.text) or 2 * later >= len(text)
-            score, offset = is_near * (common + WEIGHT_AFTER_DIFFERENCE * later), common
-        if score > most:
-            best, most = NearMatch(earlier, offset), score
+        if len(earlier.text) > most:
+            match = _compare(earlier, text)
+            num_after = min(len(earlier.text), len(text)) - match.num_common
+            score = match.num_common + WEIGHT_AFTER_DIFFERENCE * match.share_after * num_after
+            if score > most:
+                best, most = match, score
     return best
+
+
+def _compare(earlier: PastPrompt, text: str) -> Match:
+    common = common_length(earlier.text, text)
+    if common >= min(earlier.stem_chars, len(text)):
+        return Match(earlier, common)
+    shorter = min(len(earlier.text), len(text))
+    share = _share_found(earlier.text[common:shorter], text, common)
+    is_near = 2 * (common + share * (shorter - common)) >= (shorter if share else len(text))
+    return (
+        Match(earlier, common, differs=True, share_after=share)
+        if is_near
+        else Match(earlier, common)
+    )
 
 
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
@@ -45,12 +56,9 @@ def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     return min(start + differs, shorter)
 
 
-def _shared_after(earlier: str, text: str, offset: int) -> float:
-    """About how many of the earlier prompt's characters past `offset` are in the new one too."""
-    rest = len(earlier) - offset
-    if rest < 2 * SAMPLE_CHARS:
+def _share_found(rest: str, text: str, start: int) -> float:
+    if len(rest) < 2 * SAMPLE_CHARS:
         return 0
-    step = (rest - SAMPLE_CHARS) / NUM_SAMPLES
-    starts = (offset + int((number + 0.5) * step) for number in range(NUM_SAMPLES))
-    num_found = sum(text.find(earlier[at : at + SAMPLE_CHARS], offset) >= 0 for at in starts)
-    return min(rest * num_found / NUM_SAMPLES, len(text) - offset)
+    step = (len(rest) - SAMPLE_CHARS) / NUM_SAMPLES
+    starts = (int((number + 0.5) * step) for number in range(NUM_SAMPLES))
+    return sum(text.find(rest[at : at + SAMPLE_CHARS], start) >= 0 for at in starts) / NUM_SAMPLES
