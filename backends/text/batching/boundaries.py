@@ -38,7 +38,10 @@ class Boundaries:
             if length - previous >= max(gap, LEAST_GAP) and last - length >= LEAST_GAP:
                 chosen.append(previous := length)
         if last - previous >= 2 * QUESTION_TOKENS:
-            chosen.append(last - QUESTION_TOKENS)
+            chosen.append(near := last - QUESTION_TOKENS)
+            # The question may also be a short message of its own, after the long one.
+            ends = [at + 1 for at in range(near, last) if prompt[at] in self._ends]
+            chosen += ends[:-1][:1]
         return [*chosen, last] if last > start else []
 
     def _reply_start(self, prompt: Sequence[int]) -> int:
