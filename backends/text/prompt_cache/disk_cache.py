@@ -70,6 +70,9 @@ class DiskCache:
     def admit(self, generation: Generation, slot: Slot) -> None:
         """The slot holds what memory had of the prompt. The disk may have more."""
         self._loadings.pop(slot, None)
+        for earlier, saving in list(self._savings.items()):
+            if saving.is_final and saving.slot is slot:  # or a slow disk would let them pile up
+                del self._savings[earlier]
         if (stored := self._found.get(generation)) is None:
             return
         while stored.damaged:

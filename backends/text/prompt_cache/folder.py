@@ -1,7 +1,9 @@
 """The cache's folder: private, within a size limit, and safe for several workers to share."""
 
+import errno
 import fcntl
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +19,7 @@ ENTRY_DIRECTORIES = "[0-9a-f]" * 32
 OVERHEAD_BYTES = 8192  # a file's last page, and its directory
 # Finding the oldest entries takes a look at all of them, so some more go than must.
 SHARE_AFTER_EVICTION = 0.9
+LEAST_FREE_BYTES = 256 * 2**20  # that the cache leaves on its disk, whatever its limit
 
 
 class _File(NamedTuple):
@@ -56,10 +59,12 @@ class CacheFolder:
         path, partial = self.path_of(entry), self.root / "partial"
         with self._locked() as ledger:
             total = _read_ledger(ledger)
-            if total is None or total + size > self._max_bytes:
+            if total is None or size > self._room(total):
                 total = self._evict(size, older_than=used_at)
-            fits = total + size <= self._max_bytes
+            fits = size <= self._room(total)
             _write_ledger(ledger, total + size * fits)  # first, so that a kill leaves it too high
+            if not fits and total + size <= self._max_bytes:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             if not fits:
                 return False
             try:
@@ -94,15 +99,19 @@ class CacheFolder:
             (self.root / "partial").unlink(missing_ok=True)  # of a worker that was killed
             yield ledger
 
+    def _room(self, total: int) -> int:
+        return min(self._max_bytes - total, shutil.disk_usage(self.root).free - LEAST_FREE_BYTES)
+
     def _evict(self, size: int, older_than: int) -> int:
         """Drops the oldest entries if that makes room for `size`. Returns what the rest take."""
         files = sorted(self._files())
         total = sum(file.size for file in files)
         older = [file for file in files if file.used_at < older_than]
-        if not 0 < total + size - self._max_bytes <= sum(file.size for file in older):
+        limit = total + self._room(total)
+        if not 0 < total + size - limit <= sum(file.size for file in older):
             return total
         for file in older:
-            if total + size <= self._max_bytes * SHARE_AFTER_EVICTION:
+            if total + size <= limit * SHARE_AFTER_EVICTION:
                 break
             file.path.unlink(missing_ok=True)
             total -= file.size

@@ -2,8 +2,10 @@
 
 import errno
 import fcntl
+import random
 import shutil
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -80,9 +82,9 @@ def test_a_conversation_goes_on_after_a_restart_and_adds_only_what_is_new(model,
 
 def test_another_question_reuses_the_system_message(model, start):
     system = message("system", words(600))
-    start(model).run(system + message("user", words(150)) + OPENING)
+    start(model).run(system + message("user", "Why?") + OPENING)
 
-    other = start(model).run(system + message("user", words(150)) + OPENING)
+    other = start(model).run(system + message("user", "How?") + OPENING)
 
     assert from_disk(other) >= 600
     model.assert_as_if_cold(other)
@@ -117,6 +119,28 @@ def test_replies_are_kept_only_if_asked_for(model, start):
 
         assert (from_disk(second) == len(first.tokens) - 1) == with_replies
         model.assert_as_if_cold(second)
+
+
+@pytest.mark.slow
+def test_any_mix_of_loads_cancels_and_lost_entries_answers_as_if_cold(model, start, files):
+    chance, histories, answered = random.Random(0), [chat(200), chat(300)], []
+    for _ in range(3):
+        batching = {"cache_tokens": 1280, "parallel": 3, "batch_tokens": 128}
+        rig = start(model, with_replies=True, context_size=1024, batching=batching)
+        for _ in range(8):
+            history = chance.choice([one for one in histories if len(one) < 850])
+            histories.append(history := history + message("user", words(chance.randrange(20, 120))))
+            answered.append(generation := rig.add(history + OPENING, 8))
+            for _ in range(chance.randrange(4)):
+                rig.step()
+            generation.cancelled = chance.random() < 0.2
+        rig.finish()
+        chance.choice(sorted(files())).write_bytes(b"spoilt")
+
+    assert any(map(from_disk, answered))
+    for generation in answered:
+        if not generation.cancelled:
+            model.assert_as_if_cold(generation)
 
 
 def flip_a_bit(data):
@@ -228,6 +252,22 @@ def test_a_prompt_larger_than_the_limit_keeps_its_start(plain, start, files):
 
     assert "too small" in rig.run(prompt).timing.reading.warnings[0]
     assert from_disk(start(plain, read_only=True).run(prompt)) == 2 * BLOCK_TOKENS
+
+
+@pytest.mark.slow
+def test_old_entries_go_before_the_disk_is_full(plain, start, files, monkeypatch):
+    def used():
+        return sum(size + folder_module.OVERHEAD_BYTES for _, size in files().values())
+
+    old, new, rig = words(500), words(500), start(plain)
+    rig.run(old)
+    disk = folder_module.LEAST_FREE_BYTES + int(1.2 * used())
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=disk - used()))
+
+    rig.run(new)
+
+    reader = start(plain, read_only=True)
+    assert [from_disk(reader.run(prompt)) > 256 for prompt in (old, new)] == [False, True]
 
 
 def test_a_read_only_cache_changes_nothing(plain, start, tmp_path):
