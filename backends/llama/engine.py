@@ -109,6 +109,8 @@ class LlamaEngine:
 
     def _plan(self) -> list[Chunk]:
         chunks = self._scheduler.plan()
+        for generation in self._scheduler.waiting:
+            generation.timing.has_turn = False
         if not chunks or self._speculator is None:
             return chunks
         return self._speculator.extend(chunks, self._scheduler.spare_room(chunks))

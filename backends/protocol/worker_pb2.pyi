@@ -1191,15 +1191,15 @@ class GenerationProgress(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SERIAL_FIELD_NUMBER: _builtins.int
-    HAS_STARTED_FIELD_NUMBER: _builtins.int
+    HAS_TURN_FIELD_NUMBER: _builtins.int
     IS_GENERATING_FIELD_NUMBER: _builtins.int
     PROMPT_TOKENS_FIELD_NUMBER: _builtins.int
     READ_TOKENS_FIELD_NUMBER: _builtins.int
     READ_TOKENS_PER_SECOND_FIELD_NUMBER: _builtins.int
     serial: _builtins.int
     """of its Caller"""
-    has_started: _builtins.bool
-    """it no longer waits for its first turn"""
+    has_turn: _builtins.bool
+    """it does not wait for a slot"""
     is_generating: _builtins.bool
     """its prompt has been read"""
     prompt_tokens: _builtins.int
@@ -1212,7 +1212,7 @@ class GenerationProgress(_message.Message):
         self,
         *,
         serial: _builtins.int = ...,
-        has_started: _builtins.bool = ...,
+        has_turn: _builtins.bool = ...,
         is_generating: _builtins.bool = ...,
         prompt_tokens: _builtins.int = ...,
         read_tokens: _builtins.int = ...,
@@ -1220,7 +1220,7 @@ class GenerationProgress(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_started", b"has_started", "is_generating", b"is_generating", "prompt_tokens", b"prompt_tokens", "read_tokens", b"read_tokens", "read_tokens_per_second", b"read_tokens_per_second", "serial", b"serial"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_turn", b"has_turn", "is_generating", b"is_generating", "prompt_tokens", b"prompt_tokens", "read_tokens", b"read_tokens", "read_tokens_per_second", b"read_tokens_per_second", "serial", b"serial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

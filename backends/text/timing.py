@@ -16,10 +16,12 @@ class Timing:
         self._reply_seconds = 0.0
         self._last_read = (0, self._started_at)  # how far, and when
         self._has_started = self._is_reading_sent = False
+        self.has_turn = False  # it is not waiting for its first, nor set aside
         self._was_set_aside = False
 
     def note_start(self, since: float, num_cached: int = 0, num_seen: int = 0) -> None:
         """The request has its turn. Taking its prefix from memory began at `since`."""
+        self.has_turn = True
         if self._has_started:  # it was set aside, and only its first turn counts
             self._was_set_aside = True
             return
@@ -63,7 +65,7 @@ class Timing:
         seconds = read_at - self._started_at - reading.memory_seconds - reading.disk_seconds
         return pb.GenerationProgress(
             serial=serial,
-            has_started=self._has_started,
+            has_turn=self.has_turn,
             is_generating=self._first_draw_at is not None,
             prompt_tokens=num_tokens,
             read_tokens=reading.memory_tokens + reading.disk_tokens + num_new,

@@ -121,7 +121,7 @@ class RequestsInFlight:
     ) -> RequestStatus:
         state, prompt = _state_of(request, reported), None
         if state == "reading" and reported:
-            furthest = max(reported, key=lambda one: (one.has_started, one.read_tokens))
+            furthest = max(reported, key=lambda one: (one.has_turn, one.read_tokens))
             speed = round(furthest.read_tokens_per_second, 1)
             prompt = PromptProgress(furthest.prompt_tokens, furthest.read_tokens, speed)
         is_loaded = request.worker is not None or self._is_serving(request.model)
@@ -140,7 +140,7 @@ class RequestsInFlight:
 
 def _state_of(request: RequestInFlight, reported: Sequence[pb.GenerationProgress]) -> RequestState:
     """Of a request with several choices, that of the one which is furthest."""
-    if request.worker is None or (reported and not any(one.has_started for one in reported)):
+    if request.worker is None or (reported and not any(one.has_turn for one in reported)):
         return "queued"
     if reported:
         return "generating" if any(one.is_generating for one in reported) else "reading"

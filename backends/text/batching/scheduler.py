@@ -44,7 +44,7 @@ class Growth(Protocol):
 
     def offer(self, cache: PrefixCache, running: int, kept: int, num_slots: int) -> bool: ...
 
-    def require(self, cache: PrefixCache, num_tokens: int, *, alone: bool) -> None: ...
+    def require(self, cache: PrefixCache, num_tokens: int, *, alone: bool, serial: int) -> None: ...
 
 
 # Told of a request that has just got this slot and match, and when taking them began.
@@ -137,8 +137,11 @@ class Scheduler:
 
     def _grow_for_oldest(self) -> None:
         if self._growth and self.running:
+            oldest = next(iter(self.running))
             try:
-                self._growth.require(self._cache, len(next(iter(self.running)).tokens), alone=False)
+                self._growth.require(
+                    self._cache, len(oldest.tokens), alone=False, serial=oldest.serial
+                )
             except OutOfMemory:
                 for generation in [*reversed(self.running)]:  # then their slots can go as well
                     self._set_aside(generation)
@@ -203,7 +206,9 @@ class Scheduler:
         is_alone = not self.running
         try:
             if self._growth and is_alone:
-                self._growth.require(cache, len(generation.tokens), alone=True)
+                self._growth.require(
+                    cache, len(generation.tokens), alone=True, serial=generation.serial
+                )
         except OutOfMemory as error:
             generation.outcome = error
             self.refused.append(generation)

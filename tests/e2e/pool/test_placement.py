@@ -6,11 +6,13 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from tests.support.gpus import fake_gpus, held_bytes
 from tests.support.models.miniature import ARCHITECTURES, write_miniature
 from tests.support.server import COMPLETIONS, HELLO, podium, running_server
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -233,6 +235,30 @@ def test_a_cache_that_cannot_grow_fails_that_request_alone(serving):
         assert (response.status_code, response.json()["error"]["code"]) == (503, "no_room")
         assert re.search(r"cannot grow.*on TEST0.*pinned \(", response.json()["error"]["message"])
         assert ask(server, long) == answer
+
+
+def test_a_cache_stops_waiting_for_room_when_its_request_has_left(serving):
+    with serving(90, flags=["--debug", "--hang-timeout", "1h"]) as server:
+        long = server.add_model("tiny.gguf", parameters={"batch": 64})
+        busy = server.add_model("experts.gguf", **SMALL)
+        answer, _ = ask(server, long), ask(server, busy)
+        psutil.Process(status_of(server, busy)["pid"]).suspend()
+
+        def num_requests():
+            return len(server.http.get("/backend/requests").json()["requests"])
+
+        def sent(model, prompt):
+            return server.raw_request(COMPLETIONS, json.dumps({"model": model, "prompt": prompt}))
+
+        with sent(busy, "x"), ThreadPoolExecutor(1) as threads:
+            with sent(long, "x" * 13_000):
+                server.wait_for_log(f"{long}: may not grow")  # it asks for free memory first
+                bystander = threads.submit(ask, server, long)
+                eventually(lambda: num_requests() == 3)
+
+            server.wait_for_log(f"{long}: no longer waits for room")
+            assert bystander.result() == answer
+            server.whole("/backend/shutdown", model=busy, force=True)
 
 
 def test_a_draft_model_leaves_the_whole_context_usable(serving):
