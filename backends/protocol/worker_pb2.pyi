@@ -96,6 +96,10 @@ class _CapabilityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Capability
     CAPABILITY_FLUSH_CACHE: _Capability.ValueType  # 14
     CAPABILITY_TOKENIZE_ONLY: _Capability.ValueType  # 15
     """Tokenize works, but no other call takes its ids"""
+    CAPABILITY_SEE: _Capability.ValueType  # 16
+    """a prompt may hold pictures"""
+    CAPABILITY_HEAR: _Capability.ValueType  # 17
+    """a prompt may hold sound"""
 
 class Capability(_Capability, metaclass=_CapabilityEnumTypeWrapper):
     """The controller branches on these, never on a backend's name."""
@@ -119,7 +123,28 @@ CAPABILITY_PROBE_CACHE: Capability.ValueType  # 13
 CAPABILITY_FLUSH_CACHE: Capability.ValueType  # 14
 CAPABILITY_TOKENIZE_ONLY: Capability.ValueType  # 15
 """Tokenize works, but no other call takes its ids"""
+CAPABILITY_SEE: Capability.ValueType  # 16
+"""a prompt may hold pictures"""
+CAPABILITY_HEAR: Capability.ValueType  # 17
+"""a prompt may hold sound"""
 Global___Capability: _TypeAlias = Capability  # noqa: Y015
+
+class _MediaKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MediaKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MediaKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MEDIA_KIND_UNSPECIFIED: _MediaKind.ValueType  # 0
+    MEDIA_KIND_IMAGE: _MediaKind.ValueType  # 1
+    MEDIA_KIND_AUDIO: _MediaKind.ValueType  # 2
+
+class MediaKind(_MediaKind, metaclass=_MediaKindEnumTypeWrapper): ...
+
+MEDIA_KIND_UNSPECIFIED: MediaKind.ValueType  # 0
+MEDIA_KIND_IMAGE: MediaKind.ValueType  # 1
+MEDIA_KIND_AUDIO: MediaKind.ValueType  # 2
+Global___MediaKind: _TypeAlias = MediaKind  # noqa: Y015
 
 class _FinishReason:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -148,6 +173,9 @@ class ErrorDetails(_message.Message):
 
     CONFIG_KEYS_FIELD_NUMBER: _builtins.int
     CONTEXT_OVERFLOW_FIELD_NUMBER: _builtins.int
+    MEDIA_PART_FIELD_NUMBER: _builtins.int
+    media_part: _builtins.str
+    """the Media.part of the picture or sound that was refused"""
     @_builtins.property
     def config_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """the dotted YAML keys to change, the likeliest first"""
@@ -159,10 +187,11 @@ class ErrorDetails(_message.Message):
         *,
         config_keys: _abc.Iterable[_builtins.str] | None = ...,
         context_overflow: Global___ContextOverflow | None = ...,
+        media_part: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["context_overflow", b"context_overflow"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_keys", b"config_keys", "context_overflow", b"context_overflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_keys", b"config_keys", "context_overflow", b"context_overflow", "media_part", b"media_part"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -246,6 +275,7 @@ class LoadRequest(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     NO_CPU_KERNELS_FIELD_NUMBER: _builtins.int
     PROMPT_CACHE_FIELD_NUMBER: _builtins.int
+    PROJECTOR_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """a file or folder, maybe from the worker's own folder, or a hub id"""
     task: Global___Task.ValueType
@@ -283,6 +313,10 @@ class LoadRequest(_message.Message):
     def prompt_cache(self) -> Global___PromptCache:
         """absent, no prompt is kept on disk"""
 
+    @_builtins.property
+    def projector(self) -> Global___Projector:
+        """absent, the model takes only text"""
+
     def __init__(
         self,
         *,
@@ -303,14 +337,42 @@ class LoadRequest(_message.Message):
         budget: Global___MemoryBudget | None = ...,
         no_cpu_kernels: _builtins.bool = ...,
         prompt_cache: Global___PromptCache | None = ...,
+        projector: Global___Projector | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "batching", b"batching", "budget", b"budget", "drafting", b"drafting", "placement", b"placement", "prompt_cache", b"prompt_cache"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "batching", b"batching", "budget", b"budget", "drafting", b"drafting", "placement", b"placement", "projector", b"projector", "prompt_cache", b"prompt_cache"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "no_cpu_kernels", b"no_cpu_kernels", "options", b"options", "placement", b"placement", "prompt_cache", b"prompt_cache", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "no_cpu_kernels", b"no_cpu_kernels", "options", b"options", "placement", b"placement", "projector", b"projector", "prompt_cache", b"prompt_cache", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LoadRequest: _TypeAlias = LoadRequest  # noqa: Y015
+
+@_typing.final
+class Projector(_message.Message):
+    """What turns pictures or sound into the model's input. If it is missing or belongs to another
+    model, Inspect and Load fail, and name the key `mmproj`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    MAX_IMAGE_TOKENS_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    max_image_tokens: _builtins.int
+    """a picture is scaled down to take at most so many, if it can be"""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        max_image_tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_image_tokens", b"max_image_tokens", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Projector: _TypeAlias = Projector  # noqa: Y015
 
 @_typing.final
 class PromptCache(_message.Message):
@@ -990,6 +1052,7 @@ class MemoryEstimate(_message.Message):
     PLACEMENT_FIELD_NUMBER: _builtins.int
     COMPUTE_BYTES_FIELD_NUMBER: _builtins.int
     CHECKPOINT_BYTES_FIELD_NUMBER: _builtins.int
+    PROJECTOR_BYTES_FIELD_NUMBER: _builtins.int
     weights_bytes: _builtins.int
     cache_bytes: _builtins.int
     cache_tokens: _builtins.int
@@ -1008,6 +1071,8 @@ class MemoryEstimate(_message.Message):
     """working buffers, on all devices"""
     checkpoint_bytes: _builtins.int
     """main memory that is set aside for saved states"""
+    projector_bytes: _builtins.int
+    """the part of weights_bytes and compute_bytes that is the projector's"""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceMemory]:
         """those that the model uses"""
@@ -1026,10 +1091,11 @@ class MemoryEstimate(_message.Message):
         placement: _builtins.str = ...,
         compute_bytes: _builtins.int = ...,
         checkpoint_bytes: _builtins.int = ...,
+        projector_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated_tokens", b"allocated_tokens", "cache_bytes", b"cache_bytes", "cache_tokens", b"cache_tokens", "checkpoint_bytes", b"checkpoint_bytes", "compute_bytes", b"compute_bytes", "free_gpu_bytes", b"free_gpu_bytes", "gpu_bytes", b"gpu_bytes", "gpus", b"gpus", "mapped_bytes", b"mapped_bytes", "placement", b"placement", "weights_bytes", b"weights_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocated_tokens", b"allocated_tokens", "cache_bytes", b"cache_bytes", "cache_tokens", b"cache_tokens", "checkpoint_bytes", b"checkpoint_bytes", "compute_bytes", b"compute_bytes", "free_gpu_bytes", b"free_gpu_bytes", "gpu_bytes", b"gpu_bytes", "gpus", b"gpus", "mapped_bytes", b"mapped_bytes", "placement", b"placement", "projector_bytes", b"projector_bytes", "weights_bytes", b"weights_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1303,6 +1369,7 @@ class TokenizeRequest(_message.Message):
     PLAIN_FIELD_NUMBER: _builtins.int
     AS_PROMPT_FIELD_NUMBER: _builtins.int
     NO_LEADING_SPACE_FIELD_NUMBER: _builtins.int
+    MEDIA_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     as_prompt: _builtins.bool
     """Give what Generate needs: exactly one BOS if the model uses one, and never no token at all."""
@@ -1312,6 +1379,12 @@ class TokenizeRequest(_message.Message):
     def plain(self) -> _containers.RepeatedCompositeFieldContainer[Global___Range]:
         """No special token is matched where it would overlap one of these. Sorted and disjoint."""
 
+    @_builtins.property
+    def media(self) -> _containers.RepeatedCompositeFieldContainer[Global___MediaInText]:
+        """These cut the text into segments of text and media. Sorted and disjoint. Nothing else in the
+        text stands for media. A file that cannot be read is refused here, and none is encoded yet.
+        """
+
     def __init__(
         self,
         *,
@@ -1319,14 +1392,76 @@ class TokenizeRequest(_message.Message):
         plain: _abc.Iterable[Global___Range] | None = ...,
         as_prompt: _builtins.bool = ...,
         no_leading_space: _builtins.bool = ...,
+        media: _abc.Iterable[Global___MediaInText] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_prompt", b"as_prompt", "no_leading_space", b"no_leading_space", "plain", b"plain", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_prompt", b"as_prompt", "media", b"media", "no_leading_space", b"no_leading_space", "plain", b"plain", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TokenizeRequest: _TypeAlias = TokenizeRequest  # noqa: Y015
+
+@_typing.final
+class MediaInText(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANGE_FIELD_NUMBER: _builtins.int
+    MEDIA_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def range(self) -> Global___Range:
+        """The placeholder that it replaces, which may be empty. The worker adds the tokens that the model
+        wants around a picture or a sound.
+        """
+
+    @_builtins.property
+    def media(self) -> Global___Media: ...
+    def __init__(
+        self,
+        *,
+        range: Global___Range | None = ...,
+        media: Global___Media | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["media", b"media", "range", b"range"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["media", b"media", "range", b"range"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MediaInText: _TypeAlias = MediaInText  # noqa: Y015
+
+@_typing.final
+class Media(_message.Message):
+    """A picture or a sound in a prompt. All that one call holds must fit in a message of 256 MiB."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    LOW_DETAIL_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    kind: Global___MediaKind.ValueType
+    data: _builtins.bytes
+    """a whole file, as the client sent it; the worker finds out its format"""
+    low_detail: _builtins.bool
+    """a picture is scaled down to the fewest tokens that are of use"""
+    part: _builtins.str
+    """for people: where the request has it, such as "messages[0].content[1]" """
+    def __init__(
+        self,
+        *,
+        kind: Global___MediaKind.ValueType = ...,
+        data: _builtins.bytes = ...,
+        low_detail: _builtins.bool = ...,
+        part: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "kind", b"kind", "low_detail", b"low_detail", "part", b"part"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Media: _TypeAlias = Media  # noqa: Y015
 
 @_typing.final
 class Range(_message.Message):
@@ -1357,20 +1492,72 @@ class TokenIds(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     IDS_FIELD_NUMBER: _builtins.int
+    MEDIA_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """There is one for each place in the context that media take, so their number is the prompt's
+        length. Such an id is 2^31 or more, comes from a hash of the media, and has an empty piece.
+        """
+
+    @_builtins.property
+    def media(self) -> _containers.RepeatedCompositeFieldContainer[Global___MediaSpan]:
+        """Tokenize gives one for each of its media, in their order, without `media`. Generate needs them
+        back, each with its `media`. ProbeCache and Detokenize need none.
+        """
+
     def __init__(
         self,
         *,
         ids: _abc.Iterable[_builtins.int] | None = ...,
+        media: _abc.Iterable[Global___MediaSpan] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "media", b"media"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TokenIds: _TypeAlias = TokenIds  # noqa: Y015
+
+@_typing.final
+class MediaSpan(_message.Message):
+    """The ids of one picture or sound, with those that the model wants around it and between its tiles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    NUM_TOKENS_FIELD_NUMBER: _builtins.int
+    MEDIA_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    """the index of the first"""
+    num_tokens: _builtins.int
+    width: _builtins.int
+    """of a picture as it was sent, once it is upright"""
+    height: _builtins.int
+    seconds: _builtins.float
+    """of a sound"""
+    @_builtins.property
+    def media(self) -> Global___Media: ...
+    def __init__(
+        self,
+        *,
+        start: _builtins.int = ...,
+        num_tokens: _builtins.int = ...,
+        media: Global___Media | None = ...,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["media", b"media"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["height", b"height", "media", b"media", "num_tokens", b"num_tokens", "seconds", b"seconds", "start", b"start", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MediaSpan: _TypeAlias = MediaSpan  # noqa: Y015
 
 @_typing.final
 class Pieces(_message.Message):
