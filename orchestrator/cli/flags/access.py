@@ -46,7 +46,7 @@ class AccessFlags:
         list[str] | None,
         _access(
             "admin-keys",
-            "If set, only these keys may install, remove, load and unload models.",
+            "If set, only these keys may manage models, and see and cancel requests.",
             also="ADMIN_KEY",
             metavar="KEYS",
         ),
