@@ -193,11 +193,15 @@ def test_opencode_compacts_at_a_refusal_that_comes_inside_a_stream(tmp_path):
     assert session.stdout.strip().endswith(DONE)
 
 
-def test_claude_code_knows_the_real_context_length(server, tmp_path):
+def test_claude_code_knows_the_real_context_length_and_leaves_auto_mode_off(server, tmp_path):
     agent = Claude(server, tmp_path)
-    agent.extra_arguments = ["--output-format", "json"]
+    agent.arguments = ["--output-format", "stream-json", "--verbose", "--print"]
+    (agent.home / ".claude").mkdir()
+    (agent.home / agent.config_file).write_text('{"permissions": {"defaultMode": "auto"}}')
     model = add_scripted(server, [Step(TASK, [DONE])], 262_144)
 
-    report = json.loads(agent.run(model).answer)
+    events = list(map(json.loads, agent.run(model).answer.splitlines()))
 
+    start, report = next(event for event in events if "permissionMode" in event), events[-1]
+    assert start["permissionMode"] == "default"
     assert report["modelUsage"][model]["contextWindow"] == 262_144

@@ -40,7 +40,7 @@ def podium_arguments(command):
     words = words_of(command)
     starts = [at for at, word in enumerate(words) if word.rpartition("/")[2] == "podium"]
     rest = words[starts[-1] + 1 :] if starts else []
-    return list(itertools.takewhile(lambda word: word != "|", rest))
+    return list(itertools.takewhile(lambda word: word not in ("|", "--"), rest))
 
 
 def test_every_model_yaml_is_read_without_a_fault(tmp_path):

@@ -1,5 +1,7 @@
 """Claude Code, which is set up through its environment."""
 
+import json
+
 from orchestrator.cli.agents.agent import TIMEOUT_MS, Agent, Invocation, ServedModel
 
 INSTRUCTION_CHARS = 50_000
@@ -19,6 +21,8 @@ OTHER_PROVIDERS = (
     "CLAUDE_CODE_OAUTH_TOKEN",
     *(f"CLAUDE_CODE_USE_{name}" for name in ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE")),
 )
+# Auto mode has the model judge each command, on a prompt of 35,000 tokens and within one minute.
+NO_AUTO_MODE = {"permissions": {"disableAutoMode": "disable"}}
 TIMEOUT_VARIABLES = (
     "API_TIMEOUT_MS",
     "CLAUDE_STREAM_IDLE_TIMEOUT_MS",
@@ -46,7 +50,9 @@ def configure(model: ServedModel, given: Invocation) -> Invocation:
         "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1",
         "CLAUDE_CODE_DISABLE_1M_CONTEXT": "1",
     }
-    return Invocation(given.arguments, defaults | own | connection)
+    names_mode = any(argument.startswith("--permission-mode") for argument in given.arguments)
+    flags = [] if names_mode else ["--settings", json.dumps(NO_AUTO_MODE)]
+    return Invocation([*flags, *given.arguments], defaults | own | connection)
 
 
 CLAUDE_CODE = Agent("Claude Code", "@anthropic-ai/claude-code", INSTRUCTION_CHARS, configure)
