@@ -1,8 +1,10 @@
 """The parts of a message's content. Only text is supported."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from orchestrator.api.http.bodies import RequestFields
+from orchestrator.conversation import Media, Message
 from orchestrator.errors import InvalidRequest
 
 
@@ -29,6 +31,21 @@ def join_parts(texts: Iterable[str]) -> str:
             pieces.append("\n")
         pieces.append(text)
     return "".join(pieces)
+
+
+def with_content(message: Message, parts: Iterable[str | Media]) -> Message:
+    """As in llama-server, nothing comes between a picture and the text beside it."""
+    content: list[str] = []
+    media: list[Media] = []
+    texts: list[str] = []  # since the last of the media
+    for part in parts:
+        if isinstance(part, str):
+            texts.append(part)
+        else:
+            content += [join_parts(texts), part.placeholder]
+            media.append(part)
+            texts = []
+    return replace(message, content="".join([*content, join_parts(texts)]), media=tuple(media))
 
 
 def not_text(param: str, kind: str) -> InvalidRequest:
