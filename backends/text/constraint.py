@@ -134,11 +134,12 @@ class Constraint:
     def _follow(self, tokens: list[int]) -> _Continuations:
         matcher, started = self._matcher, time.thread_time()
         self._consume(tokens)
-        # The mask goes first: it drops the GIL, and does most of the work of the forced tokens.
-        bitmask = matcher.compute_bitmask()
-        following = _Continuations(
-            bitmask, matcher.compute_ff_tokens(), matcher.is_accepting(), matcher.is_stopped()
-        )
+        # The mask reuses the forced tokens. Only it drops the GIL, so it leads if they are slow.
+        if self.is_quick:
+            forced, bitmask = matcher.compute_ff_tokens(), matcher.compute_bitmask()
+        else:
+            bitmask, forced = matcher.compute_bitmask(), matcher.compute_ff_tokens()
+        following = _Continuations(bitmask, forced, matcher.is_accepting(), matcher.is_stopped())
         if matcher.is_error():
             raise BadRequest(
                 f"The schema or grammar could not be followed: {matcher.get_error()}. Simplify it."

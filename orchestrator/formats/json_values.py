@@ -15,11 +15,11 @@ from orchestrator.formats.repairs import Repair, Repairs
 from orchestrator.formats.scanner import Reading, Scanner, Sink, sees_any
 from orchestrator.formats.schemas import type_name
 
-_PLAIN = re.compile(r"""[^"'\\<\x00-\x1f]*""")
+_PLAIN = re.compile(r"""[^"'`\\<\x00-\x1f]*""")
 # No JSON has "<" or "`" between its strings: there, a closer has come too early.
 _BARE_WORD = re.compile(r"""[^{}\[\],:"<`]*""")
 _JSON_WORD = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
+_MAYBE_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity|\d+(\.\d+)?e\+?\d+)", re.I | re.ASCII)
 _WORDS = {"none": "null", "null": "null", "undefined": "null", "true": "true", "false": "false"}
 _PYTHON_WORDS = ("None", "True", "False")
 _CLOSING = {"{": "}", "[": "]"}
@@ -66,7 +66,7 @@ class JsonReader:
             if char in ("}", "]") and self._last == ",":
                 self._repairs.add(Repair.COMMA)
                 held = ""
-            is_quote = self._quote and (yield from scanner.sees(self._quote))
+            is_quote = self._quote and (yield from sees_any(scanner, (self._quote, "`")))
             if char in ("", "<", "`") and not is_quote:
                 return (yield from self._close_brackets(held))
             self._sink(held)
@@ -81,7 +81,7 @@ class JsonReader:
         if char == "<":
             scanner.take(len(self._quote))
             return (yield from self._read_tagged_string())
-        if char in "\"'":
+        if char in "\"'`":
             return (yield from self._read_string(scanner.take(1)))
         if char not in "{}[],:":
             return (yield from self._read_word())
@@ -120,6 +120,9 @@ class JsonReader:
             written = _WORDS[word.lower()]
         else:
             written = json_word(word, self._repairs)
+            if self._quote and not written:
+                self._repairs.add(Repair.QUOTES)
+                written = dump(word)
             self._is_sound &= bool(written)
         self._sink((written or word) + ("" if self._quote else text[len(word) :]))
         return True
@@ -185,18 +188,19 @@ class JsonReader:
 
 def json_word(word: str, repairs: Repairs) -> str:
     """A bare number, truth value or null as JSON spells it, or "" for any other word."""
-    if _JSON_WORD.fullmatch(word):
-        return word
     if is_not_finite(word):
         repairs.add(Repair.NOT_FINITE)
         return "null"
+    if _JSON_WORD.fullmatch(word):
+        return word
     if written := _WORDS.get(word.lower()) or _number(word):
         repairs.add(Repair.SPELLING)
     return written
 
 
 def is_not_finite(word: str) -> bool:
-    return bool(_NOT_FINITE.fullmatch(word))
+    """Also of a number such as 1e999, which parsers either refuse or read as infinity."""
+    return bool(_MAYBE_NOT_FINITE.fullmatch(word)) and not math.isfinite(float(word))
 
 
 def _number(word: str) -> str:

@@ -27,6 +27,11 @@ class UnsupportedSchema(Exception):
     """The schema has a rule that this syntax cannot enforce."""
 
 
+def lookaheads_of(schema: Schema) -> tuple[tuple[bool, str], ...]:
+    """Only relaxing can have put a tuple there, as JSON has none."""
+    return found if isinstance(found := schema.get(LOOKAHEADS), tuple) else ()
+
+
 def subschemas(root: Any) -> Iterator[tuple[str, Any]]:
     """Each schema that is an object, with its JSON pointer. It may be edited before the next."""
     pending, seen = [("#", root)], set()

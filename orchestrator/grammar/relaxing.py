@@ -74,8 +74,9 @@ def _relax(node: _Node, root: Schema) -> Iterator[str]:
         if name in _SHAPES_OF_FORMATS:
             node.setdefault("pattern", _SHAPES_OF_FORMATS[name])
         yield f"format {name!r}"
-    if _is_beyond_llguidance(pattern := node.get("pattern")):
-        node["pattern"], node[LOOKAHEADS] = without_lookarounds(pattern)
+    if _is_beyond_llguidance(node.get("pattern")):
+        node["pattern"], lookaheads = without_lookarounds(node["pattern"])
+        node[LOOKAHEADS] = tuple(lookaheads)
         if _is_beyond_llguidance(node["pattern"]):
             del node["pattern"]
         yield "pattern"

@@ -12,10 +12,10 @@ from orchestrator.formats.schemas import Schema
 from orchestrator.grammar.builder import ANY, GrammarBuilder, compile_error, literal
 from orchestrator.grammar.keywords import (
     COMBINERS,
-    LOOKAHEADS,
     UNIQUE,
     UnsupportedSchema,
     branches,
+    lookaheads_of,
     subschemas,
 )
 from orchestrator.grammar.members import NUM_BITS, Members, distinct
@@ -51,7 +51,7 @@ def json_rule(rules: GrammarBuilder, schema: Schema, *, keeps_order: bool = Fals
 def _gains_by_spelling(schema: Schema, keeps_order: bool) -> bool:
     names = schema.get("properties", {}).keys()
     is_free = names - set(schema.get("required", [])) if keeps_order else names
-    return bool((is_free and len(names) > 1) or schema.get(LOOKAHEADS) or UNIQUE in schema)
+    return bool((is_free and len(names) > 1) or lookaheads_of(schema) or UNIQUE in schema)
 
 
 class ValueGrammar:
@@ -91,10 +91,12 @@ class ValueGrammar:
         if schema["type"] == "string":
             return rules.lexeme(f'"\\"" ({_JSON_TEXT} & {self._string(schema)}) "\\""')
         named, others = self._named(schema)
-        keys = {key: literal(json.dumps(key, ensure_ascii=False)) for key in schema["properties"]}
+        names = schema.get("properties", {})
+        keys = {key: literal(json.dumps(key, ensure_ascii=False)) for key in names}
         other = ""
         if others is not False:
-            key = rules.lexeme(f'("\\"" {_JSON_TEXT} "\\"") & ~({" | ".join(keys.values())})')
+            unnamed = f" & ~({' | '.join(keys.values())})" if keys else ""
+            key = rules.lexeme(f'("\\"" {_JSON_TEXT} "\\""){unnamed}')
             other = rules.rule(f"{key} {_COLON} {self.json(others)}")
         members = self._members(
             schema, named, lambda key, value: f"{keys[key]} {_COLON} {self.json(value)}", other
@@ -159,7 +161,7 @@ class ValueGrammar:
             bounds = f"{schema.get('minLength', 0)},{schema.get('maxLength', '')}"
             conditions.append(f"/(?s:.{{{bounds}}})/")
         patterns = [(True, schema["pattern"])] if schema.get("pattern") else []
-        for must_match, pattern in (*patterns, *schema.get(LOOKAHEADS, ())):
+        for must_match, pattern in (*patterns, *lookaheads_of(schema)):
             trial = self._rules.blank()
             if compile_error(trial.lark(trial.lexeme(searched(pattern)))):
                 self._rules.unenforced.append(f"pattern {pattern!r}")
@@ -173,12 +175,12 @@ def _is_spelled(schema: Schema) -> bool:
         return False
     if schema["type"] == "object":
         named = schema.get("properties", {})
-        if not named:
+        if not (named or isinstance(schema.get("additionalProperties"), Mapping)):
             return False
         return all(key in named and not _is_never(named[key]) for key in schema.get("required", []))
     if schema["type"] == "array":
         return isinstance(schema.get("items"), Mapping)
-    return schema["type"] == "string" and bool(schema.get(LOOKAHEADS)) and "enum" not in schema
+    return schema["type"] == "string" and bool(lookaheads_of(schema)) and "enum" not in schema
 
 
 def _is_never(schema: Any) -> bool:

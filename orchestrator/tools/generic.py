@@ -36,10 +36,13 @@ class GenericCalling(NativeCalling):
         return True
 
 
-def calling_for(format: ChatFormat, tools: Iterable[Tool]) -> NativeCalling:
+def calling_for(
+    format: ChatFormat, tools: Iterable[Tool], *, parallel: bool = True
+) -> NativeCalling:
     """The family's own syntax if the template has one, or else the generic prompt."""
     offered = tuple(tools)
-    return (GenericCalling if offered and format.generic else NativeCalling)(format, offered)
+    kind = GenericCalling if offered and format.generic else NativeCalling
+    return kind(format, offered, parallel)
 
 
 def with_generic_tools(conversation: Conversation, constraints: OutputConstraints) -> Conversation:

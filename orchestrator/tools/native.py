@@ -16,6 +16,7 @@ from orchestrator.tools.parser import CallParser, ToolCallParser
 class NativeCalling(ToolCalling):
     format: ChatFormat
     tools: tuple[Tool, ...] = ()
+    parallel: bool = True
 
     calls_are_content = False
 
@@ -32,7 +33,9 @@ class NativeCalling(ToolCalling):
         return ToolCallGrammar(builder, self.format.calls, self.tools, parallel=parallel)
 
     def start_parser(self, edit: Edit) -> CallParser:
-        return ToolCallParser(self.format, self.tools) if self.tools else CallParser()
+        if not self.tools:
+            return CallParser()
+        return ToolCallParser(self.format, self.tools, parallel=self.parallel)
 
 
 NO_TOOLS = NativeCalling(PLAIN)

@@ -16,6 +16,7 @@ from orchestrator.service.outbox import Emit
 from orchestrator.service.text.cache_account.accountant import CacheAccountant
 from orchestrator.service.text.plan import GenerationPlan
 from orchestrator.service.text.profile import ModelProfile
+from orchestrator.service.text.schema_check import SchemaCheck
 from orchestrator.service.text.timing import ChoiceTimer, side_by_side
 
 log = logging.getLogger("podium.service")
@@ -23,7 +24,7 @@ log = logging.getLogger("podium.service")
 # Told how many tokens have come. If it raises, the reply can go on later, as after a death.
 OnTokens = Callable[[int], None]
 
-QUOTE_THE_REPLY = (NoticeCode.MALFORMED_CALL,)
+QUOTE_THE_REPLY = (NoticeCode.MALFORMED_CALL, NoticeCode.SCHEMA_VIOLATED)
 TOKENS_PER_TURN = 16  # of the event loop, for a choice that has fallen behind its worker
 USAGE_UNKNOWN = Notice(
     NoticeCode.USAGE_UNKNOWN,
@@ -39,6 +40,7 @@ class _Choice:
         self.timer = ChoiceTimer()
         self.generated = False
         self.finished = pb.Finished()
+        self.schema_check: SchemaCheck | None = None
         self._buffers = rules.buffers
 
     @property
@@ -72,6 +74,8 @@ class _Choice:
     async def finish(self, emit: Emit) -> None:
         # A regex over the whole reply may take its time, and lets other streams run meanwhile.
         emit(await asyncio.to_thread(self.reply.finish) if self._buffers else self.reply.finish())
+        if self.schema_check:
+            self.reply.notices += await self.schema_check.notices(self.reply)
 
     def _counts_follow(self, message: pb.GenerateReply) -> bool:
         """A worker that is given text does the counting, and says so after its end token."""
@@ -99,7 +103,9 @@ class RequestRunner:
         for prompt in plan.prompts:
             rules = plan.reply_rules(prompt)
             for request in plan.generate_requests(prompt):
-                self._choices.append(_Choice(len(self._choices), rules, request))
+                choice = _Choice(len(self._choices), rules, request)
+                choice.schema_check = prompt.schema_check
+                self._choices.append(choice)
 
     @property
     def num_tokens(self) -> int:

@@ -139,7 +139,7 @@ class Renderer:
         self, format: ChatFormat, tools: tuple[Tool, ...], constraints: OutputConstraints
     ) -> ToolCalling:
         if not (tools and format.calls == CONFIGURED):
-            return calling_for(format, tools)
+            return calling_for(format, tools, parallel=constraints.parallel_calls)
         model, patterns = self.profile.model, self.profile.call_patterns
         enforced = self.profile.can(pb.CAPABILITY_CONSTRAINTS)
         return plan_calling(model, patterns, tools, constraints, enforced=enforced)

@@ -22,7 +22,7 @@ class SchemaCheck:
         was_repaired = any(notice.code == NoticeCode.CALL_REPAIRED for notice in reply.notices)
         if not (self.has_gaps or was_repaired):
             return []
-        notices = []
+        notices: list[Notice] = []
         for subject, schema, text in self._parts(reply):
             try:
                 violation = await self.sandbox.call_apart(first_violation, schema, text)

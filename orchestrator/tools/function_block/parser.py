@@ -17,6 +17,7 @@ from orchestrator.notice import Notice, NoticeCode
 from orchestrator.tools.function_block.early_text import read_message, read_prose
 from orchestrator.tools.function_block.json_calls import ParsedCall, as_json, json_calls, printable
 from orchestrator.tools.function_block.patterns import CallPatterns
+from orchestrator.tools.parser import calls_dropped
 
 
 @dataclass(frozen=True)
@@ -169,8 +170,7 @@ class FunctionBlockParser:
         messages = [printable(str((call.values or {}).get("message", ""))) for call in answers]
         calls = [call for call in calls if call.name != self._reading.answer_name]
         if len(calls) > 1 and not self._reading.parallel:
-            message = f"The model made {len(calls)} calls, but the request allows only the first."
-            self._notice(NoticeCode.CALLS_DROPPED, message)
+            self.notices.append(calls_dropped(len(calls)))
             calls = calls[:1]
         texts = list(filter(None, [captured, *messages]))
         return "\n\n".join(["", *texts] if self._early else texts), calls

@@ -148,7 +148,7 @@ def test_a_tagged_value(name, key, text, values, notices):
     ("text", "value"),
     [
         ("NaN", None),
-        ("[Infinity, -Infinity, nan, undefined]", [None] * 4),
+        ("[Infinity, -Infinity, nan, undefined, 1e999]", [None] * 5),
         ("[.5, 5., +1, 0x10, 007]", [0.5, 5, 1, 16, 7]),
         ("", None),
         ("[1, 2, ]", [1, 2]),
@@ -168,8 +168,15 @@ def test_a_python_value(text):
     assert outcome(parsed) == ("", [("weather", {"y": None, "days": 3})], REPAIRED)
 
 
-@pytest.mark.parametrize("quotes", ['""', "''", ('"', '<|"|>'), ('<|"|>', '"'), ('<|"|>', "")])
-@pytest.mark.parametrize("text", ["*.{js,ts}", " a:b,  [c] <d> `e`", 'say "hi" now', "None"])
+def test_gemma_with_no_quotes():
+    parsed = read("gemma", call("gemma", "{city:New York,days:3}"))
+    assert outcome(parsed) == ("", [("weather", {"city": "New York", "days": 3})], REPAIRED)
+
+
+@pytest.mark.parametrize(
+    "quotes", ['""', "''", "``", ('"', '<|"|>'), ('<|"|>', '"'), ('<|"|>', "")]
+)
+@pytest.mark.parametrize("text", ["*.{js,ts}", " a:b,  [c] <d> `e` f", 'say "hi" now', "None"])
 def test_gemma_with_other_quotes(quotes, text):
     parsed = read("gemma", call("gemma", f"{{city:{text.join(quotes)}}}"))
     assert outcome(parsed) == ("", [("weather", {"city": text})], REPAIRED)

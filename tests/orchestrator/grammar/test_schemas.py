@@ -70,6 +70,12 @@ def test_a_documents_optional_properties_go_anywhere_and_its_required_ones_in_or
     assert not takes(grammar, '{"why": "", "verdict": "", "note": "", "note": ""}')
 
 
+def test_the_values_of_a_map_have_a_free_order_too():
+    grammar = document_grammar({"additionalProperties": record("a", a=TEXT, b=TEXT)})
+    assert takes(grammar, {"x": {"b": "", "a": ""}, "y": {"a": ""}})
+    assert not takes(grammar, {"x": {"b": ""}})
+
+
 def test_an_object_may_have_more_properties_than_there_are_bits():
     keys = [f"k{number}" for number in range(70)]
     for required in (keys[:1], keys[:68]):
