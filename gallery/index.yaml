@@ -49,6 +49,24 @@
     type: q8_0
     size_bytes: 144810912
 
+- name: smolvlm-256m
+  description: SmolVLM 256M Instruct, a tiny model that describes pictures and reads text in them.
+  license: apache-2.0
+  urls:
+    - https://huggingface.co/HuggingFaceTB/SmolVLM-256M-Instruct
+  tags: [llm, chat, vision]
+  overrides:
+    # At its full size a picture is up to 17 tiles of 64 tokens, and a CPU takes seconds over each.
+    image_max_tokens: 192
+    parameters:
+      temperature: 0  # as in the publisher's model card
+  podium_import:
+    repository: HuggingFaceTB/SmolVLM-256M-Instruct
+    revision: d039ab0d4b9311b617e8ffec1d06c8464364aeb3
+    type: q8_0
+    projector: true
+    size_bytes: 365083680
+
 - name: qwen3-0.6b
   description: Qwen3 0.6B, the smallest here that reasons and calls tools. Multilingual.
   license: apache-2.0

@@ -154,6 +154,11 @@ def without_password(uri: str) -> str:
     return re.sub(r"(?<=://)[^/@]*@", "", uri, count=1)
 
 
+def projector_beside(model: Path) -> Path:
+    """Where an import puts the projector of the model that it writes."""
+    return model.with_name(f"mmproj-{model.name}")
+
+
 def shards_of(filename: str) -> list[str]:
     """The parts of the split GGUF that this file belongs to, in order; else the file itself."""
     if not (found := _SHARD.search(filename)) or not 0 < int(found[2]) <= MAX_SHARDS:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, PositiveFloat, PositiveInt
 
-from gallery.documents import read_json
+from gallery.documents import read_json, validate
 from gallery.errors import GalleryError
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,17 @@ ARCHITECTURES = {
     "Qwen2ForCausalLM": "qwen2",
     "Qwen3ForCausalLM": "qwen3",
 }
+# SmolVLM's family: a Llama, whose config is `text_config`, and a projector.
+VISION_ARCHITECTURES = ("Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration")
+# A nested config is saved without the values that equal these.
+_LLAMA_DEFAULTS = {
+    "vocab_size": 32000,
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "max_position_embeddings": 2048,
+}
 
 
 class Identity(BaseModel):
@@ -34,6 +45,19 @@ class Identity(BaseModel):
     architectures: list[str] | None = None
     model_type: str = "unnamed"
     quantization_config: dict[str, Any] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.architectures[0] if self.architectures else self.model_type
+
+    @property
+    def has_projector(self) -> bool:
+        return self.name in VISION_ARCHITECTURES
+
+
+class _VisionLanguageConfig(BaseModel):
+    text_config: dict[str, Any] = {}
+    tie_word_embeddings: bool | None = None
 
 
 class Config(BaseModel):
@@ -99,15 +123,15 @@ def read_identity(folder: Path) -> Identity:
 
 def read_config(folder: Path) -> Config:
     identity = read_identity(folder)
-    name = identity.architectures[0] if identity.architectures else identity.model_type
-    if name not in ARCHITECTURES:
-        known = ", ".join([*ARCHITECTURES, "BertModel"])
-        raise unsupported(f"the architecture {name} (known: {known})")
+    if identity.name not in ARCHITECTURES and not identity.has_projector:
+        known = ", ".join([*ARCHITECTURES, *VISION_ARCHITECTURES, "BertModel"])
+        raise unsupported(f"the architecture {identity.name} (known: {known})")
     if identity.quantization_config:
         method = identity.quantization_config.get("quant_method", "quantization_config")
         raise unsupported(f"a checkpoint that is already quantised ({method})")
 
-    config = read_json(Config, folder / "config.json")
+    path = folder / "config.json"
+    config = _read_text_config(path) if identity.has_projector else read_json(Config, path)
     if config.hidden_act not in ("silu", "swish"):
         raise unsupported(f"the activation {config.hidden_act}")
     if config.num_attention_heads % config.kv_heads or config.head_size % 2:
@@ -121,6 +145,16 @@ def read_config(folder: Path) -> Config:
     if config.architecture == "qwen3" and config.attention_bias:
         raise unsupported("a Qwen3 model with attention_bias")
     return config
+
+
+def _read_text_config(path: Path) -> Config:
+    whole = read_json(_VisionLanguageConfig, path)
+    if (kind := whole.text_config.get("model_type", "llama")) != "llama":
+        raise unsupported(f"a vision model whose text model is {kind}")
+    fields = _LLAMA_DEFAULTS | whole.text_config | {"architectures": ["LlamaForCausalLM"]}
+    if whole.tie_word_embeddings is not None:
+        fields["tie_word_embeddings"] = whole.tie_word_embeddings
+    return validate(Config, fields, f"text_config of {path}")
 
 
 def exact_context_length(config: Config, trained_length: int) -> int:

@@ -12,12 +12,14 @@ from gallery.importer.bert import Bert, read_bert
 from gallery.importer.checkpoint import DTYPES, StoredTensor, list_tensors
 from gallery.importer.config import Config, exact_context_length, read_config, read_identity
 from gallery.importer.output_types import FLOAT_TYPES
+from gallery.importer.projector import Projector, read_projector, text_tensors
 from gallery.importer.rope import Rope, read_rope
 from gallery.importer.sampling import Sampling, read_sampling
 from gallery.importer.tensors import Tensor, match_tensors
 from gallery.importer.tokenizer.reader import Tokenizer, read_tokenizer
 from gallery.progress import OnProgress, Progress
 from gallery.store.disk import publish, refuse_existing, require_free_space
+from gallery.uris import projector_beside
 
 # q8_0, the largest quantised type, spends 34 bytes on 32 values.
 MAX_QUANTISED_BYTES_PER_VALUE = 34 / 32
@@ -31,13 +33,16 @@ class DecoderModel:
     rope: Rope
     tokenizer: Tokenizer
     sampling: Sampling | None = None
+    projector: Projector | None = None
 
     @property
     def architecture(self) -> str:
         return self.config.architecture
 
     def match_tensors(self, checkpoint: dict[str, StoredTensor]) -> list[Tensor]:
-        return match_tensors(self.config, checkpoint)
+        return match_tensors(
+            self.config, text_tensors(checkpoint) if self.projector else checkpoint
+        )
 
     def describe(self, writer: GGUFWriter) -> None:
         # No general.name: llama.cpp changes how it tokenises when that holds certain words.
@@ -63,18 +68,31 @@ Model = DecoderModel | Bert
 
 
 def read_model(source: Path) -> Model:
-    if read_identity(source).model_type == "bert":
+    identity = read_identity(source)
+    if identity.model_type == "bert":
         return read_bert(source)
     config = read_config(source)
     rope, tokenizer = read_rope(config), read_tokenizer(source, config)
-    return DecoderModel(config, rope, tokenizer, read_sampling(source, config.vocab_size))
+    sampling = read_sampling(source, config.vocab_size)
+    projector = read_projector(source, config.hidden_size) if identity.has_projector else None
+    return DecoderModel(config, rope, tokenizer, sampling, projector)
 
 
 def convert(source: Path, destination: Path, output_type: str, on_progress: OnProgress) -> None:
+    """A model that sees also gets its projector, in the file that `projector_beside` names."""
     refuse_existing(destination)
-    model = read_model(source)
-    tensors = model.match_tensors(list_tensors(source))
-    require_free_space(destination.parent, _peak_bytes(tensors, output_type))
+    model, checkpoint = read_model(source), list_tensors(source)
+    tensors = model.match_tensors(checkpoint)
+    projector = model.projector if isinstance(model, DecoderModel) else None
+    projector_tensors = projector.match_tensors(checkpoint) if projector else []
+    # llama.cpp's quantiser does not take projectors.
+    projector_type = output_type if output_type in FLOAT_TYPES else "f16"
+    if projector:
+        refuse_existing(projector_beside(destination))
+    require_free_space(
+        destination.parent,
+        _peak_bytes(tensors, output_type) + _peak_bytes(projector_tensors, projector_type),
+    )
 
     with tempfile.TemporaryDirectory(prefix=".import-", dir=destination.parent) as scratch:
         finished = unquantised = Path(scratch, "floats.partial")
@@ -85,12 +103,23 @@ def convert(source: Path, destination: Path, output_type: str, on_progress: OnPr
 
             finished = Path(scratch, "quantised.partial")
             quantise(unquantised, finished, output_type, on_progress)
-        refuse_existing(destination)
-        publish(finished, destination)
+        outputs = [(finished, destination)]
+        if projector:
+            written = Path(scratch, "projector.partial")
+            _write_gguf(written, projector, projector_tensors, projector_type, on_progress)
+            outputs.insert(0, (written, projector_beside(destination)))
+        for _, path in outputs:
+            refuse_existing(path)
+        for written, path in outputs:
+            publish(written, path)
 
 
 def _write_gguf(
-    path: Path, model: Model, tensors: list[Tensor], output_type: str, on_progress: OnProgress
+    path: Path,
+    model: Model | Projector,
+    tensors: list[Tensor],
+    output_type: str,
+    on_progress: OnProgress,
 ) -> None:
     with closing(GGUFWriter(path, model.architecture)) as writer:
         model.describe(writer)

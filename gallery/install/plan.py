@@ -24,6 +24,7 @@ from gallery.uris import (
     hub_repository,
     is_uri,
     local_path,
+    projector_beside,
     relative_to,
     shards_of,
 )
@@ -83,6 +84,15 @@ class InstallPlan:
     def model_file(self) -> str:
         return str((self.config.get("parameters") or {}).get("model") or "")
 
+    @property
+    def imported_files(self) -> list[str]:
+        """What the entry's import makes: the model, and then its projector if that is used."""
+        if not (source := self.entry.podium_import):
+            return []
+        projector = projector_beside(Path(self.model_file)).as_posix()
+        is_used = source.projector and self.config.get("mmproj") == projector
+        return [self.model_file, projector] if is_used else [self.model_file]
+
     def require_backend(self, has_backend: HasBackend) -> None:
         if self.backend and not has_backend(self.backend):
             raise MissingBackend(
@@ -137,6 +147,8 @@ def plan_install(entry: Entry, choices: InstallOptions | None = None) -> Install
     if own_files:
         check_filename(own_files[-1])
         config = merge(config, {"parameters": {"model": own_files[-1]}})
+    if entry.podium_import and entry.podium_import.projector:
+        config.setdefault("mmproj", projector_beside(Path(own_files[-1])).as_posix())
     # Of two files with one name, the later is meant.
     downloads = {item.file.filename: item for group in groups.values() for item in group}
     templates = {

@@ -18,7 +18,7 @@ from gallery.store.layout import destination
 from gallery.store.record import InstalledFile
 from gallery.transfer.network import HttpClient
 from gallery.transfer.trust import TrustPolicy
-from gallery.uris import without_password
+from gallery.uris import projector_beside, without_password
 
 
 class Stager:
@@ -44,9 +44,10 @@ class Stager:
         """Every clash with a file in the folder is found before anything large is fetched."""
         ready = [self._template(t.name, t.content, n) for n, t in enumerate(plan.templates)]
         source = plan.entry.podium_import
-        imported = self._present(plan.model_file, None, "") if source else None
-        if source and not imported:
-            refuse_existing(destination(self.folder, plan.model_file))
+        imported = {name: self._present(name, None, "") for name in plan.imported_files}
+        for name, found in imported.items():
+            if not found:
+                refuse_existing(destination(self.folder, name))
         absent = []
         for item in plan.downloads:
             file = item.file
@@ -72,8 +73,10 @@ class Stager:
 
         ready += fetch(wanted, self.workspace, self.on_progress)
         members = unpack_archives(ready, self.folder, self.workspace, self.on_progress)
-        if source:
-            ready.append(imported or self._import(source, plan.model_file, plan.entry.trust))
+        if source and not all(imported.values()):
+            made = self._import(source, plan.imported_files, plan.entry.trust)
+            imported = {file.filename: imported[file.filename] or file for file in made}
+        ready += filter(None, imported.values())
         return list({file.filename: file for file in members + ready}.values())
 
     def _present(self, filename: str, uri: str | None, sha256: str) -> FetchedFile | None:
@@ -100,7 +103,9 @@ class Stager:
         draft.write_bytes(content.encode())
         return FetchedFile(filename, draft, sha256)
 
-    def _import(self, source: HubImport, filename: str, trust: TrustPolicy) -> FetchedFile:
+    def _import(
+        self, source: HubImport, filenames: list[str], trust: TrustPolicy
+    ) -> list[FetchedFile]:
         checkpoint, output = self.workspace / "checkpoint", self.workspace / "output"
         shutil.rmtree(output, ignore_errors=True)  # what a killed import left
         output.mkdir(exist_ok=True)
@@ -126,4 +131,9 @@ class Stager:
         weights = output / "model.partial"
         import_checkpoint(checkpoint, weights, source.type, self.on_progress)
         self.commit = snapshot.commit
-        return FetchedFile(filename, weights, sha256_of(weights))
+        made = dict(zip(filenames, (weights, projector_beside(weights)), strict=False))
+        if not all(path.exists() for path in made.values()):
+            raise GalleryError(
+                f"{source.repository} has no projector. Take `projector` out of its podium_import."
+            )
+        return [FetchedFile(name, path, sha256_of(path)) for name, path in made.items()]

@@ -24,9 +24,9 @@ from gallery.uris import hub_endpoint
 SETTINGS_FILE = re.compile(
     r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens)\.json"
     r"|tokenizer\.model|model\.safetensors\.index\.json"
-    r"|(modules|sentence_bert_config|preprocessor_config|vocab|1_Pooling/config)\.json"
+    r"|(modules|sentence_bert_config|(pre)?processor_config|vocab|1_Pooling/config)\.json"
     r"|(vocab|merges)\.txt"
-    r"|chat_template\.jinja|additional_chat_templates/[\w-]+\.jinja"
+    r"|chat_template\.(jinja|json)|additional_chat_templates/[\w-]+\.jinja"
 )
 WEIGHTS_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gallery.documents import read_json
 from gallery.errors import GalleryError
 from gallery.importer.tokenizer.files import TokenizerConfig
 
@@ -13,6 +14,9 @@ def read_chat_templates(folder: Path, settings: TokenizerConfig) -> dict[str, st
         files["default"] = default
     if files:
         return {name: _read(path) for name, path in files.items()}
+    # A processor's template, which knows pictures, was once saved in a file of this shape.
+    processor = read_json(TokenizerConfig, folder / "chat_template.json")
+    settings = processor if processor.chat_template else settings
     if isinstance(settings.chat_template, str):
         return {"default": settings.chat_template}
     return {named.name: named.template for named in settings.chat_template or []}

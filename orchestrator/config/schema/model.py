@@ -268,7 +268,12 @@ class ModelConfig(Section):
     step: Count = key("Denoising steps for an image.", "the backend's")
     cfg_scale: Factor = key("How closely an image follows its prompt.", "the backend's")
     mmproj: PathOrUri | None = key(
-        "A vision projector. It is not loaded: the model serves text and refuses images."
+        "The projector that lets the model see or hear: a GGUF in the models folder, or a URI.",
+        "none, or that of a repository in `parameters.model`",
+    )
+    image_max_tokens: Count = key(
+        "The most tokens that a picture takes. Fewer are faster and less sharp. Podium only.",
+        "the projector's",
     )
     download_files: Annotated[tuple[DownloadFile, ...], AS_LIST] = key(
         "Files to fetch before the model loads, if they are missing.", default=()

@@ -1,10 +1,11 @@
-"""A real model for tests, downloaded once and then kept."""
+"""Real models for tests, downloaded once and then kept."""
 
 import functools
 from pathlib import Path
 
 from gallery.install.installer import install
 from gallery.sources.index import find_entry
+from gallery.uris import projector_beside
 
 TEST_MODELS = Path(__file__).parents[3] / ".cache" / "test-models"
 
@@ -16,10 +17,21 @@ def smollm2_135m() -> Path:
 
 
 @functools.cache
+def smolvlm_256m() -> tuple[Path, Path]:
+    """The Q8_0 GGUF and its F16 projector."""
+    model = install(find_entry("smolvlm-256m"), TEST_MODELS, lambda _: None).with_suffix(".gguf")
+    return model, projector_beside(model)
+
+
 def smollm2_135m_checkpoint() -> Path:
+    return checkpoint_of("smollm2-135m")
+
+
+@functools.cache
+def checkpoint_of(name: str) -> Path:
     """The publisher's safetensors folder, in the ordinary hub cache."""
     from huggingface_hub import snapshot_download
 
-    repository = find_entry("smollm2-135m").podium_import.repository
+    repository = find_entry(name).podium_import.repository
     patterns = ["*.json", "model.safetensors"]
     return Path(snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["*/*"]))
