@@ -73,7 +73,9 @@ class Timing:
         )
 
     def report(self, tokens: pb.Tokens) -> None:
-        if self._first_draw_at is not None and not self._is_reading_sent:
+        if self._first_draw_at is None:
+            tokens.cached_prompt_tokens = 0  # these were forced, and the disk may yet add to it
+        elif not self._is_reading_sent:
             self._is_reading_sent = True
             tokens.reading.CopyFrom(self.reading)
         tokens.reply_seconds = self._reply_seconds

@@ -166,3 +166,16 @@ def test_tls_checks_the_workers_certificate(box, tmp_path):
             assert server.chat(model).text == "Hi there"
         with running_server(tmp_path, *flags, stranger) as server:
             assert "CERTIFICATE_VERIFY_FAILED" in refusal(server, model)
+
+
+def test_a_prompt_cache_lies_in_the_workers_own_folder(server, box):
+    model = server.add_model("hi.gguf", worker=box.address, prompt_cache_path="prompts")
+    messages = [{"role": "user", "content": "Say hi. " * 40}]
+    server.whole(CHAT, model=model, messages=messages)
+    server.post("/backend/shutdown", model=model)
+
+    assert server.whole(CHAT, model=model, messages=messages)["timings"]["prompt_n"] == 1
+    assert ((box.folder / "prompts").exists(), (server.folder / "prompts").exists()) == (
+        True,
+        False,
+    )

@@ -77,7 +77,8 @@ def _add_nearest(folder: CacheFolder, stored: StoredPrefix, wanted: Entry) -> No
 
 def _last_checkpoint(folder: CacheFolder, stored: StoredPrefix) -> tuple[int, Entry | None]:
     for block in reversed(stored.blocks):
-        names = set(_names(folder, block.directory, CHECKPOINT_SUFFIX))
+        if not (names := set(_names(folder, block.directory, CHECKPOINT_SUFFIX))):
+            continue
         numbers = {name.partition("-")[0] for name in names}
         for length in range(min(block.start + BLOCK_TOKENS, stored.length), block.start, -1):
             if str(length) in numbers and (entry := stored.chain.checkpoint(length)).name in names:

@@ -1,5 +1,6 @@
 """The log, the metrics and /v1/explain say what the cache had of a prompt, and why not more."""
 
+import json
 import re
 
 import pytest
@@ -75,6 +76,37 @@ def test_another_question_is_a_difference_but_no_miss(server, model):
 
     assert (line["differs_in_message"], line["differs_at_character"]) == ("1", "0")
     assert "cache_miss" not in line
+
+
+def test_a_changed_tool_is_named(server, model):
+    def tools(unit):
+        described = {"read": "Reads a file. " * 9, "wait": f"Waits for {unit}. " * 9}
+        functions = [{"name": name, "description": text} for name, text in described.items()]
+        return [{"type": "function", "function": function} for function in functions]
+
+    messages = chat(words(50), words(400))
+    logged(server, model=model, messages=messages, tools=tools("seconds"))
+
+    line = logged(server, model=model, messages=messages, tools=tools("minutes"))
+
+    assert (line["cache_miss"], line["differs_in_tool"]) == ("prompt_changed", "wait")
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/responses", {"input": "Hi"}),
+        ("/v1/messages", {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}),
+    ],
+)
+def test_the_agents_dialects_carry_timings(server, model, path, body):
+    whole = server.whole(path, model=model, **body)
+    stream = server.post(path, model=model, stream=True, **body).text
+
+    events = map(json.loads, re.findall(r"^data: (.*)", stream, re.MULTILINE))
+    (streamed,) = (event["timings"] for event in events if "timings" in event)
+    assert whole["timings"]["predicted_n"] == streamed["predicted_n"] == 2
+    assert streamed["prompt_n"] == 1
 
 
 def test_a_prompt_that_left_with_its_worker_was_evicted(server, model):

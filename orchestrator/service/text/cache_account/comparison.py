@@ -29,6 +29,8 @@ def best_match(text: str, recent: Sequence[PastPrompt]) -> Match | None:
             score = match.num_common + WEIGHT_AFTER_DIFFERENCE * match.share_after * num_after
             if score > most:
                 best, most = match, score
+                if match.num_common >= max(earlier.stem_chars, len(text) / 2):
+                    break  # the usual case: the next turn of a conversation
     return best
 
 
