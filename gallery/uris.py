@@ -1,5 +1,6 @@
 """The one reader of model URIs, for installs and for a model's own YAML."""
 
+import hashlib
 import os
 import re
 from contextlib import suppress
@@ -30,6 +31,7 @@ _BARE_REPOSITORY = re.compile(f"{_REPOSITORY}{_QUANTISATION}{_REVISION}")
 _GITHUB = re.compile(r"github:(?://)?([\w.-]+/[\w.-]+)/([^@]+)(?:@(.+))?")
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 MAX_SHARDS = 999
+_PROJECTOR = re.compile(r"mmproj|(?<![a-z0-9])(mm[-_.]proj|projector(?![a-z]))", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,19 @@ def local_name(written: str) -> str:
     return repository.reference() if repository else filename_of(written)
 
 
+def is_projector(path: str) -> bool:
+    """By its name, as in `mmproj-F16.gguf`, `m.mmproj-Q8_0.gguf` or `m-projector.gguf`."""
+    return bool(_PROJECTOR.search(path))
+
+
+def projector_name(uri: str) -> str:
+    """The path in the models folder for a projector's URI. Most end in the same few names."""
+    if hub := hub_path(uri):
+        return f"{hub.repository}/{hub.path}"
+    address = without_password(uri).encode(errors="replace")
+    return f"mmproj/{hashlib.sha256(address).hexdigest()[:12]}/{filename_of(uri)}"
+
+
 def legacy_name(uri: str) -> str:
     """The name that earlier releases gave a YAML's download, which an `@` or a `#` could cut."""
     last_step = re.split(r"[?#]", uri)[0].rpartition("/")[2]
@@ -137,7 +152,8 @@ def possible_names(written: str) -> list[str]:
     """Each path that a YAML's value can stand for, even if the value is not valid."""
     with suppress(GalleryError):
         if is_uri(written):
-            return [local_name(written), legacy_name(written)]
+            names = [local_name(written), legacy_name(written)]
+            return [*names, projector_name(written)] if is_projector(written) else names
     return [written]
 
 

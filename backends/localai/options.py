@@ -67,6 +67,7 @@ def model_options(request: pb.LoadRequest, folder: Path) -> localai.ModelOptions
         lora_adapters=[adapter.path for adapter in request.adapters[1:]],
         lora_scales=[adapter.scale for adapter in request.adapters[1:]],
         draft_model=request.drafting.model,
+        mmproj=request.projector.path,
         type=request.model_class,
         trust_remote_code=request.trust_remote_code,
         options=request.options,

@@ -87,6 +87,7 @@ class ModelOptions(_message.Message):
     AUDIO_PATH_FIELD_NUMBER: _builtins.int
     DRAFT_MODEL_FIELD_NUMBER: _builtins.int
     QUANTIZATION_FIELD_NUMBER: _builtins.int
+    MMPROJ_FIELD_NUMBER: _builtins.int
     LORA_SCALE_FIELD_NUMBER: _builtins.int
     ROPE_SCALING_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
@@ -133,6 +134,7 @@ class ModelOptions(_message.Message):
     audio_path: _builtins.str
     draft_model: _builtins.str
     quantization: _builtins.str
+    mmproj: _builtins.str
     lora_scale: _builtins.float
     rope_scaling: _builtins.str
     type: _builtins.str
@@ -186,6 +188,7 @@ class ModelOptions(_message.Message):
         audio_path: _builtins.str = ...,
         draft_model: _builtins.str = ...,
         quantization: _builtins.str = ...,
+        mmproj: _builtins.str = ...,
         lora_scale: _builtins.float = ...,
         rope_scaling: _builtins.str = ...,
         type: _builtins.str = ...,
@@ -208,7 +211,7 @@ class ModelOptions(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audio_path", b"audio_path", "cache_type_key", b"cache_type_key", "cache_type_value", b"cache_type_value", "cfg_scale", b"cfg_scale", "context_size", b"context_size", "cuda", b"cuda", "draft_model", b"draft_model", "dtype", b"dtype", "embeddings", b"embeddings", "engine_args", b"engine_args", "f16_memory", b"f16_memory", "flash_attention", b"flash_attention", "gpu_memory_utilization", b"gpu_memory_utilization", "lora_adapter", b"lora_adapter", "lora_adapters", b"lora_adapters", "lora_scale", b"lora_scale", "lora_scales", b"lora_scales", "low_vram", b"low_vram", "main_gpu", b"main_gpu", "max_model_len", b"max_model_len", "mlock", b"mlock", "mmap", b"mmap", "model", b"model", "model_file", b"model_file", "model_path", b"model_path", "n_batch", b"n_batch", "n_gpu_layers", b"n_gpu_layers", "no_kv_offload", b"no_kv_offload", "numa", b"numa", "options", b"options", "overrides", b"overrides", "pipeline_type", b"pipeline_type", "quantization", b"quantization", "reranking", b"reranking", "rope_freq_base", b"rope_freq_base", "rope_freq_scale", b"rope_freq_scale", "rope_scaling", b"rope_scaling", "scheduler_type", b"scheduler_type", "tensor_parallel_size", b"tensor_parallel_size", "tensor_split", b"tensor_split", "threads", b"threads", "tokenizer", b"tokenizer", "trust_remote_code", b"trust_remote_code", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audio_path", b"audio_path", "cache_type_key", b"cache_type_key", "cache_type_value", b"cache_type_value", "cfg_scale", b"cfg_scale", "context_size", b"context_size", "cuda", b"cuda", "draft_model", b"draft_model", "dtype", b"dtype", "embeddings", b"embeddings", "engine_args", b"engine_args", "f16_memory", b"f16_memory", "flash_attention", b"flash_attention", "gpu_memory_utilization", b"gpu_memory_utilization", "lora_adapter", b"lora_adapter", "lora_adapters", b"lora_adapters", "lora_scale", b"lora_scale", "lora_scales", b"lora_scales", "low_vram", b"low_vram", "main_gpu", b"main_gpu", "max_model_len", b"max_model_len", "mlock", b"mlock", "mmap", b"mmap", "mmproj", b"mmproj", "model", b"model", "model_file", b"model_file", "model_path", b"model_path", "n_batch", b"n_batch", "n_gpu_layers", b"n_gpu_layers", "no_kv_offload", b"no_kv_offload", "numa", b"numa", "options", b"options", "overrides", b"overrides", "pipeline_type", b"pipeline_type", "quantization", b"quantization", "reranking", b"reranking", "rope_freq_base", b"rope_freq_base", "rope_freq_scale", b"rope_freq_scale", "rope_scaling", b"rope_scaling", "scheduler_type", b"scheduler_type", "tensor_parallel_size", b"tensor_parallel_size", "tensor_split", b"tensor_split", "threads", b"threads", "tokenizer", b"tokenizer", "trust_remote_code", b"trust_remote_code", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

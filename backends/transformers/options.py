@@ -8,6 +8,7 @@ def unhonoured(request: pb.LoadRequest) -> list[str]:
     placement, attention = request.placement, request.attention
     is_set = {
         "lora_adapter": bool(request.adapters),
+        "mmproj": request.HasField("projector"),
         "cache_tokens": bool(request.batching.cache_tokens),
         "tensor_split": bool(placement.tensor_split),
         "mmap": placement.HasField("mmap") and not placement.mmap,

@@ -1,7 +1,8 @@
 """Runs the steps of an install for a name, a URI or an entry. Everything here blocks."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gallery.errors import GalleryError, UnknownEntry, explaining_file_errors
@@ -9,14 +10,14 @@ from gallery.install.plan import HasBackend, InstallOptions, InstallPlan, plan_i
 from gallery.progress import OnProgress
 from gallery.sources.entry import Entry
 from gallery.sources.galleries import Galleries
-from gallery.store.disk import publish_text
+from gallery.store.disk import publish_text, sha256_of
 from gallery.store.folder_configs import model_file, read_configs
 from gallery.store.layout import ModelPaths, is_valid_name
-from gallery.store.record import InstallRecord, read_record, read_records
+from gallery.store.record import InstalledFile, InstallRecord, read_record, read_records
 from gallery.store.workspace import locked_workspace
 from gallery.transfer.read import parse_yaml
 from gallery.transfer.trust import OPERATOR, TrustPolicy
-from gallery.uris import is_uri, without_password
+from gallery.uris import is_uri, projector_name, without_password
 
 log = logging.getLogger(__name__)
 
@@ -172,8 +173,35 @@ def _install(
     own = earlier.files_by_name if earlier else {}
     records = read_records(layout.folder).values()
     known = {name: file for record in records for name, file in record.files_by_name.items()}
+    if earlier or not layout.config.exists():  # a YAML of the user's own has chosen the path
+        plan = _with_projector_apart(plan, layout.folder, own, known)
     stager = Stager(layout.folder, workspace, own, known, on_progress)
     publish_install(plan, layout, stager, stager.prepare(plan), earlier, is_change=is_change)
+
+
+def _with_projector_apart(
+    plan: InstallPlan,
+    folder: Path,
+    own: Mapping[str, InstalledFile],
+    known: Mapping[str, InstalledFile],
+) -> InstallPlan:
+    """Several of LocalAI's entries give different projectors one path. The later one moves."""
+    name = plan.projector_file
+    item = next((item for item in plan.downloads if item.file.filename == name), None)
+    if item is None or name in own:
+        return plan
+    file, apart = item.file, projector_name(item.file.uri)
+    if other := known.get(name):
+        is_taken = (
+            other.sha256 != file.sha256 if file.sha256 else other.uri != without_password(file.uri)
+        )
+    else:
+        is_taken = (folder / name).is_file() and sha256_of(folder / name) != file.sha256
+    if not (is_taken or apart in own):
+        return plan
+    moved = replace(item, file=file.model_copy(update={"filename": apart}))
+    downloads = [moved if each is item else each for each in plan.downloads]
+    return replace(plan, config=plan.config | {"mmproj": apart}, downloads=downloads)
 
 
 def _is_superseded(earlier: InstallRecord, plan: InstallPlan, folder: Path) -> bool:

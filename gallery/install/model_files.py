@@ -87,7 +87,10 @@ def fetch_repository(reference: str, folder: Path, on_progress: OnProgress) -> P
                 for file in staged
             ]
             record = RepositoryRecord(
-                reference=reference, model=prefix + plan.model_file, files=files
+                reference=reference,
+                model=prefix + plan.model_file,
+                files=files,
+                projector=prefix + plan.projector_file if plan.projector_file else None,
             )
             # The record comes first, so that whatever a kill leaves is known.
             publish_text(

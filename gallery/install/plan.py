@@ -25,6 +25,7 @@ from gallery.uris import (
     is_uri,
     local_path,
     projector_beside,
+    projector_name,
     relative_to,
     shards_of,
 )
@@ -85,12 +86,16 @@ class InstallPlan:
         return str((self.config.get("parameters") or {}).get("model") or "")
 
     @property
+    def projector_file(self) -> str:
+        return str(self.config.get("mmproj") or "")
+
+    @property
     def imported_files(self) -> list[str]:
         """What the entry's import makes: the model, and then its projector if that is used."""
         if not (source := self.entry.podium_import):
             return []
         projector = projector_beside(Path(self.model_file)).as_posix()
-        is_used = source.projector and self.config.get("mmproj") == projector
+        is_used = source.projector and self.projector_file == projector
         return [self.model_file, projector] if is_used else [self.model_file]
 
     def require_backend(self, has_backend: HasBackend) -> None:
@@ -239,7 +244,8 @@ def _with_local_files(
         if is_uri(value) and hub_repository(value):
             continue  # fetched at the model's first use; every trust policy allows the hub
         if is_uri(value):
-            needs[key] = with_shards(GalleryFile(filename=filename_of(value), uri=value))
+            filename = projector_name(value) if key == "mmproj" else filename_of(value)
+            needs[key] = with_shards(GalleryFile(filename=filename, uri=value))
             holder[key] = needs[key][0].filename
         elif value.startswith(("/", "~")) or ".." in Path(value).parts:
             trust.check_file(value)

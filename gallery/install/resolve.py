@@ -2,6 +2,8 @@
 
 import logging
 import tempfile
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from gallery.importer.config import read_identity
 from gallery.importer.process import check_checkpoint
 from gallery.install.plan import read_base, with_shards
 from gallery.sources.entry import Entry, GalleryFile, HubImport
-from gallery.sources.gguf_choice import USUAL_QUANTISATION, choose_gguf
+from gallery.sources.gguf_choice import USUAL_QUANTISATION, choose_gguf, projector_of
 from gallery.sources.hub import Hub, Snapshot
 from gallery.transfer.network import HttpClient
 from gallery.transfer.trust import TrustPolicy
@@ -24,7 +26,9 @@ from gallery.uris import (
     hub_path,
     hub_repository,
     is_config,
+    is_projector,
     is_uri,
+    shards_of,
     stem_of,
     url_of,
     without_password,
@@ -46,7 +50,7 @@ def entry_for(reference: str, trust: TrustPolicy) -> Entry:
     if repository := hub_repository(reference):
         entry = _repository_entry(repository, trust)
     elif hub := hub_path(reference):
-        entry = _file_entry(GalleryFile(filename=f"{hub.repository}/{hub.path}", uri=hub.uri))
+        entry = _hub_file_entry(hub, _paths_beside(hub, trust))
     elif is_uri(reference):
         if not reference.lower().startswith("file://"):
             url_of(reference)  # refuses the schemes that cannot be fetched
@@ -85,8 +89,37 @@ def _artifact(repository: str, snapshot: Snapshot) -> dict[str, Any]:
 def _file_entry(file: GalleryFile) -> Entry:
     if not (name := stem_of(file.filename)):
         raise GalleryError(f"{without_password(file.uri)} names no file. Give a file's address.")
+    if is_projector(name):
+        raise GalleryError(
+            f"{without_password(file.uri)} is a projector, and not a model. Install its model, "
+            "or give this address as `mmproj` in that model's YAML."
+        )
     files = with_shards(file)
     return Entry(name=name, files=files, overrides={"parameters": {"model": files[0].filename}})
+
+
+def _hub_file_entry(where: HubPath, paths: list[str]) -> Entry:
+    """With its projector, if the repository's `paths` hold one."""
+
+    def file_at(path: str) -> GalleryFile:
+        uri = replace(where, path=path).uri
+        return GalleryFile(filename=f"{where.repository}/{path}", uri=uri)
+
+    entry = _file_entry(file_at(where.path))
+    if not (path := projector_of(shards_of(where.path)[0], paths)):
+        return entry
+    projector = file_at(path)
+    overrides = entry.overrides | {"mmproj": projector.filename}
+    files = [*entry.files, *with_shards(projector)]
+    return entry.model_copy(update={"files": files, "overrides": overrides})
+
+
+def _paths_beside(where: HubPath, trust: TrustPolicy) -> list[str]:
+    if where.path.lower().endswith(".gguf"):
+        # A mirror may serve files and no listings. The download says what else is wrong.
+        with suppress(GalleryError), HttpClient(trust) as network:
+            return list(Hub(network).files(where.repository, where.revision)[1])
+    return []
 
 
 def _repository_entry(where: HubPath, trust: TrustPolicy) -> Entry:
@@ -98,8 +131,7 @@ def _repository_entry(where: HubPath, trust: TrustPolicy) -> Entry:
             entry = _checkpoint_entry(hub, where.repository, snapshot)
         else:
             path = choose_gguf(where.repository, list(files), where.quantisation)
-            uri = HubPath(where.repository, commit, path).uri
-            entry = _file_entry(GalleryFile(filename=f"{where.repository}/{path}", uri=uri))
+            entry = _hub_file_entry(HubPath(where.repository, commit, path), list(files))
     return entry.model_copy(update={"urls": [f"{HUB}/{where.repository}"]})
 
 

@@ -4,13 +4,14 @@ import re
 from pathlib import PurePosixPath
 
 from gallery.errors import GalleryError
-from gallery.uris import shards_of, stem_of
+from gallery.sources.projector_choice import choose_projector
+from gallery.uris import is_projector, shards_of, stem_of
 
 USUAL_QUANTISATION = "Q4_K_M"
 
-# Projectors, importance matrices and draft heads, none of which answers by itself.
+# Importance matrices and draft heads, which like projectors do not answer by themselves.
 _COMPANION = re.compile(
-    r"mmproj|imatrix[^/]*$|(^|[-._/])(eagle-?3|dflash\d?|dspark)[-._/]|(^|/)(mtp[-._/]|drafts?/)",
+    r"imatrix[^/]*$|(^|[-._/])(eagle-?3|dflash\d?|dspark)[-._/]|(^|/)(mtp[-._/]|drafts?/)",
     re.IGNORECASE,
 )
 # Within a name these mark a draft, or else a whole model that has such a head built in.
@@ -18,7 +19,7 @@ _DRAFT_WORDS = ("mtp", "draft")
 
 
 def choose_gguf(repository: str, paths: list[str], quantisation: str | None) -> str:
-    files = [p for p in paths if p.lower().endswith(".gguf") and p == shards_of(p)[0]]
+    files = _first_parts(paths)
     if not files:
         has = "no GGUF file" if quantisation else "neither GGUF files nor safetensors weights"
         raise GalleryError(f"{repository} has {has}. Choose another repository.")
@@ -45,9 +46,20 @@ def choose_gguf(repository: str, paths: list[str], quantisation: str | None) -> 
     return matches[0]
 
 
+def projector_of(model: str, paths: list[str]) -> str | None:
+    """Of a repository's files, the projector for its file `model`. A draft has none."""
+    models = _models_among(_first_parts(paths))
+    return choose_projector(model, models, paths) if model in models else None
+
+
+def _first_parts(paths: list[str]) -> list[str]:
+    return [path for path in paths if path.lower().endswith(".gguf") and path == shards_of(path)[0]]
+
+
 def _models_among(files: list[str]) -> list[str]:
     """A draft is named after its model, with one of `_DRAFT_WORDS` more."""
-    counts = {path: _count_draft_words(path) for path in files if not _COMPANION.search(path)}
+    files = [path for path in files if not (is_projector(path) or _COMPANION.search(path))]
+    counts = {path: _count_draft_words(path) for path in files}
     fewest = min(counts.values(), default=0)
     return [path for path, count in counts.items() if count == fewest]
 

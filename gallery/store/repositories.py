@@ -16,6 +16,7 @@ class RepositoryRecord(BaseModel):
     reference: str  # as `HubPath.reference` writes it
     model: str  # the file or folder to load, inside the models folder
     files: list[InstalledFile]
+    projector: str | None = None  # the model's `mmproj`, unless its YAML names one
 
 
 def repository_record_path(folder: Path, reference: str) -> Path:

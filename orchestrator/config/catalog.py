@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestrator.config.downloads import ModelDownload, are_one_file
 from orchestrator.config.files import cannot_read, is_passing
 from orchestrator.config.last_good import keep_last_good
-from orchestrator.config.listing import is_listed, is_yaml, may_be_model
+from orchestrator.config.listing import is_listed, is_projector_file, is_yaml, may_be_model
 from orchestrator.config.sources import (
     BrokenModel,
     Model,
@@ -38,6 +38,7 @@ class _Scan:
     unlisted: set[str] = field(default_factory=set)
     problems: dict[str, FileLocation | None] = field(default_factory=dict)
     aliases: dict[str, list[Model]] = field(default_factory=dict)  # by the name they stand for
+    loose_projectors: list[Path] = field(default_factory=list)
 
     def add_unlisted(self, name: str, entry: Model | BrokenModel) -> None:
         if name not in self.entries:
@@ -147,6 +148,11 @@ class Catalog:
         """Each of `problems`, with the line that it is about."""
         return self._scan.problems
 
+    @property
+    def loose_projectors(self) -> Sequence[Path]:
+        """Those at the top of the folder that no YAML names."""
+        return self._scan.loose_projectors
+
     def models(self) -> list[Model]:
         """The models to list, by name, aliases too. Disabled and broken ones are left out."""
         scan = self._scan
@@ -226,6 +232,9 @@ class Catalog:
     def _add_loose(self, scan: _Scan, paths: list[Path]) -> None:
         taken = set(scan.entries).union(*(source.named_files for source in scan.sources.values()))
         taken -= _spare_voices(scan)
+        scan.loose_projectors = [
+            path for path in paths if path.name not in taken and is_projector_file(path.name)
+        ]
         for path in paths:
             if path.name in taken or not may_be_model(path.name):
                 continue

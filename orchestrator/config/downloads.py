@@ -9,8 +9,19 @@ from pydantic import ValidationError
 
 from backends.registry import find_backend
 from gallery.errors import GalleryError
+from gallery.sources.projector_choice import model_words
+from gallery.store.folder_configs import read_configs
 from gallery.store.repositories import RepositoryRecord, repository_record_path
-from gallery.uris import HubPath, hub_repository, is_uri, legacy_name, local_name, url_of
+from gallery.uris import (
+    HubPath,
+    hub_repository,
+    is_uri,
+    legacy_name,
+    local_name,
+    possible_names,
+    projector_name,
+    url_of,
+)
 from orchestrator.config.files import WatchedFiles
 from orchestrator.config.schema.model import ModelConfig
 
@@ -54,6 +65,7 @@ def resolve_uris(
         for file in config.download_files
     }
     found: dict[str, ModelDownload] = {}
+    projectors: dict[str, str] = {}  # of repositories, by the file of their model
 
     def is_path(written: str) -> bool:
         """`sub/name:tag` and `sub/name@v2` can be a path as well as a repository."""
@@ -77,18 +89,48 @@ def resolve_uris(
         if is_uri(written) and earlier != name and _has_only(folder, earlier, name, files):
             name = earlier
         elif repository := hub_repository(written):
-            name, downloads = _resolve_repository(repository, as_folder, folder, files)
+            name, projectors[name], downloads = _resolve_repository(
+                repository, as_folder, folder, files
+            )
             found.update((file.filename, file) for file in downloads)
             return name
         found[name] = ModelDownload(name, written, "")
         return name
 
+    def resolve_projector(written: str) -> str:
+        if not is_uri(written):
+            return written
+        if hub_repository(written):
+            name = resolve(written, as_folder=False)
+            return projectors.get(name) or name
+        name = _projector_path(written, folder, files)
+        found[name] = ModelDownload(name, written, "")
+        return name
+
     model = resolve(config.parameters.model, as_folder=loads_folder)
+    projector = projectors.get(model) if config.mmproj is None else resolve_projector(config.mmproj)
     changes = {
+        "mmproj": projector or None,
         "parameters": config.parameters.model_copy(update={"model": model}),
         "draft_model": config.draft_model and resolve(config.draft_model, as_folder=False),
     }
     return config.model_copy(update=changes), tuple((found | listed).values())
+
+
+def _projector_path(uri: str, folder: Path, files: WatchedFiles) -> str:
+    """LocalAI keeps it under its bare name. Such a file is used, unless it may be another's."""
+    own, bare = projector_name(uri), local_name(uri)
+    if not _has_only(folder, bare, own, files):
+        return own
+    if model_words(bare):
+        return bare
+    try:
+        with files.reading():
+            models = [model for config in read_configs(folder) for model in config.models or ()]
+    except OSError:
+        return own
+    others = {str(model.get("mmproj")) for model in models} - {uri}
+    return own if any(bare in possible_names(other) for other in others) else bare
 
 
 def _has_only(folder: Path, present: str, absent: str, files: WatchedFiles) -> bool:
@@ -98,17 +140,20 @@ def _has_only(folder: Path, present: str, absent: str, files: WatchedFiles) -> b
 
 def _resolve_repository(
     repository: HubPath, as_folder: bool, folder: Path, files: WatchedFiles
-) -> tuple[str, list[ModelDownload]]:
-    """Until all its files are here, its reference stands in for the path."""
+) -> tuple[str, str, list[ModelDownload]]:
+    """Its model, its projector or "", and its downloads.
+
+    Until all its files are here, its reference stands in for the path.
+    """
     if as_folder and repository == HubPath(repository.repository):
-        return repository.repository, []
+        return repository.repository, "", []
     reference = repository.reference(as_folder=as_folder)
     record = _read_record(repository_record_path(folder, reference), files)
     if record and all(files.exists(folder / file.filename) for file in record.files):
         # A Ray node that does not share the folder fetches these.
         hosted = [(file.filename, file.uri, file.sha256 or "") for file in record.files if file.uri]
-        return record.model, [ModelDownload(*file) for file in hosted]
-    return reference, [ModelDownload(reference, f"hf://{reference}", "")]
+        return record.model, record.projector or "", [ModelDownload(*file) for file in hosted]
+    return reference, "", [ModelDownload(reference, f"hf://{reference}", "")]
 
 
 def _read_record(path: Path, files: WatchedFiles) -> RepositoryRecord | None:

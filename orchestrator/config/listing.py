@@ -2,6 +2,8 @@
 
 import re
 
+from gallery.uris import is_projector
+
 _YAML_ENDINGS = (".yaml", ".yml")
 _OTHER_NAMES = {"license", "model_card", "notice", "readme"}
 _OTHER_ENDINGS = (
@@ -18,6 +20,10 @@ def is_yaml(name: str) -> bool:
     return not name.startswith(".") and name.lower().endswith(_YAML_ENDINGS)
 
 
+def is_projector_file(name: str) -> bool:
+    return is_projector(name) and not name.startswith(".") and name.lower().endswith(".gguf")
+
+
 def may_be_model(name: str) -> bool:
     """Whether a request may ask for this file or folder although no YAML describes it."""
     name = name.lower()
@@ -25,6 +31,7 @@ def may_be_model(name: str) -> bool:
         name.startswith(".")
         or name in _OTHER_NAMES
         or name.endswith(_OTHER_ENDINGS)
+        or is_projector(name)
         or _BACKUP.search(name)
         or _LATER_SHARD.search(name)
     )

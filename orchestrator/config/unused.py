@@ -21,12 +21,15 @@ _ALIAS_KEYS = ("name", "alias", "description", "usage", "disabled")
 # What other servers call the same setting, where spelling alone would not find it.
 _SYNONYMS = {
     "context_length": "context_size",
+    "clip_model_path": "mmproj",
+    "max_image_tokens": "image_max_tokens",
     "max_new_tokens": "max_tokens",
     "n_ctx": "context_size",
     "n_gpu_layers": "gpu_layers",
     "num_ctx": "context_size",
     "num_predict": "max_tokens",
     "ot": "override_tensor",
+    "projector": "mmproj",
     "stop": "stopwords",
     "system": "system_prompt",
     "temp": "temperature",
@@ -109,11 +112,6 @@ def _unused(data: dict[str, Any], at: Key) -> Iterator[_Unused]:
         elif path not in _OUR_KEYS:
             message = f"The key {dotted!r} is unknown and ignored. {_hint(path)}"
             yield _Unused(key, NoticeCode.UNKNOWN_KEY, message, is_unread=True)
-        elif path == ("mmproj",) and value:
-            message = (
-                "Images are not supported yet, so mmproj is not loaded. The model serves text."
-            )
-            yield _Unused(key, NoticeCode.IGNORED_KEY, message)
         elif path in SECTIONS and isinstance(value, dict):
             yield from _unused(value, key)
         elif name != "chat_template_kwargs":

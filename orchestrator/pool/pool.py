@@ -36,7 +36,7 @@ from orchestrator.pool.worker.client import Worker
 from orchestrator.pool.worker.greedy import backends_to_try
 from orchestrator.pool.worker.inspector import inspect_each
 from orchestrator.pool.worker.launcher import Launcher
-from orchestrator.pool.worker.load_options import LoadDefaults, load_request
+from orchestrator.pool.worker.load_options import LoadDefaults, files_of, load_request
 from orchestrator.pool.worker.remote import RemoteSettings
 from orchestrator.request import Prompt
 
@@ -226,10 +226,10 @@ class Pool:
 
     def _spec(self, model: Model) -> WorkerSpec:
         request, config = load_request(model, self._defaults), model.config
-        paths = {request.model, request.drafting.model, *(lora.path for lora in request.adapters)}
+        paths = set(files_of(request))
         if self.runs_elsewhere(model):  # a node that fetches into a shared folder changes nothing
             paths -= {str(model.folder / file.filename) for file in model.downloads}
-        files = tuple(self._identities.of(Path(path)) for path in sorted(paths) if path)
+        files = tuple(self._identities.of(Path(path)) for path in sorted(paths))
         place = (config.worker, config.gpus)
         return WorkerSpec(model.name, config.backend, request.SerializeToString(), files, place)
 

@@ -79,7 +79,10 @@ def llama_server_routes(service: Service, keep_alive_seconds: float) -> APIRoute
             "chat_template": served.templates.jinja or facts.chat_templates.get("default", ""),
             "bos_token": texts.get(vocabulary.bos, "") if vocabulary.HasField("bos") else "",
             "eos_token": texts.get(vocabulary.eos, "") if vocabulary.HasField("eos") else "",
-            "modalities": {"vision": False, "audio": False},
+            "modalities": {
+                "vision": pb.CAPABILITY_SEE in facts.capabilities,
+                "audio": pb.CAPABILITY_HEAR in facts.capabilities,
+            },
             "warnings": chosen.notices,
         }
 

@@ -57,6 +57,7 @@ def openai_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
             "context_length": card.context_length,
             "context_reason": card.context_reason,
             "capabilities": card.capabilities,
+            "input_modalities": card.input_modalities,
             "memory_bytes": card.memory_bytes,
             "alias_of": card.alias_of,
         }

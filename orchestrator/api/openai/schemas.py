@@ -121,6 +121,7 @@ class ModelCard(ResponseSchema):
     context_length: int | None
     context_reason: str | None = None
     capabilities: list[str] | None
+    input_modalities: list[str] | None = None
     memory_bytes: int | None
     alias_of: str | None
 

@@ -81,7 +81,22 @@ def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
             off=not config.speculative,
             model=str(model.folder / config.draft_model) if config.draft_model else "",
         ),
+        projector=_projector(model),
     )
+
+
+def files_of(request: pb.LoadRequest) -> list[str]:
+    """Those that a worker reads to load the model."""
+    adapters = (adapter.path for adapter in request.adapters)
+    paths = (request.model, request.projector.path, request.drafting.model, *adapters)
+    return list(filter(None, paths))
+
+
+def _projector(model: Model) -> pb.Projector | None:
+    if not (config := model.config).mmproj:
+        return None
+    path = str(model.folder / config.mmproj)
+    return pb.Projector(path=path, max_image_tokens=config.image_max_tokens or 0)
 
 
 def _placement(config: ModelConfig, defaults: LoadDefaults) -> pb.Placement:

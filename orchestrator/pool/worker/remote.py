@@ -37,6 +37,8 @@ def make_relative(request: pb.LoadRequest, folder: Path) -> None:
     prefix = f"{folder}/"
     request.model = request.model.removeprefix(prefix)
     request.drafting.model = request.drafting.model.removeprefix(prefix)
+    if request.HasField("projector"):
+        request.projector.path = request.projector.path.removeprefix(prefix)
     if request.HasField("prompt_cache"):
         request.prompt_cache.folder = request.prompt_cache.folder.removeprefix(prefix)
     for adapter in request.adapters:

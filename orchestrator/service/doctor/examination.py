@@ -31,6 +31,7 @@ from orchestrator.service.doctor.folder import (
     attached_backend,
     check_catalog,
     check_config,
+    check_loose_projectors,
     needs_download,
 )
 from orchestrator.service.doctor.idle_keys import check_idle_keys
@@ -98,6 +99,7 @@ class _Examination:
         catalog.refresh()
         problems, folder = list(check_catalog(catalog)), FileLocation(str(catalog.folder))
         self._findings += [found for found in problems if not names or found.model in names]
+        self._findings += () if names else check_loose_projectors(catalog)
         models = {} if names else {model.name: model for model in catalog.models()}
         for name in names:
             try:
@@ -180,6 +182,8 @@ class _Examination:
             code, place = "bad_template", chat_template_place(model, has_own=has_own)
         elif isinstance(fault, ContextOverflow):
             place = place_of(model, "context_size")
+        elif "mmproj" in fault.keys[:1]:
+            code = "bad_projector"
         self._findings.append(error(model, code, place, fault.message))
         self._reports[model.name].unchecked = _FIX_FIRST
 

@@ -39,6 +39,15 @@ def check_catalog(catalog: Catalog) -> Iterator[Finding]:
         yield Finding(name, "error", code, *place, without_place(problem, place))
 
 
+def check_loose_projectors(catalog: Catalog) -> Iterator[Finding]:
+    for path in catalog.loose_projectors:
+        message = (
+            "No YAML names this projector, so no model sees or hears through it. "
+            f"Add `mmproj: {path.name}` to the YAML of its model."
+        )
+        yield Finding(None, "warning", "unused_projector", str(path), None, message)
+
+
 def _possible_causes(file: Path, folder: Path) -> Iterator[tuple[FileLocation, tuple[str, str]]]:
     """A model that is sound in itself can only be a problem through its name or its alias."""
     for entry in read_yaml_source(file, folder).entries if is_yaml(file.name) else ():
@@ -94,6 +103,7 @@ def _check_files(model: Model, external: Sequence[BackendEntry]) -> Iterator[Fin
     need_not_exist = is_hub_id(model.location) or attached_backend(model, external)
     named: list[tuple[tuple[str | int, ...], str | None]] = [
         (("parameters", "model"), None if need_not_exist else model.location),
+        (("mmproj",), config.mmproj),
         (("draft_model",), config.draft_model),
         (("lora_adapter",), config.lora_adapter),
         *((("lora_adapters", index), name) for index, name in enumerate(config.lora_adapters)),

@@ -8,6 +8,17 @@ from orchestrator.config.catalog import Model
 from orchestrator.service.tasks import supported_tasks
 
 SET_BY_HAND = "set by context_size"
+_INPUTS = {
+    "text": {
+        pb.CAPABILITY_GENERATE,
+        pb.CAPABILITY_EMBED,
+        pb.CAPABILITY_RERANK,
+        pb.CAPABILITY_SPEAK,
+        pb.CAPABILITY_DRAW,
+    },
+    "image": {pb.CAPABILITY_SEE},
+    "audio": {pb.CAPABILITY_HEAR, pb.CAPABILITY_TRANSCRIBE},
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class ModelInfo:
     memory_bytes: int | None
     alias_of: str | None
     context_reason: str | None = None  # why context_length is what it is
+    input_modalities: list[str] | None = None
 
 
 def model_info(listed: Model, served: Model, facts: pb.ModelFacts | None) -> ModelInfo:
@@ -37,6 +49,8 @@ def model_info(listed: Model, served: Model, facts: pb.ModelFacts | None) -> Mod
         names += ["completion", "tools"]
     if pb.CAPABILITY_CONSTRAINTS in facts.capabilities:
         names.append("structured_output")
+    if pb.CAPABILITY_SEE in facts.capabilities:
+        names.append("vision")
     return ModelInfo(
         listed.name,
         description,
@@ -45,4 +59,10 @@ def model_info(listed: Model, served: Model, facts: pb.ModelFacts | None) -> Mod
         total_bytes(facts.memory) or None,
         listed.config.alias,
         (facts.context_reason or SET_BY_HAND) if facts.context_size else None,
+        input_modalities(facts),
     )
+
+
+def input_modalities(facts: pb.ModelFacts) -> list[str]:
+    """Of `text`, `image` and `audio`, those that the model takes."""
+    return [name for name, some in _INPUTS.items() if not some.isdisjoint(facts.capabilities)]

@@ -36,7 +36,7 @@ FAULTS = {
     "twin-2": """
         name: files
         backend: lama  # error unknown_backend
-        mmproj: eyes.gguf  # warning ignored_key
+        mmproj: eyes.gguf  # error missing_file
         parameters:
           model: absent.gguf  # error missing_file
           temprature: 0  # error unknown_key

@@ -57,7 +57,8 @@ def test_each_form_of_uri_gives_a_url_and_a_file_name(monkeypatch, uri, url):
 )
 def test_a_gguf_on_the_hub_is_installed(ggufs, installer, folder, reference, name, paths):
     assert installer.install(reference, quietly) == name == installer.installed_as(reference)
-    assert tree(folder / "owner/tiny") == paths
+    assert tree(folder / "owner/tiny") == sorted([*paths, "mmproj-f16.gguf"])
+    assert config(folder, name)["mmproj"] == "owner/tiny/mmproj-f16.gguf"
     assert config(folder, name)["parameters"]["model"] == f"owner/tiny/{paths[0]}"
 
 
@@ -94,9 +95,7 @@ def test_what_cannot_be_installed_is_explained(ggufs, installer, folder, referen
 )
 def test_a_draft_or_a_projector_is_never_the_model(hub, installer, model, others):
     hub.files = dict.fromkeys([*others, model], b"")
-    assert [file.filename for file in installer.resolve("owner/tiny").files] == [
-        f"owner/tiny/{model}"
-    ]
+    assert installer.resolve("owner/tiny").overrides["parameters"]["model"] == f"owner/tiny/{model}"
 
 
 def test_a_draft_is_installed_only_by_its_own_name(hub, installer):

@@ -145,7 +145,7 @@ def test_a_bad_value_is_refused_at_its_line(text, message):
         ("parameters.top_k: 1", "unknown_key", 2, "'top_k' under 'parameters'"),
         ("parameters:\n  context_size: 1", "unknown_key", 3, "'context_size' at the top level"),
         ("colour: blue", "unknown_key", 2, "docs/reference/yaml.md"),
-        ("mmproj: eyes.gguf", "ignored_key", 2, "Images are not supported yet"),
+        ("projector: eyes.gguf", "unknown_key", 2, "'mmproj' at the top level"),
         ("function:\n  grammar: {disabled: true}", "unknown_key", 3, "'disable' under 'function.g"),
         (
             "download_files:\n- {filename: a, uri: b}\n- {filename: a, uri: b, sha: c}",
@@ -163,7 +163,7 @@ def test_a_bad_value_is_refused_at_its_line(text, message):
 )
 def test_what_has_no_effect_is_a_notice(text, code, line, words):
     config, [notice] = parse(text)
-    kept = {"alias", "download_files", "mmproj", "options", "threads"}
+    kept = {"alias", "download_files", "options", "threads"}
     assert config.model_dump(exclude=kept) == ModelConfig(name="m").model_dump(exclude=kept)
     assert notice.code == code
     assert notice.message.startswith(f"m.yaml:{line}: ")

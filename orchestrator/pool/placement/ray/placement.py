@@ -39,6 +39,7 @@ from orchestrator.pool.replica import Replica, WorkerSpec, footprint_of
 from orchestrator.pool.worker.client import Worker
 from orchestrator.pool.worker.endpoint import Endpoint
 from orchestrator.pool.worker.exit import WorkerExit
+from orchestrator.pool.worker.load_options import files_of
 from orchestrator.pool.worker.remote import RemoteProcess, RemoteSettings, make_relative
 
 # Ray grants what is free within milliseconds, so longer than this means that it is not.
@@ -197,12 +198,11 @@ class RayPlacement:
     def _launch_spec(
         self, model: Model, backend: BackendEntry, request: pb.LoadRequest, needs: ResourceRequest
     ) -> LaunchSpec:
-        files = (request.model, request.drafting.model, *(lora.path for lora in request.adapters))
         return LaunchSpec(
             model=model.name,
             backend=backend.name,
             folder=model.folder,
-            files=tuple(filter(None, files)),
+            files=tuple(files_of(request)),
             downloads=model.downloads,
             origins=_origins(model),
             has_gpu=needs.gpus > 0,
