@@ -2,11 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from orchestrator.config.catalog import Model
+if TYPE_CHECKING:  # the command line needs only the default, and must start quickly
+    from orchestrator.config.catalog import Model
+
+PROMPT_CACHE_BYTES = 20 * 10**9  # the default limit of a folder
 
 
-def own_cache_folder(model: Model) -> Path | None:
+def own_cache_folder(model: "Model") -> Path | None:
     """None if there is none, or if it would lead out of the models folder, also by a link."""
     written = model.config.prompt_cache_path
     if not written or "\0" in written:

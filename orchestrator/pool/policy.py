@@ -8,7 +8,6 @@ from backends.protocol.memory import ANY_GPU
 
 # Python, the engine's code and the vocabulary, beside what the worker's estimate counts.
 WORKER_OVERHEAD_BYTES = 150_000_000
-PROMPT_CACHE_BYTES = 20 * 10**9  # on disk
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 from backends.registry import BackendEntry
 from orchestrator.cli.flags.common import flag
 from orchestrator.cli.flags.units import parse_bytes, parse_positive_seconds, parse_seconds
-from orchestrator.pool.policy import PROMPT_CACHE_BYTES, PoolPolicy
+from orchestrator.config.prompt_cache import PROMPT_CACHE_BYTES
+from orchestrator.pool.policy import PoolPolicy
 
 if TYPE_CHECKING:
     from orchestrator.pool.worker.load_options import LoadDefaults

@@ -9,10 +9,9 @@ from typing import Any
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry, is_hub_id, without_build
 from orchestrator.config.catalog import Model
-from orchestrator.config.prompt_cache import own_cache_folder
+from orchestrator.config.prompt_cache import PROMPT_CACHE_BYTES, own_cache_folder
 from orchestrator.config.schema.model import ModelConfig
 from orchestrator.config.settings import DEFAULTS
-from orchestrator.pool.policy import PROMPT_CACHE_BYTES
 
 # Backend names that say what the model is for.
 EMBEDDING_NAMES = ("bert-embeddings", "huggingface-embeddings", "sentencetransformers")
