@@ -1,16 +1,21 @@
 """A conversation, in no dialect's and no template's terms."""
 
+import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 MediaKind = Literal["image", "audio"]
 
+# Digits, which a template's escaping leaves alone. The second half is new each time, so no client
+# can type one. The lookahead skips a first half that is typed right before a real one.
+_PLACEHOLDER_START = str(10**17 + secrets.randbelow(9 * 10**17))
+_PLACEHOLDER = re.compile(rf"{_PLACEHOLDER_START}(?!\d{{0,17}}{_PLACEHOLDER_START})\d{{18}}")
+
 
 def _new_placeholder() -> str:
-    """Digits, which a template's escaping leaves alone. No client can know them, to type them."""
-    return str(10**23 + secrets.randbelow(9 * 10**23))
+    return f"{_PLACEHOLDER_START}{secrets.randbelow(10**18):018}"
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,33 @@ class Media:
     source: str = field(repr=False)  # a URL or base64, as the client sent it, and not yet checked
     param: str  # where the request has it
     low_detail: bool = False
+    part_type: str = ""  # its dialect's name for such a part
+    data: bytes = field(default=b"", repr=False)  # the file, once the service has loaded it
     placeholder: str = field(default_factory=_new_placeholder, compare=False)
+
+
+def split_at_media(text: str, media: Iterable[Media]) -> list[str | Media]:
+    by_placeholder = {one.placeholder: one for one in media}
+    if not by_placeholder:
+        return [text]
+    # Not one regex of them all, which would be compiled anew for each request.
+    parts: list[str | Media] = []
+    start = 0
+    for found in _PLACEHOLDER.finditer(text):
+        if one := by_placeholder.get(found[0]):
+            parts += [text[start : found.start()], one]
+            start = found.end()
+    return [*parts, text[start:]]
+
+
+def join_parts(texts: Iterable[str]) -> str:
+    """A line break keeps two parts apart, unless white space already does."""
+    pieces: list[str] = []
+    for text in filter(None, texts):
+        if pieces and not (pieces[-1][-1].isspace() or text[0].isspace()):
+            pieces.append("\n")
+        pieces.append(text)
+    return "".join(pieces)
 
 
 @dataclass(frozen=True)
@@ -50,6 +81,9 @@ class Message:
     tool_call_id: str = ""
     tool_references: tuple[str, ...] = ()  # the names of the tools that it makes known
     media: tuple[Media, ...] = ()
+
+    def parts(self) -> list[str | Media]:
+        return split_at_media(self.content, self.media)
 
 
 @dataclass(frozen=True)

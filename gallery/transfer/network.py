@@ -2,7 +2,7 @@
 
 import functools
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,7 +21,7 @@ _HUB_ADVICE = {
 }
 _GATED_ADVICE = "Accept the model's terms on its page, and set HF_TOKEN to that account's token."
 
-_tls_context = functools.cache(httpx.create_ssl_context)
+tls_context = functools.cache(httpx.create_ssl_context)
 
 
 class HttpClient:
@@ -30,7 +30,7 @@ class HttpClient:
     def __init__(self, trust: TrustPolicy) -> None:
         self.trust = trust
         self._client = httpx.Client(
-            verify=_tls_context(),
+            verify=tls_context(),
             follow_redirects=True,
             timeout=TIMEOUT_SECONDS,
             event_hooks={"request": [self._guard]},
@@ -56,33 +56,38 @@ class HttpClient:
             yield response.raise_for_status()
 
     def _guard(self, request: httpx.Request) -> None:
-        url = request.url
-        request.extensions = {k: v for k, v in request.extensions.items() if k != "trace"}
-        if url.scheme not in ("http", "https"):
-            raise UntrustedSource(
-                f"A download was redirected to a {url.scheme}: URL, and was refused."
-            )
-        host, port = url.raw_host.decode(), _port(url)
-        if _is_hub(url) or self.trust.allows_host(host, port):
-            return
-        for address in look_up(host):
-            require_public(host, address)
-        is_direct = False
+        check_socket = check_url(request.url, self.trust)
 
-        # A name can resolve differently the second time, so the socket has the last word.
-        def check_socket(event: str, details: dict[str, Any]) -> None:
-            nonlocal is_direct
-            if event.endswith("connect_tcp.started"):
-                is_direct = details["host"] == host  # otherwise it is the operator's proxy
-            elif event.endswith("connect_tcp.complete") and is_direct:
-                stream = details["return_value"]
-                try:
-                    require_public(host, stream.get_extra_info("server_addr")[0])
-                except UntrustedSource:
-                    stream.close()
-                    raise
+        def trace(event: str, details: dict[str, Any]) -> None:
+            try:
+                check_socket(event, details)
+            except UntrustedSource:
+                details["return_value"].close()
+                raise
 
-        request.extensions["trace"] = check_socket
+        request.extensions = {**request.extensions, "trace": trace}
+
+
+def check_url(url: httpx.URL, trust: TrustPolicy) -> Callable[[str, dict[str, Any]], None]:
+    """Raises UntrustedSource. So does what it returns, which must get httpcore's trace events."""
+    if url.scheme not in ("http", "https"):
+        raise UntrustedSource(f"A download was redirected to a {url.scheme}: URL, and was refused.")
+    host = url.raw_host.decode()
+    if _is_hub(url) or trust.allows_host(host, _port(url)):
+        return lambda event, details: None
+    for address in look_up(host):
+        require_public(host, address)
+    is_direct = False
+
+    # A name can resolve differently the second time, so the socket has the last word.
+    def check_socket(event: str, details: dict[str, Any]) -> None:
+        nonlocal is_direct
+        if event.endswith("connect_tcp.started"):
+            is_direct = details["host"] == host  # otherwise it is the operator's proxy
+        elif event.endswith("connect_tcp.complete") and is_direct:
+            require_public(host, details["return_value"].get_extra_info("server_addr")[0])
+
+    return check_socket
 
 
 def look_up(host: str) -> list[str]:

@@ -76,7 +76,10 @@ def create_app(service: Service, settings: HttpSettings) -> FastAPI:
 def _add_middleware(app: FastAPI, settings: HttpSettings, metrics: Metrics) -> None:
     """A request passes them from the last to the first."""
     app.add_middleware(
-        UploadLimitMiddleware, megabytes=settings.limits.upload_limit, seconds=settings.body_seconds
+        UploadLimitMiddleware,
+        megabytes=settings.limits.upload_limit,
+        seconds=settings.body_seconds,
+        media_megabytes=settings.limits.media_allowance,
     )
     app.add_middleware(CrowdingMiddleware)
     app.add_middleware(AccessMiddleware, access=settings.access)

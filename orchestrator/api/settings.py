@@ -33,7 +33,7 @@ class Proxy:
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is named for its flag."""
+    """Each is named for its flag, if it has one."""
 
     upload_limit: int = 15  # in MB of 2**20 bytes, as in LocalAI
     max_json_depth: int = 64
@@ -43,6 +43,7 @@ class Limits:
     max_choices: int = 128
     max_stops: int = 64
     header_limit: int = 64  # in KB of 1,024 bytes; browsers send every cookie of localhost
+    media_allowance: int = 0  # MB of base64 that a chat's body may have beyond upload_limit
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from orchestrator.pool.worker.load_options import LoadDefaults
 from orchestrator.pool.worker.remote import RemoteSettings
 from orchestrator.service.models.gallery import GallerySettings
 from orchestrator.service.service import Service
+from orchestrator.service.text.media_input.settings import MediaSettings
 
 log = logging.getLogger("podium")
 
@@ -82,9 +83,10 @@ def make_server(
     preload: Sequence[str] = (),
     gallery: GallerySettings | None = None,
     remote: RemoteSettings | None = None,
+    media: MediaSettings | None = None,
 ) -> DrainingServer:
     raise_descriptor_limit()
-    service = Service(catalog, Pool(defaults, policy, remote), preload, gallery)
+    service = Service(catalog, Pool(defaults, policy, remote), preload, gallery, media)
     config = uvicorn.Config(
         create_app(service, settings),
         http=partial(HttpProtocol, settings=settings, table=ConnectionTable()),  # type: ignore[arg-type]

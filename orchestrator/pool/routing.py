@@ -7,11 +7,13 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeVar
 
-from orchestrator.conversation import Conversation
+from orchestrator.conversation import Conversation, Media
 from orchestrator.request import Edit, Infill, Prompt
 
 BLOCK_CHARS = 128
 CHARS_PER_TOKEN = 4
+MEDIA_CHARS = 1024  # a picture counts as 256 tokens, which is what many models make of one
+MEDIA_SAMPLES = 4096
 # A replica is much busier with this many requests more than twice the idlest one's. A prefix that
 # many share is worth copying to another replica, but a conversation would only move there.
 PREFIX_SLACK, CONVERSATION_SLACK = 2, 6
@@ -34,7 +36,8 @@ def _texts(prompt: Prompt) -> Iterator[str]:
     if isinstance(prompt, Conversation):
         yield "".join(map(repr, prompt.without_deferred_tools().tools))
         for message in prompt.messages:
-            yield message.content + "".join(call.arguments for call in message.tool_calls)
+            texts = (part if isinstance(part, str) else _stand_in(part) for part in message.parts())
+            yield "".join(texts) + "".join(call.arguments for call in message.tool_calls)
     elif isinstance(prompt, Edit):
         yield from (prompt.instruction, prompt.input)
     elif isinstance(prompt, Infill):
@@ -42,6 +45,13 @@ def _texts(prompt: Prompt) -> Iterator[str]:
         yield prompt.prefix
     else:
         yield prompt if isinstance(prompt, str) else " ".join(map(str, prompt))
+
+
+def _stand_in(media: Media) -> str:
+    """A sample of its characters tells a picture well enough from others, and takes no time."""
+    source = media.source
+    sample = source[:: len(source) // MEDIA_SAMPLES + 1]
+    return str(hash((len(source), sample, media.low_detail))).ljust(MEDIA_CHARS)
 
 
 class PrefixIndex:

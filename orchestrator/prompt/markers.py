@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from orchestrator.conversation import Media
 from orchestrator.errors import InvalidRequest
 
 if TYPE_CHECKING:  # the sandbox starts faster without protobuf
@@ -23,11 +24,18 @@ FLAG_CHOICES = range(0xA000, 0xA48D)
 _FLAGS_OR_ESCAPES = re.compile(r"[\ua000-\ua48c]|\\u(a[0-4][0-9a-f]{2})", re.IGNORECASE)
 
 
+class MediaPlace(NamedTuple):
+    start: int
+    end: int
+    media: Media
+
+
 @dataclass(frozen=True)
 class PromptText:
     text: str
     plain: tuple[tuple[int, int], ...] = ()  # ranges in which no marker is meant
     chat: "pb.Chat | None" = None  # in place of the text, for a backend that renders it itself
+    media: tuple[MediaPlace, ...] = ()  # these cut it into segments of text and media
 
 
 def looks_like_marker(text: str) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -32,6 +33,9 @@ from orchestrator.service.text.cache_account.accountant import CacheAccountant
 from orchestrator.service.text.cache_account.history import PromptHistory
 from orchestrator.service.text.explanation import Explanation, explain
 from orchestrator.service.text.generation import RequestRunner
+from orchestrator.service.text.media_input.loader import MediaLoader
+from orchestrator.service.text.media_input.modalities import leave_out_of_results, refusal, takes
+from orchestrator.service.text.media_input.settings import MediaSettings
 from orchestrator.service.text.plan import GenerationPlan
 from orchestrator.service.text.profile import ModelProfile, build_profile
 from orchestrator.service.text.prompting import prepare_prompt
@@ -51,11 +55,13 @@ class Service:
         pool: Pool,
         preload: Sequence[str] = (),
         gallery: GallerySettings | None = None,
+        media: MediaSettings | None = None,
     ) -> None:
         self.gallery = gallery and GalleryService(gallery, self._rescan)
         self.catalog = catalog
         self.in_flight = RequestsInFlight(pool.is_serving)
         self._pool = pool
+        self._media = media or MediaSettings()
         self._sandbox = Sandbox()
         self._downloads = Downloads()
         self._history = PromptHistory()
@@ -118,8 +124,10 @@ class Service:
 
     async def explain(self, request: Request) -> Explanation:
         async def attempt(worker: Worker) -> Explanation:
-            return await explain(await self._plan(request, model, worker), worker, self._history)
+            plan = await self._plan(request, model, worker, loader)
+            return await explain(plan, worker, self._history)
 
+        loader = MediaLoader(self._media)
         async with self._admitted(request.model, "explain") as (model, tracked):
             recovery, prompt = CrashRecovery(model.name), request.prompts[0]
             return await self._despite_crashes(model, tracked, recovery, attempt, prompt)
@@ -192,6 +200,7 @@ class Service:
     async def _answer(self, request: Request, emit: Emit) -> None:
         generation: RequestRunner | None = None
         files: object = None
+        loader = MediaLoader(self._media)
 
         def on_tokens(worker: Worker, count: int) -> None:
             tracked.num_tokens += count
@@ -207,7 +216,7 @@ class Service:
                     "the reply cannot go on. Try again."
                 )
             if generation is None or files != worker.files:
-                plan = await self._plan(request, model, worker)
+                plan = await self._plan(request, model, worker, loader)
                 generation = RequestRunner(plan, emit, CacheAccountant(self._history, plan, worker))
                 files = worker.files
             try:
@@ -246,11 +255,14 @@ class Service:
             finally:
                 tracked.worker = None
 
-    async def _plan(self, request: Request, model: Model, worker: Worker) -> GenerationPlan:
+    async def _plan(
+        self, request: Request, model: Model, worker: Worker, loader: MediaLoader
+    ) -> GenerationPlan:
         require(GENERATE, model.name, worker.facts)
         if request.top_logprobs is not None and not worker.can(pb.CAPABILITY_LOGPROBS):
             message = f"The backend of {model.name!r} gives no logprobs. Leave the field out."
             raise InvalidRequest(message, param="logprobs")
+        request = await self._with_media(request, model, worker.facts, loader)
         is_chat = isinstance(request.prompts[0], Conversation)
         profile = await self._profile(model, worker, for_chat=is_chat)
         renderer = Renderer(profile, self._sandbox)
@@ -260,6 +272,22 @@ class Service:
             await prepare_prompt(prompt, request, renderer, worker) for prompt in request.prompts
         ]
         return GenerationPlan(request, profile, settings, prompts)
+
+    async def _with_media(
+        self, request: Request, model: Model, facts: pb.ModelFacts, loader: MediaLoader
+    ) -> Request:
+        """Nothing is decoded or fetched that the model cannot take."""
+        given, *others = request.prompts
+        if not (isinstance(given, Conversation) and given.media):
+            return request
+        conversation, notices = leave_out_of_results(given, facts)
+        for media in conversation.media:
+            if not takes(facts, media):
+                listed = self.catalog.models()
+                known = await self._pool.known_facts([self._behind(other) for other in listed])
+                raise refusal(media, model, zip(listed, known, strict=True))
+        prompts = (await loader.load(conversation), *others)
+        return replace(request, prompts=prompts, notices=request.notices + notices)
 
     async def _profile(
         self, model: Model, worker: Worker, *, for_chat: bool = False

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
-from orchestrator.api.common.content import join_parts, not_text
+from orchestrator.api.common.content import not_text, with_content
 from orchestrator.api.common.ignored import IgnoredFields
 from orchestrator.api.common.tools import tool_call
 from orchestrator.api.http.bodies import Items, RequestFields, required
-from orchestrator.conversation import Message
+from orchestrator.conversation import Media, Message, join_parts
 from orchestrator.notice import NoticeCode
 
 # Claude Code puts this first, with a value that changes from request to request. It is addressed
@@ -22,7 +23,23 @@ class SystemBlock(RequestFields):
     text: str
 
 
-class ResultBlock(RequestFields):
+class ImageSource(RequestFields):
+    data: str = ""
+    url: str = ""
+
+
+class _MaybeImage(RequestFields):
+    # A search result's source is a string, and a document's may have other fields.
+    source: ImageSource | str = ""
+
+    def to_image(self, param: str) -> Media:
+        source = self.source
+        return Media(
+            "image", source if isinstance(source, str) else source.data or source.url, param
+        )
+
+
+class ResultBlock(_MaybeImage):
     type: str
     text: str = ""
     tool_name: str = ""
@@ -31,7 +48,7 @@ class ResultBlock(RequestFields):
         return self.text if self.type == "text" else omissions.stand_in(self.type)
 
 
-class InputBlock(RequestFields):
+class InputBlock(_MaybeImage):
     """Its type says which of the other fields count."""
 
     type: str
@@ -46,15 +63,23 @@ class InputBlock(RequestFields):
 
     def to_result(self, param: str, omissions: IgnoredFields) -> Message:
         if isinstance(self.content, dict):
-            raise not_text(f"{param}.content", "object")
+            raise not_text(f"{param}.content", "object", "image")
         blocks = self.content
         if isinstance(blocks, str):
             blocks = [ResultBlock(type="text", text=blocks)]
         references = tuple(block.tool_name for block in blocks if block.type == REFERENCE)
-        text = join_parts(block.to_text(omissions) for block in blocks if block.type != REFERENCE)
+        parts = (
+            block.to_image(f"{param}.content[{index}]")
+            if block.type == "image"
+            else block.to_text(omissions)
+            for index, block in enumerate(blocks)
+            if block.type != REFERENCE
+        )
         answers = required(self.tool_use_id, f"{param}.tool_use_id")
-        text = f"Error: {text}" if self.is_error else text
-        return Message("tool", text, tool_call_id=answers, tool_references=references)
+        result = with_content(
+            Message("tool", tool_call_id=answers, tool_references=references), parts
+        )
+        return replace(result, content=f"Error: {result.content}") if self.is_error else result
 
 
 class InputMessage(RequestFields):
@@ -66,12 +91,15 @@ class InputMessage(RequestFields):
         if isinstance(self.content, str):
             yield Message(self.role, self.content)
             return
-        texts, thoughts, calls, has_results = [], [], [], False
+        parts: list[str | Media] = []
+        thoughts, calls, has_results = [], [], False
         for index, block in enumerate(self.content):
             where = f"{param}.content[{index}]"
             match block.type, self.role:
                 case "text", _:
-                    texts.append(block.text)
+                    parts.append(block.text)
+                case "image", _:
+                    parts.append(block.to_image(where))
                 case "thinking", "assistant":
                     thoughts.append(block.thinking)
                 case "tool_use", "assistant":
@@ -83,10 +111,10 @@ class InputMessage(RequestFields):
                 case kind, "assistant":  # redacted thinking, or the work of a server's tool
                     omissions.add(NoticeCode.CONTENT_IGNORED, kind)
                 case kind, _:
-                    raise not_text(where, kind)
-        if texts or not has_results:
-            text, reasoning = join_parts(texts), join_parts(thoughts)
-            yield Message(self.role, text, reasoning=reasoning, tool_calls=tuple(calls))
+                    raise not_text(where, kind, "image")
+        if parts or not has_results:
+            message = Message(self.role, reasoning=join_parts(thoughts), tool_calls=tuple(calls))
+            yield with_content(message, parts)
 
 
 def system_text(system: str | list[SystemBlock]) -> str:

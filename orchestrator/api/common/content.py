@@ -1,36 +1,74 @@
-"""The parts of a message's content. Only text is supported."""
+"""The parts of a message's content, as OpenAI's routes have them: text, pictures and sounds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Literal
 
+from orchestrator.api.common.ignored import IgnoredFields
 from orchestrator.api.http.bodies import RequestFields
 from orchestrator.conversation import Media, Message
+from orchestrator.conversation import join_parts as join_parts
 from orchestrator.errors import InvalidRequest
+
+Detail = Literal["auto", "low", "high", "original"]
+
+
+class MediaUrl(RequestFields):
+    url: str = ""
+    detail: Detail = "auto"
+
+
+class InputAudio(RequestFields):
+    data: str = ""
+    format: str = ""  # the worker goes by the bytes
 
 
 class ContentPart(RequestFields):
+    """Its type says which of the other fields count."""
+
     type: str
     text: str = ""
     refusal: str = ""
+    image_url: str | MediaUrl = ""
+    detail: Detail = "auto"
+    input_audio: InputAudio = InputAudio()
+    audio_url: str | MediaUrl = ""  # vLLM's and LocalAI's
+
+    def to_media(self, param: str) -> Media | None:
+        match self.type:
+            case "image_url" | "input_image":
+                image = _as_object(self.image_url)
+                is_low = "low" in (self.detail, image.detail)
+                return Media("image", image.url, param, is_low, self.type)
+            case "input_audio" | "audio_url":
+                source = self.input_audio.data or _as_object(self.audio_url).url
+                return Media("audio", source, param, part_type=self.type)
+        return None
 
 
-def joined_text(content: str | list[ContentPart], text_types: tuple[str, ...], param: str) -> str:
+def _as_object(given: str | MediaUrl) -> MediaUrl:
+    return MediaUrl(url=given) if isinstance(given, str) else given
+
+
+def content_parts(
+    content: str | list[ContentPart],
+    text_types: tuple[str, ...],
+    param: str,
+    omissions: IgnoredFields | None = None,
+) -> Iterator[str | Media]:
+    """With `omissions`, as for a tool's result, a part of another type is left out, not refused."""
     if isinstance(content, str):
-        return content
+        yield content
+        return
     for index, part in enumerate(content):
-        if part.type not in text_types:
+        if part.type in text_types:
+            yield part.text or part.refusal
+        elif media := part.to_media(f"{param}[{index}]"):
+            yield media
+        elif omissions:
+            yield omissions.stand_in(part.type)
+        else:
             raise not_text(f"{param}[{index}]", part.type)
-    return join_parts(part.text or part.refusal for part in content)
-
-
-def join_parts(texts: Iterable[str]) -> str:
-    """A line break keeps two parts apart, unless white space already does."""
-    pieces: list[str] = []
-    for text in filter(None, texts):
-        if pieces and not (pieces[-1][-1].isspace() or text[0].isspace()):
-            pieces.append("\n")
-        pieces.append(text)
-    return "".join(pieces)
 
 
 def with_content(message: Message, parts: Iterable[str | Media]) -> Message:
@@ -48,9 +86,11 @@ def with_content(message: Message, parts: Iterable[str | Media]) -> Message:
     return replace(message, content="".join([*content, join_parts(texts)]), media=tuple(media))
 
 
-def not_text(param: str, kind: str) -> InvalidRequest:
+def not_text(
+    param: str, kind: str, media_types: str = "image_url, input_image and input_audio"
+) -> InvalidRequest:
     return InvalidRequest(
-        f"{param} is of type {kind[:50]!r}, but a message may hold only text: images, audio and "
-        "files are not supported yet. Leave that part out.",
+        f"{param} is of type {kind[:50]!r}, which is not supported. Beside text, this route takes "
+        f"parts of type {media_types}. Send the content as one of those, or leave that part out.",
         param=param,
     )

@@ -10,6 +10,7 @@ from starlette.requests import Request
 
 from orchestrator.api.http.half_characters import mend_json
 from orchestrator.api.http.limits import check_json, limits_of, too_deep
+from orchestrator.api.http.media_allowance import check_size_without_media
 from orchestrator.errors import InvalidRequest
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -23,8 +24,10 @@ SHOWN_CHARS = 80
 
 async def read_json(request: Request) -> Json:
     limits = limits_of(request)
+    body = await request.body()
+    await check_size_without_media(limits, body)
     try:
-        data = await _parse(await request.body())
+        data = await _parse(body)
     except ValueError as error:
         if str(error).startswith("recursion limit"):
             raise too_deep(limits) from None

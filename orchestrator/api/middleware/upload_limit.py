@@ -11,25 +11,37 @@ from orchestrator.api.settings import HttpSettings
 from orchestrator.errors import RequestTimeout, TooLarge
 
 LEAST_BYTES_PER_SECOND = 500
+MEDIA_PATHS = frozenset(
+    {"/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"}
+    | {"/v1/explain", "/api/chat", "/api/generate"}
+)
 
 
 class UploadLimitMiddleware:
     """Refuses a declared length before reading anything, and counts a body that declares none."""
 
     def __init__(
-        self, app: ASGIApp, megabytes: int, seconds: float = HttpSettings.body_seconds
+        self,
+        app: ASGIApp,
+        megabytes: int,
+        seconds: float = HttpSettings.body_seconds,
+        media_megabytes: int = 0,
     ) -> None:
+        """`read_json` sees to it that only media use `media_megabytes`."""
         self._app = app
         self._seconds = seconds
-        self._max_bytes = megabytes * 2**20
-        self._message = f"The body is over {megabytes} MB. Send less, or raise --upload-limit."
+        self._megabytes = megabytes
+        self._media_megabytes = media_megabytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        if int(Headers(scope=scope).get("content-length", 0)) > self._max_bytes:
-            await error_response(TooLarge(self._message), scope)(scope, receive, send)
+        extra = self._media_megabytes if scope["path"] in MEDIA_PATHS else 0
+        megabytes, flags = self._megabytes + extra, " or --media-limit" if extra else ""
+        refusal = f"The body is over {megabytes} MB. Send less, or raise --upload-limit{flags}."
+        if int(Headers(scope=scope).get("content-length", 0)) > megabytes * 2**20:
+            await error_response(TooLarge(refusal), scope)(scope, receive, send)
             return
         num_bytes, pace = 0, _Pace(receive, self._seconds)
 
@@ -37,8 +49,8 @@ class UploadLimitMiddleware:
             nonlocal num_bytes
             message = await pace.receive()
             num_bytes += len(message.get("body", b""))
-            if num_bytes > self._max_bytes:
-                raise TooLarge(self._message)
+            if num_bytes > megabytes * 2**20:
+                raise TooLarge(refusal)
             return message
 
         await self._app(scope, receive_counted, send)

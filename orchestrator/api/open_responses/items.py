@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from orchestrator.api.common.content import ContentPart, join_parts, joined_text
+from orchestrator.api.common.content import ContentPart, content_parts, with_content
 from orchestrator.api.common.ignored import IgnoredFields
 from orchestrator.api.common.tools import tool_call
 from orchestrator.api.http.bodies import Items, RequestFields, required
 from orchestrator.api.open_responses.tools import SEARCH, ResponseTool, flat_name
-from orchestrator.conversation import Message, ToolCall
+from orchestrator.conversation import Media, Message, ToolCall, join_parts
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import NoticeCode
 
@@ -48,8 +48,11 @@ class InputItem(RequestFields):
     def kind(self) -> str:
         return self.type or ("item_reference" if self.id and not self.role else "message")
 
+    def to_parts(self, param: str) -> list[str | Media]:
+        return list(content_parts(self.content, TEXT_TYPES, f"{param}.content"))
+
     def to_text(self, param: str) -> str:
-        return joined_text(self.content, TEXT_TYPES, f"{param}.content")
+        return join_parts(part for part in self.to_parts(param) if isinstance(part, str))
 
     def to_reasoning(self, param: str, omissions: IgnoredFields) -> str:
         if content := self.content:
@@ -89,11 +92,8 @@ class InputItem(RequestFields):
         ):
             param += ".output"
             raise InvalidRequest(f"{param} must be a string or a list of parts.", param=param)
-        texts = (
-            part.text if part.type in TEXT_TYPES else omissions.stand_in(part.type)
-            for part in self.output
-        )
-        return Message("tool", join_parts(texts), tool_call_id=answers)
+        parts = content_parts(self.output, TEXT_TYPES, f"{param}.output", omissions)
+        return with_content(Message("tool", tool_call_id=answers), parts)
 
 
 @dataclass
@@ -101,13 +101,14 @@ class _AssistantTurn:
     """Its reasoning, text and calls are items of their own, and a template wants one message."""
 
     thoughts: list[str] = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)
+    texts: list[str | Media] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
 
     def end(self) -> Iterator[Message]:
         if self.thoughts or self.texts or self.calls:
-            text, reasoning = join_parts(self.texts), join_parts(self.thoughts)
-            yield Message("assistant", text, reasoning=reasoning, tool_calls=tuple(self.calls))
+            thought, calls = join_parts(self.thoughts), tuple(self.calls)
+            message = Message("assistant", reasoning=thought, tool_calls=calls)
+            yield with_content(message, self.texts)
         self.thoughts, self.texts, self.calls = [], [], []
 
     def end_if_answered(self) -> Iterator[Message]:
@@ -136,7 +137,7 @@ def to_messages(items: list[tuple[str, InputItem]], omissions: IgnoredFields) ->
                 turn.thoughts.append(item.to_reasoning(param, omissions))
             case "message" if item.role == "assistant":
                 yield from turn.end_if_answered()
-                turn.texts.append(item.to_text(param))
+                turn.texts += item.to_parts(param) or [""]
             case "function_call" | "custom_tool_call":
                 turn.calls.append(item.to_call(param))
             case "tool_search_call" if item.call_id:  # a hosted search has no id
@@ -146,7 +147,8 @@ def to_messages(items: list[tuple[str, InputItem]], omissions: IgnoredFields) ->
                 yield item.to_references()
             case "message":
                 yield from turn.end()
-                yield Message(required(item.role, f"{param}.role"), item.to_text(param))
+                role = required(item.role, f"{param}.role")
+                yield with_content(Message(role), item.to_parts(param))
             case "function_call_output" | "custom_tool_call_output":
                 yield from turn.end()
                 yield item.to_result(param, omissions)

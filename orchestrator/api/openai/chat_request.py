@@ -5,8 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from orchestrator.api.common.content import ContentPart, joined_text
+from orchestrator.api.common.content import ContentPart, content_parts, with_content
 from orchestrator.api.common.generation import GenerationBody
+from orchestrator.api.common.ignored import IgnoredFields
 from orchestrator.api.common.sampling import Effort, TopLogprobs
 from orchestrator.api.common.tools import Mode, ToolChoice, ToolName, ToolSelection, tool_call
 from orchestrator.api.http.bodies import Items, RequestFields
@@ -41,18 +42,21 @@ class ChatMessage(RequestFields):
     function_call: FunctionCall | None = None
     tool_call_id: str = ""
 
-    def to_message(self, param: str) -> Message:
+    def to_message(self, param: str, omissions: IgnoredFields | None = None) -> Message:
         calls = [call.function.to_call(call.id) for call in self.tool_calls]
         if self.function_call and not calls:
             calls = [self.function_call.to_call("")]
-        return Message(
+        message = Message(
             role=self.role,
-            content=joined_text(self.content, TEXT_TYPES, f"{param}.content") or self.refusal,
             name=self.name,
             reasoning=self.reasoning_content or self.reasoning,
             tool_calls=tuple(calls),
             tool_call_id=self.tool_call_id,
         )
+        lenient = omissions if self.role in ("tool", "function") else None
+        parts = content_parts(self.content, TEXT_TYPES, f"{param}.content", lenient)
+        message = with_content(message, parts)
+        return message if message.content else replace(message, content=self.refusal)
 
 
 class Function(RequestFields):
@@ -96,7 +100,10 @@ class ChatBody(GenerationBody):
     top_logprobs: TopLogprobs = 0
 
     def to_request(self) -> Request:
-        messages = tuple(item.to_message(f"messages[{n}]") for n, item in enumerate(self.messages))
+        omissions = IgnoredFields()
+        messages = tuple(
+            item.to_message(f"messages[{n}]", omissions) for n, item in enumerate(self.messages)
+        )
         selection = self._tool_selection()
         conversation = Conversation(
             messages=messages,
@@ -109,6 +116,7 @@ class ChatBody(GenerationBody):
             request,
             demands=selection.constrain(request.demands),
             continue_final=self.continue_final_message,
+            notices=request.notices + omissions.notices(),
             top_logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
         )
 

@@ -23,7 +23,7 @@ OWN_FIELDS: dict[Route, tuple[str, ...]] = {
     "/completion": ("n_predict", "n_indent", "n_probs", "samplers", "cache_prompt"),
 }
 ANTHROPIC_FIELDS = ("system", "stop_sequences", "thinking", "output_config", "output_format")
-ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image")
 
 
 def route_for(data: Json, *, from_anthropic_client: bool) -> Route:

@@ -25,6 +25,7 @@ from orchestrator.cli.flags.gallery import GalleryFlags
 from orchestrator.cli.flags.groups import with_flag_groups
 from orchestrator.cli.flags.http import HttpFlags, LimitFlags
 from orchestrator.cli.flags.ignored import IgnoredFlags, warn_of_ignored
+from orchestrator.cli.flags.media import MediaFlags
 from orchestrator.cli.flags.pool import ModelFlags, PoolFlags
 from orchestrator.cli.flags.units import listed
 from orchestrator.cli.installing import catalog_with, preload_models
@@ -83,6 +84,7 @@ def run(
     access_flags: AccessFlags,
     proxy_flags: ProxyFlags,
     limit_flags: LimitFlags,
+    media_flags: MediaFlags = MediaFlags(),  # noqa: B008  (it is frozen)
     ignored_flags: IgnoredFlags,
 ) -> None:
     """Install what is named, and serve the models folder."""
@@ -92,9 +94,11 @@ def run(
     warn_of_ignored(ignored_flags, context)
     wanted = parse_address(address)
     proxy = proxy_flags.proxy()
-    settings = http_flags.settings(access_flags.access(wanted, proxy), proxy, limit_flags.limits())
+    access = access_flags.access(wanted, proxy)
     external = backend_flags.backends(models_path)
     gallery = gallery_flags.settings(models_path, external, models_config_file)
+    media = media_flags.settings(gallery.trust)
+    settings = http_flags.settings(access, proxy, limit_flags.limits(media.base64_megabytes))
     if orders := gallery_flags.orders():
         preload_models(orders, gallery.make_installer())
 
@@ -111,6 +115,7 @@ def run(
         preload=listed(pool_flags.load_to_memory),
         gallery=None if gallery_flags.disable_gallery_endpoint else gallery,
         remote=cluster_flags.connect(),
+        media=media,
     )
     listener = listen(wanted)
     names = [model.name for model in catalog.models()]

@@ -63,7 +63,7 @@ class GalleryFlags:
         list[str] | None,
         _flag(
             "allowed-download-hosts",
-            "Private hosts that an API request may install models from.",
+            "Private hosts that an API request may install models or fetch pictures from.",
             metavar="HOSTS",
         ),
     ] = None

@@ -63,9 +63,14 @@ class HttpFlags:
 
 @dataclass(frozen=True)
 class LimitFlags:
-    upload_limit: Annotated[int, _limit("upload-limit", "The largest request body, in MB.")] = (
-        Limits.upload_limit
-    )
+    upload_limit: Annotated[
+        int | None,
+        _limit(
+            "upload-limit",
+            f"The largest request body, in MB. By default {Limits.upload_limit}, not counting the "
+            "pictures and sounds of a chat.",
+        ),
+    ] = None
     max_json_depth: Annotated[
         int, _limit("max-json-depth", "The deepest nesting in a JSON body.", max=DEEPEST_JSON)
     ] = Limits.max_json_depth
@@ -92,5 +97,9 @@ class LimitFlags:
         _limit("header-limit", "The most that a request's address and headers may take, in KB."),
     ] = Limits.header_limit
 
-    def limits(self) -> Limits:
-        return Limits(**asdict(self))
+    def limits(self, media_megabytes: int = 0) -> Limits:
+        """An --upload-limit that is given holds for the whole body."""
+        if self.upload_limit:
+            return Limits(**asdict(self))
+        defaults = {"upload_limit": Limits.upload_limit, "media_allowance": media_megabytes}
+        return Limits(**asdict(self) | defaults)

@@ -105,8 +105,11 @@ class Worker:
                 call.cancel()
 
     async def tokenize(self, request: pb.TokenizeRequest) -> list[int]:
+        return list((await self.tokenize_with_spans(request)).ids)
+
+    async def tokenize_with_spans(self, request: pb.TokenizeRequest) -> pb.TokenIds:
         async with self._translating_errors():
-            return list((await self._stub.Tokenize(request)).ids)
+            return await self._stub.Tokenize(request)
 
     async def detokenize(self, ids: Sequence[int]) -> list[bytes]:
         async with self._translating_errors():
@@ -203,7 +206,7 @@ class Worker:
                 exact=count > 0,
             )
         if error.code() in CLIENT_ERROR_CODES:
-            return InvalidRequest(details, keys=keys)
+            return InvalidRequest(details, param=particulars.media_part or None, keys=keys)
         if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
             return NoCapacity(details, retry_after=OUT_OF_MEMORY_RETRY_SECONDS, keys=keys)
         if error.code() == grpc.StatusCode.UNAVAILABLE:

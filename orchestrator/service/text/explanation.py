@@ -1,10 +1,11 @@
 """The result of /v1/explain: a request's prompt, stops and settings, with nothing generated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.config.settings import Setting, Settings
+from orchestrator.conversation import MediaKind
 from orchestrator.errors import InvalidRequest
 from orchestrator.events import CacheAccount
 from orchestrator.notice import Notice
@@ -12,6 +13,7 @@ from orchestrator.pool.worker.client import Worker
 from orchestrator.service.text.cache_account.accountant import CacheAccountant
 from orchestrator.service.text.cache_account.history import PromptHistory
 from orchestrator.service.text.plan import GenerationPlan
+from orchestrator.service.text.prompting import PreparedPrompt
 from orchestrator.service.text.rendering import RenderedPrompt
 
 PLACEMENT_KEYS = (
@@ -22,6 +24,19 @@ PLACEMENT_KEYS = (
     "n_cpu_moe",
     "override_tensor",
 )
+
+
+@dataclass(frozen=True)
+class ExplainedMedia:
+    type: MediaKind
+    part: str  # where the request has it
+    offset: int  # of its marker in the prompt, in characters
+    position: int  # of its first token
+    tokens: int  # with those that the model wants around it
+    bytes: int
+    width: int | None  # of a picture, once it is upright
+    height: int | None
+    seconds: float | None  # of a sound
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,7 @@ class Explanation:
     warnings: list[Notice]
     cache: CacheAccount | None = None  # if it were sent now
     last_request: CacheAccount | None = None  # of the same key, to the same model
+    media: list[ExplainedMedia] = field(default_factory=list)
 
 
 async def explain(
@@ -85,7 +101,25 @@ async def explain(
         warnings=[*profile.notices, *plan.notices],
         cache=accountant.forecast(await worker.probe_cache(sent)) if has_cache else None,
         last_request=accountant.last.account if accountant.last else None,
+        media=_explained_media(prompt),
     )
+
+
+def _explained_media(prompt: PreparedPrompt) -> list[ExplainedMedia]:
+    return [
+        ExplainedMedia(
+            type=place.media.kind,
+            part=place.media.param,
+            offset=place.start,
+            position=span.start,
+            tokens=span.num_tokens,
+            bytes=len(place.media.data),
+            width=span.width or None,
+            height=span.height or None,
+            seconds=round(span.seconds, 3) or None,
+        )
+        for place, span in zip(prompt.rendered.prompt.media, prompt.media, strict=False)
+    ]
 
 
 def _source_of_stop(text: str, plan: GenerationPlan, own_ends: list[str]) -> str:

@@ -18,7 +18,7 @@ from orchestrator.service.text.probing import ProbedTemplate
 from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.prompting import PreparedPrompt
 
-# Each choice sends the worker a copy of its grammar, and of its prompt if that is text.
+# Each choice sends the worker a copy of its grammar and media, and of its prompt if that is text.
 MOST_REPEATED_MB = 64
 SAMPLING_FIELDS = pb.Sampling.DESCRIPTOR.fields
 
@@ -68,11 +68,13 @@ class GenerationPlan:
         """One for each choice. They differ only in their seeds."""
         first = self.generate_request(prompt, 0)
         num_choices = len(self.prompts) * self.request.choices_per_prompt
-        repeated_mb = (first.ByteSize() - first.token_ids.ByteSize()) * (num_choices - 1) // 2**20
+        media_bytes = sum(len(place.media.data) for place in prompt.rendered.prompt.media)
+        num_bytes = first.ByteSize() - first.token_ids.ByteSize() + media_bytes
+        repeated_mb = num_bytes * (num_choices - 1) // 2**20
         if repeated_mb > MOST_REPEATED_MB:
             raise InvalidRequest(
-                f"The {num_choices} choices would repeat {repeated_mb} MB of grammar and text, and "
-                f"the limit is {MOST_REPEATED_MB} MB. Ask for fewer at a time.",
+                f"The {num_choices} choices would repeat {repeated_mb} MB of grammar, text and "
+                f"media, and the limit is {MOST_REPEATED_MB} MB. Ask for fewer at a time.",
                 param="n",
             )
         for attempt in range(self.request.choices_per_prompt):
@@ -105,7 +107,7 @@ class GenerationPlan:
         request.sampling.seed = self._seed(attempt)
         if self.profile.can(pb.CAPABILITY_TOKENIZE):
             ids = prompt.tokens[:-1] if prompt.heal_prefix else prompt.tokens
-            request.token_ids.CopyFrom(pb.TokenIds(ids=ids))
+            request.token_ids.CopyFrom(pb.TokenIds(ids=ids, media=prompt.media))
             return request
         request.stop.extend(self.reply_rules(prompt).model_stops)
         if chat := prompt.rendered.prompt.chat:

@@ -7,12 +7,14 @@ import logging
 from dataclasses import dataclass, field, replace
 
 from backends.protocol import worker_pb2 as pb
-from orchestrator.conversation import Conversation
+from orchestrator.conversation import Conversation, Media
 from orchestrator.errors import ContextOverflow, InvalidRequest
 from orchestrator.pool.worker.client import Worker
 from orchestrator.prompt.markers import PromptText
+from orchestrator.prompt.media import for_template, lost_media, place_media
 from orchestrator.request import Infill, Prompt, Request
 from orchestrator.service.text.infill import InfillBuilder
+from orchestrator.service.text.media_input.modalities import MODALITIES
 from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.rendering import RenderedPrompt, Renderer
 from orchestrator.service.text.schema_check import SchemaCheck
@@ -33,6 +35,7 @@ class PreparedPrompt:
     heal_prefix: bytes = b""
     grammar: str = ""
     schema_check: SchemaCheck | None = field(default=None, kw_only=True)
+    media: tuple[pb.MediaSpan, ...] = field(default=(), kw_only=True)  # each with its file
 
 
 async def prepare_prompt(
@@ -55,7 +58,10 @@ async def prepare_prompt(
     else:
         if isinstance(prompt, Conversation):
             _check_length(prompt, profile)
-            rendered = await renderer.chat(prompt, request)
+            rendered = await renderer.chat(for_template(prompt), request)
+            placed = place_media(rendered.prompt, prompt.media)
+            notices = (*rendered.notices, *lost_media(placed, prompt.media))
+            rendered = replace(rendered, prompt=placed, notices=notices)
         elif request.raw and isinstance(prompt, str):
             rendered = RenderedPrompt(PromptText(prompt))
         else:
@@ -97,11 +103,21 @@ async def _tokenized(
     if len(rendered.text) > ALWAYS_COUNTED_CHARS:
         _check_fits(_fewest_tokens(rendered.prompt, profile), profile, param, exact=False)
     plain = [pb.Range(start=start, end=end) for start, end in rendered.prompt.plain]
-    tokens = await worker.tokenize(
-        pb.TokenizeRequest(text=rendered.text, plain=plain, as_prompt=True)
-    )
-    _check_fits(len(tokens), profile, param)
-    return PreparedPrompt(rendered, tokens, await _heal_prefix(rendered.text, tokens[-1], worker))
+    asked = pb.TokenizeRequest(text=rendered.text, plain=plain, as_prompt=True)
+    for start, end, media in rendered.prompt.media:
+        asked.media.add(range=pb.Range(start=start, end=end), media=_media_message(media))
+    reply = await worker.tokenize_with_spans(asked)
+    tokens, media_tokens = list(reply.ids), sum(span.num_tokens for span in reply.media)
+    _check_fits(len(tokens), profile, param, media_tokens=media_tokens)
+    for span, placed in zip(reply.media, asked.media, strict=True):
+        span.media.CopyFrom(placed.media)
+    heal_prefix = await _heal_prefix(rendered.text, tokens[-1], worker)
+    return PreparedPrompt(rendered, tokens, heal_prefix, media=tuple(reply.media))
+
+
+def _media_message(media: Media) -> pb.Media:
+    kind = MODALITIES[media.kind].wire_kind
+    return pb.Media(kind=kind, data=media.data, low_detail=media.low_detail, part=media.param)
 
 
 async def _filled_in(
@@ -139,7 +155,9 @@ def _fewest_tokens(prompt: PromptText, profile: ModelProfile) -> int:
     return len(prompt.text) // max(1, profile.facts.vocabulary.longest_token_bytes)
 
 
-def _check_fits(num_tokens: int, profile: ModelProfile, param: str, *, exact: bool = True) -> None:
+def _check_fits(
+    num_tokens: int, profile: ModelProfile, param: str, *, exact: bool = True, media_tokens: int = 0
+) -> None:
     model, context_size = profile.model, profile.facts.context_size
     if num_tokens >= context_size:
         reason = profile.facts.context_reason
@@ -147,6 +165,7 @@ def _check_fits(num_tokens: int, profile: ModelProfile, param: str, *, exact: bo
             f"The prompt has {'' if exact else 'at least '}{num_tokens} tokens, but the context of "
             f"{model.name!r} holds {context_size}, the reply included. Shorten the prompt, or "
             f"raise context_size in {model.where('context_size')}."
+            + (f" Pictures and sounds take {media_tokens} of its tokens." if media_tokens else "")
             + (f" Why it has this size: {reason}." if reason else ""),
             param=param,
             prompt_tokens=num_tokens,

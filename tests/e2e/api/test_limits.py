@@ -170,9 +170,9 @@ def test_a_client_that_leaves_while_it_waits_for_room_is_never_served(tmp_path):
 )
 @pytest.mark.parametrize(
     ("parts", "says"),
-    [([{"type": "text"}] * 20, "--max-json-objects"), ([{"type": "image"}], "not supported yet")],
+    [([{"type": "text"}] * 20, "--max-json-objects"), ([{"type": "video"}], "not supported")],
 )
-def test_too_many_parts_or_an_image_is_refused_in_each_dialect(
+def test_too_many_parts_or_a_video_is_refused_in_each_dialect(
     server, endless, path, key, parts, says
 ):
     messages = [{"role": "user", "content": parts}]

@@ -101,9 +101,9 @@ def test_a_huge_prompt_is_refused_without_being_tokenised(server, model):
         ({"messages": [{"content": "x"}]}, "messages[0].role", "required"),
         ({"messages": [{"role": "user", "content": 5}]}, "messages[0].content", "5 was given"),
         (
-            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            {"messages": [{"role": "user", "content": [{"type": "video_url"}]}]},
             "messages[0].content[0]",
-            "only text",
+            "not supported",
         ),
         ({"temperature": -1}, "temperature", "greater than or equal to 0"),
         ({"n": 1000}, "n", "128"),

@@ -3,17 +3,20 @@
 import logging
 from array import array
 from dataclasses import replace
+from zlib import crc32
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.caller import current_caller
 from orchestrator.conversation import Conversation
 from orchestrator.events import CacheAccount, MissCause, PromptDifference, PromptPlace
 from orchestrator.pool.worker.client import Worker
+from orchestrator.prompt.media import with_markers
 from orchestrator.service.text.cache_account.comparison import Match, best_match, common_length
 from orchestrator.service.text.cache_account.history import PastPrompt, PromptHistory
 from orchestrator.service.text.cache_account.location import end_of_messages, locate
 from orchestrator.service.text.cache_account.wording import summary
 from orchestrator.service.text.plan import GenerationPlan
+from orchestrator.service.text.prompting import PreparedPrompt
 
 log = logging.getLogger("podium.service")
 
@@ -41,14 +44,13 @@ class CacheAccountant:
 
     def forecast(self, reading: pb.PromptReading) -> CacheAccount:
         """For the first prompt, which has not been read. Changes nothing."""
-        return self._account(
-            0, reading, best_match(self._plan.prompts[0].rendered.text, self._recent)
-        )
+        text = _compared_text(self._plan.prompts[0])
+        return self._account(0, reading, best_match(text, self._recent))
 
     def settle(self, index: int, reading: pb.PromptReading) -> CacheAccount:
         """For a prompt that has been read, and is remembered from now on."""
         prompt, source = self._plan.prompts[index], self._plan.request.prompts[index]
-        text = prompt.rendered.text
+        text = _compared_text(prompt)
         match = best_match(text, self._recent)
         account = replace(
             self._account(index, reading, match),
@@ -60,7 +62,9 @@ class CacheAccountant:
         if sum(account.missed_tokens.values()) >= LEAST_LOGGED_TOKENS:
             log.info("%s: request %s: %s", self._model, account.request_id, account.summary)
         if self._has_cache:
-            stem = end_of_messages(source, text) if isinstance(source, Conversation) else len(text)
+            stem = len(text)
+            if isinstance(source, Conversation):
+                stem = end_of_messages(with_markers(source), prompt.rendered.text)
             tokens = array("I", prompt.tokens)
             past = PastPrompt(self._caller.request_id, self._files, text, tokens, stem, account)
             goes_on = match and match.num_common >= match.earlier.stem_chars
@@ -99,9 +103,10 @@ class CacheAccountant:
     def _difference(
         self, index: int, earlier: PastPrompt, offset: int, token: int
     ) -> PromptDifference:
-        text, source = self._plan.prompts[index].rendered.text, self._plan.request.prompts[index]
+        prompt, source = self._plan.prompts[index], self._plan.request.prompts[index]
+        text = _compared_text(prompt)
         if isinstance(source, Conversation):
-            place = locate(source, text, offset)
+            place = locate(with_markers(source), prompt.rendered.text, offset)
         else:
             start = text.find(source) if isinstance(source, str) else 0  # a template may wrap it
             place = PromptPlace(position=offset - start if 0 <= start <= offset else offset)
@@ -109,3 +114,13 @@ class CacheAccountant:
         return PromptDifference(
             earlier.request_id, token, place, earlier.text[around], text[around]
         )
+
+
+def _compared_text(prompt: PreparedPrompt) -> str:
+    """Each marker of media becomes a hash of the same length, so that two pictures differ."""
+    text, pieces, done = prompt.rendered.text, [], 0
+    for (start, end, _), span in zip(prompt.rendered.prompt.media, prompt.media, strict=False):
+        digest = crc32(array("I", prompt.tokens[span.start : span.start + span.num_tokens]))
+        pieces += [text[done:start], f"<{digest:0{end - start - 2}x}>"]
+        done = end
+    return "".join([*pieces, text[done:]])
