@@ -59,7 +59,7 @@ KERNELS_COST = StepCost(base=0.85, per_token=0.2, per_prompt_token=0.2)
 GPU_COST = StepCost(base=1.1, per_token=0.03, per_prompt_token=0.03)
 
 # With more threads, or with experts that each see a part of the batch, a CPU needs longer chunks.
-CPU_STEP_TOKENS, STEP_TOKENS_PER_THREAD = 192, 16
+CPU_STEP_TOKENS, STEP_TOKENS_PER_THREAD = 128, 16
 # In a dense model, by a count of operations, and as measured on two cores.
 DOUBLING_DEPTH_PER_WIDTH = 2.5
 # About one layer in so many attends to the whole text in a hybrid or sliding-window model.

@@ -32,7 +32,8 @@ class StepSharing:
 
     def divide(self, answers: Sequence[Demand], prompts: Sequence[Demand]) -> None:
         """Sets what each is granted, which is something for at least one. Changes nothing else."""
-        shares = shares_of(demand.owner for demand in (*answers, *prompts))
+        is_contested = prompts or len(answers) > self._cost.answers_in_a_share
+        shares = shares_of(one.owner for one in (*answers, *prompts)) if is_contested else {}
         room = self._batch_tokens
         for answer in self._answers_within_their_share(answers, shares):
             answer.granted = min(answer.num_tokens, room)
@@ -45,12 +46,15 @@ class StepSharing:
         step, last = next(self._steps), self._last_answered
         self._last_answered = {one.owner: last.get(one.owner, 0) for one in answers}
         self._last_answered |= {one.owner: step for one in answers if one.granted}
-        shares = shares_of(demand.owner for demand in (*answers, *prompts)) if prompts else {}
+        if not prompts:
+            self._balances = Balances()
+            return
+        shares = shares_of(demand.owner for demand in (*answers, *prompts))
         spent: dict[Owner, float] = defaultdict(float)
         for prompt in prompts:
             spent[prompt.owner] += self._cost.of_prompt(prompt.granted, prompt.position)
         own_shares = {owner: shares[owner] for owner in spent}
-        elapsed = self._pace(_pacers(answers, prompts), shares) if prompts else 0
+        elapsed = self._pace(_pacers(answers, prompts), shares)
         if any(not spent[prompt.owner] for prompt in self._due(answers, prompts)):
             # The step had no room for all that is owed, and owing more would hold newcomers up.
             elapsed = min(elapsed, sum(spent.values()) / sum(own_shares.values()))
@@ -106,7 +110,7 @@ class StepSharing:
 
     def _due(self, answers: Sequence[Demand], prompts: Sequence[Demand]) -> Sequence[Demand]:
         """While others answer, a prompt waits if it, or its key, has had more than its share."""
-        answering = {answer.owner.key for answer in _pacers(answers, prompts)} if prompts else ()
+        answering = {answer.owner.key for answer in _pacers(answers, prompts)}
         if not answering:
             return prompts
         ahead = {key for key in self._balances.keys_ahead() if answering != {key}}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.models.tiny_bert import POSITIONS, write_tiny_bert
-from tests.support.server import COMPLETIONS
+from tests.support.server import COMPLETIONS, running_server
 from tests.support.streams import add_endless, add_noisy, status_of, streaming
 from tests.support.waiting import eventually
 
@@ -26,6 +26,18 @@ def test_a_chat_passes_two_requests_with_many_choices_and_they_stop_with_their_c
         assert status.running + status.waiting >= 256
 
     eventually(lambda: not (status_of(worker).running or status_of(worker).waiting))
+
+
+@pytest.mark.slow
+def test_a_key_that_fills_the_queue_shuts_out_only_itself(tmp_path):
+    with running_server(tmp_path, "--api-keys", "busy,other", "--max-queue", "2") as server:
+        model = add_endless(server)
+        server.http.headers["x-api-key"] = "busy"
+
+        with streaming(server, model), streaming(server, model):
+            server.refusal(COMPLETIONS, 429, model=model, prompt="x")
+            server.http.headers["x-api-key"] = "other"
+            assert server.complete(model, "x", max_tokens=2).text == "la-di"
 
 
 @pytest.mark.slow
