@@ -20,23 +20,21 @@ from gallery.sources.index import find_entry
 GOAL = 10  # times as soon
 
 
-async def measure(
-    model: Path, texts: Texts, num_tokens: int, threads: int | None
-) -> tuple[Reply, Reply]:
+async def measure(model: Path, texts: Texts, options: argparse.Namespace) -> tuple[Reply, Reply]:
     """The same request with no prompt cache, and with one that another question has filled."""
-    prefix = texts.passage(num_tokens)
+    loading = () if options.with_load else ("--load-to-memory", model.name)
+
+    async def on_a_new_server(body: Json, *flags: str) -> Reply:
+        async with servers.podium(model, options.threads, *loading, *flags) as server:
+            await server.settle()
+            return await server.client.chat(body)
+
+    prefix = texts.passage(options.tokens)
     earlier, timed = (_chat(prefix, texts.question()) for _ in range(2))
-    cold = await _on_a_new_server(model, threads, timed)
+    cold = await on_a_new_server(timed)
     with tempfile.TemporaryDirectory() as folder:
-        await _on_a_new_server(model, threads, earlier, "--prompt-cache", folder)
-        return cold, await _on_a_new_server(model, threads, timed, "--prompt-cache", folder)
-
-
-async def _on_a_new_server(model: Path, threads: int | None, body: Json, *flags: str) -> Reply:
-    """The model is loaded first, as that takes equally long either way."""
-    async with servers.podium(model, threads, "--load-to-memory", model.name, *flags) as server:
-        await server.settle()
-        return await server.client.chat(body)
+        await on_a_new_server(earlier, "--prompt-cache", folder)
+        return cold, await on_a_new_server(timed, "--prompt-cache", folder)
 
 
 def _chat(prefix: str, question: str) -> Json:
@@ -61,9 +59,7 @@ def main() -> None:
         print("| --- " * 6 + "|")
         for number in range(options.rounds):
             texts = Texts(f"{options.seed}-{number}")
-            cold, warm = uvloop.run(
-                measure(model.absolute(), texts, options.tokens, options.threads)
-            )
+            cold, warm = uvloop.run(measure(model.absolute(), texts, options))
             ratios.append(_first_token_ms(cold) / _first_token_ms(warm))
             print(
                 f"| {warm.prompt_tokens:,} | {warm.cached_tokens:,} | {_first_token_ms(cold):,.0f} "
@@ -90,6 +86,7 @@ def _parse_options() -> argparse.Namespace:
     add("--gguf", type=Path, metavar="PATH", help="a model's file, instead of --model")
     add("--tokens", type=int, default=4000, metavar="N", help="in the prefix (default: 4000)")
     add("--threads", type=int, metavar="N", help="default: the server's own")
+    add("--with-load", action="store_true", help="count the model's load in both times")
     add("--rounds", type=int, choices=range(1, 101), default=5, metavar="N", help="default: 5")
     add("--seed", type=int, default=random.randrange(2**31), help="of the texts (default: random)")
     return parser.parse_args()
