@@ -94,8 +94,8 @@ class Conversation:
     reasoning_effort: str = ""  # such as "none" or "high"
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     under_grammar: bool = False  # Go templates can ask whether the reply must be a call
-    # A template gets these in place of the messages' media, which are too large for its sandbox.
-    placeholders: Mapping[str, MediaKind] = field(default_factory=dict)
+    # A template gets these in place of the messages' media: the same, but without their files.
+    placeholders: tuple[Media, ...] = ()
 
     @property
     def media(self) -> tuple[Media, ...]:

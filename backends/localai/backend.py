@@ -1,5 +1,6 @@
 """The worker contract, carried out by a LocalAI backend."""
 
+import json
 import math
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
@@ -42,10 +43,10 @@ class LocalAIBackend(Backend):
 
     def inspect(self, request: pb.LoadRequest) -> pb.ModelFacts:
         return pb.ModelFacts(
-            capabilities=CAPABILITIES,
+            capabilities=[*CAPABILITIES, *_senses(request)],
             context_size=max(0, request.context_size),
             vocabulary=pb.Vocabulary(end_tokens=[END_TOKEN]),
-            config_keys=["engine_args", "options", *PASSED_KEYS],
+            config_keys=["engine_args", "known_input_modalities", "options", *PASSED_KEYS],
         )
 
     def load(self, request: pb.LoadRequest, on_progress: Callable[[], None]) -> LoadedModel:
@@ -173,6 +174,13 @@ class LocalAIModel(LoadedModel):
                 text = StreamedText()
                 async for reply in stub.PredictStream(options, metadata=link.metadata):
                     yield reply, text.feed(reply)
+
+
+def _senses(request: pb.LoadRequest) -> list[pb.Capability.ValueType]:
+    """A backend that cannot see ignores a picture without a word, so the YAML must say so."""
+    named = str(json.loads(request.config_json or "{}").get("known_input_modalities", ""))
+    sees = "image" in named or request.projector.path
+    return [*[pb.CAPABILITY_SEE] * bool(sees), *[pb.CAPABILITY_HEAR] * ("audio" in named)]
 
 
 def _token(token: int, piece: bytes) -> pb.GenerateReply:

@@ -92,9 +92,10 @@ def _start(program: Path) -> str:
     """It shares this worker's output and process group, and so its end."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
+    env = os.environ | {"LLAMA_MEDIA_MARKER": "<__media__>"}  # or llama.cpp makes one up
     try:
         process = subprocess.Popen(
-            [program, "--addr", address], cwd=program.parent, stdin=subprocess.DEVNULL
+            [program, "--addr", address], cwd=program.parent, stdin=subprocess.DEVNULL, env=env
         )
     except OSError as error:
         raise CannotLoad(

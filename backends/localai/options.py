@@ -1,5 +1,6 @@
 """From the contract's requests to LocalAI's options."""
 
+import base64
 import json
 from pathlib import Path
 from typing import Any
@@ -100,6 +101,8 @@ def predict_options(
         prompt=request.text,
         use_tokenizer_template=request.HasField("chat"),
         messages=map(_message, chat.messages),
+        images=_encoded(request, pb.MEDIA_KIND_IMAGE),
+        audios=_encoded(request, pb.MEDIA_KIND_AUDIO),
         tools=chat.tools_json,
         tool_choice='"auto"' if chat.tools_json else "",
         metadata=_metadata(chat.template_variables_json),
@@ -121,6 +124,10 @@ def predict_options(
         logit_bias=json.dumps(dict(sampling.logit_bias)) if sampling.logit_bias else "",
         ignore_eos=sampling.ignore_eos,
     )
+
+
+def _encoded(request: pb.GenerateRequest, kind: pb.MediaKind.ValueType) -> list[str]:
+    return [base64.b64encode(media.data).decode() for media in request.media if media.kind == kind]
 
 
 def _message(message: pb.ChatMessage) -> localai.Message:

@@ -260,8 +260,10 @@ class PredictOptions(_message.Message):
     LOGIT_BIAS_FIELD_NUMBER: _builtins.int
     TOP_P_FIELD_NUMBER: _builtins.int
     EMBEDDINGS_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
     USE_TOKENIZER_TEMPLATE_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
+    AUDIOS_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
     TOOL_CHOICE_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
@@ -300,7 +302,13 @@ class PredictOptions(_message.Message):
     @_builtins.property
     def stop_prompts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
+    def images(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """files in base64"""
+
+    @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]: ...
+    @_builtins.property
+    def audios(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     def __init__(
@@ -325,8 +333,10 @@ class PredictOptions(_message.Message):
         logit_bias: _builtins.str = ...,
         top_p: _builtins.float = ...,
         embeddings: _builtins.str = ...,
+        images: _abc.Iterable[_builtins.str] | None = ...,
         use_tokenizer_template: _builtins.bool = ...,
         messages: _abc.Iterable[Global___Message] | None = ...,
+        audios: _abc.Iterable[_builtins.str] | None = ...,
         tools: _builtins.str = ...,
         tool_choice: _builtins.str = ...,
         metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
@@ -335,7 +345,7 @@ class PredictOptions(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["embeddings", b"embeddings", "frequency_penalty", b"frequency_penalty", "ignore_eos", b"ignore_eos", "logit_bias", b"logit_bias", "messages", b"messages", "metadata", b"metadata", "min_p", b"min_p", "mirostat", b"mirostat", "mirostat_eta", b"mirostat_eta", "mirostat_tau", b"mirostat_tau", "model_identity", b"model_identity", "penalty", b"penalty", "presence_penalty", b"presence_penalty", "prompt", b"prompt", "repeat", b"repeat", "seed", b"seed", "stop_prompts", b"stop_prompts", "temperature", b"temperature", "threads", b"threads", "tokens", b"tokens", "tool_choice", b"tool_choice", "tools", b"tools", "top_k", b"top_k", "top_p", b"top_p", "typical_p", b"typical_p", "use_tokenizer_template", b"use_tokenizer_template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audios", b"audios", "embeddings", b"embeddings", "frequency_penalty", b"frequency_penalty", "ignore_eos", b"ignore_eos", "images", b"images", "logit_bias", b"logit_bias", "messages", b"messages", "metadata", b"metadata", "min_p", b"min_p", "mirostat", b"mirostat", "mirostat_eta", b"mirostat_eta", "mirostat_tau", b"mirostat_tau", "model_identity", b"model_identity", "penalty", b"penalty", "presence_penalty", b"presence_penalty", "prompt", b"prompt", "repeat", b"repeat", "seed", b"seed", "stop_prompts", b"stop_prompts", "temperature", b"temperature", "threads", b"threads", "tokens", b"tokens", "tool_choice", b"tool_choice", "tools", b"tools", "top_k", b"top_k", "top_p", b"top_p", "typical_p", b"typical_p", "use_tokenizer_template", b"use_tokenizer_template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1598,6 +1598,7 @@ class GenerateRequest(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
     INFILL_SAMPLER_FIELD_NUMBER: _builtins.int
+    MEDIA_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """for a worker that cannot tokenize"""
     max_tokens: _builtins.int
@@ -1634,6 +1635,12 @@ class GenerateRequest(_message.Message):
 
     @_builtins.property
     def caller(self) -> Global___Caller: ...
+    @_builtins.property
+    def media(self) -> _containers.RepeatedCompositeFieldContainer[Global___Media]:
+        """For a worker that cannot tokenize. A text has `<__media__>` or the backend's own marker for
+        each, and in a chat they belong to the last user message.
+        """
+
     def __init__(
         self,
         *,
@@ -1650,10 +1657,11 @@ class GenerateRequest(_message.Message):
         stop: _abc.Iterable[_builtins.str] | None = ...,
         caller: Global___Caller | None = ...,
         infill_sampler: _builtins.bool = ...,
+        media: _abc.Iterable[Global___Media] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_top_logprobs", b"_top_logprobs", "caller", b"caller", "chat", b"chat", "max_tokens", b"max_tokens", "prompt", b"prompt", "resume", b"resume", "sampling", b"sampling", "text", b"text", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_top_logprobs", b"_top_logprobs", "caller", b"caller", "chat", b"chat", "constraint", b"constraint", "end_tokens", b"end_tokens", "heal_prefix", b"heal_prefix", "infill_sampler", b"infill_sampler", "max_tokens", b"max_tokens", "prompt", b"prompt", "resume", b"resume", "sampling", b"sampling", "stop", b"stop", "text", b"text", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_top_logprobs", b"_top_logprobs", "caller", b"caller", "chat", b"chat", "constraint", b"constraint", "end_tokens", b"end_tokens", "heal_prefix", b"heal_prefix", "infill_sampler", b"infill_sampler", "max_tokens", b"max_tokens", "media", b"media", "prompt", b"prompt", "resume", b"resume", "sampling", b"sampling", "stop", b"stop", "text", b"text", "token_ids", b"token_ids", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from orchestrator.api.settings import HttpSettings
+from orchestrator.api.settings import HttpSettings, Limits
 from orchestrator.cli.flags.common import Address, BaseUrl
 from orchestrator.cli.flags.units import listed
 from orchestrator.cli.installing import catalog_with
@@ -132,12 +132,14 @@ def _own_server(model: str | None, folder: Path) -> Iterator[Connection]:
     from gallery.sources.index import STARTER
     from orchestrator.cli.serving import listen, make_server
     from orchestrator.pool.worker.load_options import LoadDefaults
+    from orchestrator.service.text.media_input.settings import MediaSettings
 
     catalog, names = catalog_with([model] if model else [], folder)
     names = names or [found.name for found in catalog.models()]
     if not names:
         fail(f"{folder} has no models. Name one to install, such as {STARTER}.")
-    server = make_server(catalog, LoadDefaults(), HttpSettings(keep_alive_seconds=0))
+    limits = Limits(media_allowance=MediaSettings().base64_megabytes)
+    server = make_server(catalog, LoadDefaults(), HttpSettings(keep_alive_seconds=0, limits=limits))
     listener = listen(Address("127.0.0.1", 0))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()

@@ -44,7 +44,6 @@ _LOCALAI_NAMES = {
         no_mulmatq numa overrides pii_detection pipeline quantization rms_norm_eps swap_space
         tensor_parallel_size vall-e""",
     ("parameters",): "clip_skip n_keep tfz tokenizer",
-    ("template",): "multimodal",
     ("function",): """automatic_tool_parsing_fallback disable_peg_parser
         return_name_in_function_response xml_format xml_format_preset""",
     ("function", "grammar", "triggers"): "at_start",

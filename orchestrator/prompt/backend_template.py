@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from backends.protocol import worker_pb2 as pb
-from orchestrator.conversation import Conversation, Message, Tool
+from orchestrator.conversation import Conversation, Media, Message, Tool, join_parts, split_at_media
 from orchestrator.formats.families import HERMES
 from orchestrator.formats.format import PLAIN, ChatFormat
+from orchestrator.notice import Notice, NoticeCode
 from orchestrator.prompt.markers import PromptText
 from orchestrator.prompt.template import ChatTemplate, Notices
 from orchestrator.prompt.turn_end import TurnEnd
@@ -32,18 +33,35 @@ class BackendTemplate(ChatTemplate):
         if effort := conversation.reasoning_effort:
             thinking = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
         variables = {**thinking, **self.variables, **conversation.template_variables}
+        messages, notices = _without_media(conversation)
         chat = pb.Chat(
-            messages=map(_message, conversation.messages),
+            messages=map(_message, messages),
             tools_json=_json([_tool(tool) for tool in conversation.tools]),
             template_variables_json=_json(variables),
         )
-        return PromptText("", chat=chat), ()
+        return PromptText("", chat=chat), notices
 
     def detect_format(self, markers: frozenset[str] = frozenset()) -> ChatFormat:
         return replace(PLAIN, calls=HERMES)  # as proto/worker.proto has it
 
     def probe_turn_end(self, markers: frozenset[str]) -> TurnEnd:
         return TurnEnd()
+
+
+def _without_media(conversation: Conversation) -> tuple[list[Message], Notices]:
+    """Such a backend gets the media apart, and puts them all into the last user message."""
+    messages, holders = [], set()
+    for index, message in enumerate(conversation.messages):
+        parts = split_at_media(message.content, conversation.placeholders)
+        if any(isinstance(part, Media) for part in parts):
+            holders.add(index)
+        text = join_parts(part for part in parts if isinstance(part, str))
+        messages.append(replace(message, content=text))
+    users = [index for index, message in enumerate(messages) if message.role == "user"]
+    if holders <= set(users[-1:]):
+        return messages, ()
+    change = "This backend puts all pictures and sounds into the last user message."
+    return messages, (Notice(NoticeCode.MESSAGES_ADAPTED, change),)
 
 
 def _message(message: Message) -> pb.ChatMessage:

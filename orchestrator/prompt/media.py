@@ -21,7 +21,7 @@ def for_template(conversation: Conversation) -> Conversation:
     return replace(
         conversation,
         messages=tuple(replace(message, media=()) for message in conversation.messages),
-        placeholders={media.placeholder: media.kind for media in every},
+        placeholders=tuple(replace(media, source="", data=b"") for media in every),
     )
 
 

@@ -16,6 +16,7 @@ class ServedModel:
     name: str
     context_length: int
     chars_per_token: float  # of English
+    sees: bool = False
 
     @property
     def max_output_tokens(self) -> int:

@@ -22,6 +22,7 @@ def configure(model: ServedModel, given: Invocation) -> Invocation:
         "model": model.name,
         "model_context_window": model.context_length,
         "model_auto_compact_token_limit": compacts_at,
+        "features.view_image": model.sees,
     }
     flags = []
     for key, value in settings.items():

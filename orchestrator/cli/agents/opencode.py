@@ -14,12 +14,14 @@ Config = dict[str, Any]
 
 def configure(model: ServedModel, given: Invocation) -> Invocation:
     limit = {"context": model.context_length, "output": model.max_output_tokens}
+    # Unless it is told, it replaces each picture with an error for the model.
+    sight = {"attachment": True, "modalities": {"input": ["text", "image"], "output": ["text"]}}
     provider = {
         "name": "Podium",
         "npm": "@ai-sdk/openai-compatible",
         "env": [KEY_VARIABLE],
         "options": {"baseURL": f"{model.base_url}/v1"},
-        "models": {model.name: {"limit": limit}},
+        "models": {model.name: {"limit": limit, **(sight if model.sees else {})}},
     }
     chosen = f"podium/{model.name}"
     connection = {

@@ -2,10 +2,17 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli.commands.pictures import (
+    ImageFiles,
+    UnreadablePicture,
+    image_part,
+    user_message,
+)
 from orchestrator.cli.connection import Connection, RequestFailed, connect
 from orchestrator.cli.flags.common import (
     DEFAULT_ADDRESS,
@@ -17,7 +24,7 @@ from orchestrator.cli.flags.common import (
 )
 from orchestrator.cli.output import fail, note, printable
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
 
 
 def chat(
@@ -29,25 +36,33 @@ def chat(
     models_path: ModelsPath = DEFAULT_MODELS_PATH,
     address: AddressText = DEFAULT_ADDRESS,
     api_key: ApiKey = "",
+    images: ImageFiles = None,
 ) -> None:
     """Talk to a model, on the running server if it has that model, else by itself."""
-    opening = [{"role": "system", "content": system}] if system else []
+    opening: Messages = [{"role": "system", "content": system}] if system else []
+    try:
+        first_images = [image_part(file) for file in images or ()]
+    except UnreadablePicture as error:
+        fail(error)
     with connect(model, parse_address(address), models_path, api_key) as server:
         note(f"Talking to {server.model}. /clear starts over, Ctrl-C stops a reply, Ctrl-D leaves.")
-        history = opening
+        history, unsent = opening, first_images
         warned: set[str] = set()
         for line in _lines():
-            if line == "/clear":
-                history = opening
-                continue
-            asked = [*history, {"role": "user", "content": line}]
             try:
-                answer = _print_answer(server, asked, warned)
-            except RequestFailed as error:
+                if line == "/clear":
+                    history, unsent = opening, first_images
+                elif line.startswith("/image "):
+                    unsent = [*unsent, image_part(Path(line.removeprefix("/image ").strip()))]
+                else:
+                    asked = [*history, user_message(line, unsent)]
+                    if answer := _print_answer(server, asked, warned):
+                        history, unsent = [*asked, {"role": "assistant", "content": answer}], []
+            except (RequestFailed, UnreadablePicture) as error:
                 (note if sys.stdin.isatty() else fail)(str(error))
-            else:
-                if answer:
-                    history = [*asked, {"role": "assistant", "content": answer}]
+                if unsent and isinstance(error, RequestFailed):  # or every line would fail
+                    note("The pictures were dropped. `/image FILE` adds one to your next message.")
+                    unsent = []
 
 
 def _lines() -> Iterator[str]:

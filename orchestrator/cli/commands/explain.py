@@ -5,6 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli.commands.pictures import (
+    ImageFiles,
+    UnreadablePicture,
+    image_part,
+    user_message,
+)
 from orchestrator.cli.connection import RequestFailed, connect
 from orchestrator.cli.flags.common import (
     DEFAULT_ADDRESS,
@@ -30,14 +36,21 @@ def explain(
     models_path: ModelsPath = DEFAULT_MODELS_PATH,
     address: AddressText = DEFAULT_ADDRESS,
     api_key: ApiKey = "",
+    images: ImageFiles = None,
 ) -> None:
     """Show the tokens that a model would read, and where each setting comes from."""
     from orchestrator.cli.commands.explain_view import print_explanation
 
     if system and completion:
         fail("A completion has no system message. Leave out --system or --completion.")
+    if images and completion:
+        fail("A completion has no pictures. Leave out --image or --completion.")
+    try:
+        parts = [image_part(file) for file in images or ()]
+    except UnreadablePicture as error:
+        fail(error)
     opening = [{"role": "system", "content": system}] if system else []
-    messages = [*opening, {"role": "user", "content": text}]
+    messages = [*opening, user_message(text, parts)]
     body: dict[str, Any] = {"prompt": text} if completion else {"messages": messages}
     with connect(model, parse_address(address), models_path, api_key) as server:
         try:

@@ -34,6 +34,8 @@ def print_explanation(explanation: dict[str, Any]) -> None:
     legend = f"{'' if shaded else '│ boundary   '}⟦marker⟧   · space   ↵ newline"
     lines = _prompt_lines(explanation, console.width - INDENT, shaded=shaded)
     section("Prompt", *lines, remark=f"{count:,} token{'' if count == 1 else 's'}   {legend}")
+    if media := explanation.get("media"):
+        section("Media", *(Text(printable(_describe(one))) for one in media))
     if healed := explanation["healed"]:
         caption = " is held back, and the reply's first token starts with it."
         section("Healed", Text.assemble((_visible(healed), SHADES[0] if shaded else ""), caption))
@@ -59,9 +61,16 @@ def print_explanation(explanation: dict[str, Any]) -> None:
 def _prompt_lines(explanation: dict[str, Any], width: int, *, shaded: bool) -> Iterator[Text]:
     """A line ends after a newline, or before the token that would not fit."""
     markers, line, used = set(explanation["special"]), Text(overflow="fold"), 0
+    media = {one["position"]: one for one in explanation.get("media", ())}
+    media_end = 0
     for position, piece in enumerate(explanation["pieces"]):
+        if position < media_end:
+            continue
         shown, shade = _visible(piece), SHADES[position % 2]
-        if position in markers:
+        if one := media.get(position):
+            shown, piece = f"{one['type']} {_extent(one)}, {one['tokens']:,} tokens", ""
+            media_end = position + one["tokens"]
+        if one or position in markers:
             shown, shade = MARKER_OPEN + shown + MARKER_CLOSE, MARKER_SHADE
         token = Text(shown, shade) if shaded else Text.assemble(shown, (BOUNDARY, "dim"))
         if used and used + token.cell_len > width:
@@ -70,6 +79,17 @@ def _prompt_lines(explanation: dict[str, Any], width: int, *, shaded: bool) -> I
         line.append_text(token)
         used = width if "\n" in piece else used + token.cell_len
     yield line
+
+
+def _extent(media: dict[str, Any]) -> str:
+    return f"{media['width']}x{media['height']}" if media["width"] else f"{media['seconds']} s"
+
+
+def _describe(media: dict[str, Any]) -> str:
+    return (
+        f"{media['part']}  {media['type']} {_extent(media)}, {media['bytes']:,} bytes, "
+        f"{media['tokens']:,} tokens from position {media['position']:,}"
+    )
 
 
 def _account(account: dict[str, Any]) -> Iterator[Text]:

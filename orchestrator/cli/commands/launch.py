@@ -73,11 +73,12 @@ def _loaded(server: Connection) -> ServedModel:
     note(f"Loading {server.model} at {server.address.url}")
     # Unlike /backend/load, this needs no admin key, and it fails for a model that cannot chat.
     server.post("/v1/explain", {"messages": [{"role": "user", "content": "Hi"}]})
-    context_length = server.get(card).get("context_length")
-    if not context_length:
+    loaded = server.get(card)
+    if not (context_length := loaded.get("context_length")):
         fail(f"The backend of {server.model!r} gives no context length. Set its context_size.")
     url, key = server.address.url, server.key or "none"
-    return ServedModel(url, key, server.model, context_length, _chars_per_token(server))
+    sees = "image" in (loaded.get("input_modalities") or ())
+    return ServedModel(url, key, server.model, context_length, _chars_per_token(server), sees)
 
 
 def _chars_per_token(server: Connection) -> float:

@@ -110,6 +110,10 @@ class TemplateConfig(Section):
     completion: str | None = key("Go template around a completion's prompt, which is `.Input`.")
     function: str | None = key("Go template that replaces `chat` when tools are active.")
     edit: str | None = key("Go template around an edit's `.Input` and `.Instruction`.")
+    multimodal: str | None = key(
+        "Go template for a message's `.Text`, `.Images` and `.Audio`, where Go templates are used.",
+        "the media, then the text",
+    )
     reply_prefix: str | None = key("Text put before the model's output.")
     join_chat_messages_by_character: str | None = key(
         'Text between messages in a Go template. `""` joins them with nothing.', "a newline"

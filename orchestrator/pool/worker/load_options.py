@@ -42,7 +42,7 @@ def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
     return pb.LoadRequest(
         model=model.location if is_hub_id(model.location) else str(model.folder / model.location),
         task=_task(model),
-        config_json=json.dumps(_for_the_worker(model.raw), sort_keys=True, default=str),
+        config_json=json.dumps(_config(model), sort_keys=True, default=str),
         context_size=config.context_size or defaults.context_size or 0,
         threads=config.threads or defaults.threads or 0,
         batching=pb.Batching(
@@ -140,6 +140,12 @@ def _task(model: Model) -> pb.Task.ValueType:
         return pb.TASK_RERANK
     embeds = config.embeddings or backend in EMBEDDING_NAMES
     return pb.TASK_EMBED if embeds else pb.TASK_UNSPECIFIED
+
+
+def _config(model: Model) -> dict[str, Any]:
+    """Two keys that no worker gets also say that a model sees."""
+    sees = "vision" in model.config.known_usecases or model.config.template.multimodal
+    return ({"known_input_modalities": ["image"]} if sees else {}) | _for_the_worker(model.raw)
 
 
 def _for_the_worker(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from orchestrator.prompt.go.interpreter import (
     to_json,
 )
 from orchestrator.prompt.go.localai_data import calls_data, message_data, prompt_data, tool_data
+from orchestrator.prompt.go.multimodal import lay_out_media
 from orchestrator.prompt.template import Notices, TextTemplate
 from orchestrator.prompt.turn_end import PROBE, TurnEnd, find_turn_end
 
@@ -37,6 +38,8 @@ class GoTemplates(TextTemplate):
     system_prompt: str = ""
     separator: str = "\n"
     edit: str = ""
+    multimodal: str = ""
+    backend_finds_media: bool = False  # it gets text, and knows its own markers in that
 
     continues_final_message = False  # LocalAI opens a new turn
     assumed_reasoning_tags = GO_THINK_TAGS
@@ -50,6 +53,13 @@ class GoTemplates(TextTemplate):
     ) -> tuple[str, Notices]:
         """The assistant's header is a fixed part of these templates, so it is always written."""
         continues = conversation.continue_final
+        messages, faults = lay_out_media(
+            self.multimodal,
+            conversation.messages,
+            conversation.placeholders,
+            has_own_markers=self.backend_finds_media,
+        )
+        conversation = replace(conversation, messages=tuple(messages))
         rendered = render_chat(
             self,
             (mark_final(conversation) if continues else conversation).messages,
@@ -57,7 +67,8 @@ class GoTemplates(TextTemplate):
             grammar_in_force=conversation.under_grammar,
             reasoning_effort=conversation.reasoning_effort,
         )
-        return cut_at_mark(rendered.text) if continues else rendered.text, rendered.notices
+        text = cut_at_mark(rendered.text) if continues else rendered.text
+        return text, (*faults, *rendered.notices)
 
     def detect_format(self, markers: frozenset[str] = frozenset()) -> ChatFormat:
         """If the template shows tools, the YAML's `function` block says how they are called."""

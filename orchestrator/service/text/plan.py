@@ -68,7 +68,7 @@ class GenerationPlan:
         """One for each choice. They differ only in their seeds."""
         first = self.generate_request(prompt, 0)
         num_choices = len(self.prompts) * self.request.choices_per_prompt
-        media_bytes = sum(len(place.media.data) for place in prompt.rendered.prompt.media)
+        media_bytes = sum(len(span.media.data) for span in prompt.media)
         num_bytes = first.ByteSize() - first.token_ids.ByteSize() + media_bytes
         repeated_mb = num_bytes * (num_choices - 1) // 2**20
         if repeated_mb > MOST_REPEATED_MB:
@@ -110,6 +110,7 @@ class GenerationPlan:
             request.token_ids.CopyFrom(pb.TokenIds(ids=ids, media=prompt.media))
             return request
         request.stop.extend(self.reply_rules(prompt).model_stops)
+        request.media.extend(prompt.unplaced_media)
         if chat := prompt.rendered.prompt.chat:
             request.chat.CopyFrom(chat)
         else:

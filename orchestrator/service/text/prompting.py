@@ -11,7 +11,7 @@ from orchestrator.conversation import Conversation, Media
 from orchestrator.errors import ContextOverflow, InvalidRequest
 from orchestrator.pool.worker.client import Worker
 from orchestrator.prompt.markers import PromptText
-from orchestrator.prompt.media import for_template, lost_media, place_media
+from orchestrator.prompt.media import MEDIA_MARKER, for_template, lost_media, place_media
 from orchestrator.request import Infill, Prompt, Request
 from orchestrator.service.text.infill import InfillBuilder
 from orchestrator.service.text.media_input.modalities import MODALITIES
@@ -36,6 +36,7 @@ class PreparedPrompt:
     grammar: str = ""
     schema_check: SchemaCheck | None = field(default=None, kw_only=True)
     media: tuple[pb.MediaSpan, ...] = field(default=(), kw_only=True)  # each with its file
+    unplaced_media: tuple[pb.Media, ...] = field(default=(), kw_only=True)  # if it takes text
 
 
 async def prepare_prompt(
@@ -59,9 +60,11 @@ async def prepare_prompt(
         if isinstance(prompt, Conversation):
             _check_length(prompt, profile)
             rendered = await renderer.chat(for_template(prompt), request)
-            placed = place_media(rendered.prompt, prompt.media)
-            notices = (*rendered.notices, *lost_media(placed, prompt.media))
-            rendered = replace(rendered, prompt=placed, notices=notices)
+            rendered = replace(rendered, prompt=place_media(rendered.prompt, prompt.media))
+            if not has_tokenizer:
+                return _for_text_backend(rendered, prompt)
+            lost = lost_media(rendered.prompt, prompt.media)
+            rendered = replace(rendered, notices=(*rendered.notices, *lost))
         elif request.raw and isinstance(prompt, str):
             rendered = RenderedPrompt(PromptText(prompt))
         else:
@@ -93,6 +96,17 @@ def _needs_tokens(prompt: Prompt, request: Request, profile: ModelProfile) -> st
         if request.continue_final and profile.backend_chat:
             return "continue a message"
     return ""
+
+
+def _for_text_backend(rendered: RenderedPrompt, conversation: Conversation) -> PreparedPrompt:
+    places = rendered.prompt.media
+    if places and rendered.text.count(MEDIA_MARKER) > len(places):
+        raise InvalidRequest(
+            f"This model's backend would take {MEDIA_MARKER} in the text for a picture. Remove it.",
+            param="messages",
+        )
+    every = [place.media for place in places] or conversation.media
+    return PreparedPrompt(rendered, [], unplaced_media=tuple(map(_media_message, every)))
 
 
 async def _tokenized(

@@ -1,6 +1,6 @@
 """Chooses a model's chat template, and records where it came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
@@ -36,6 +36,7 @@ def go_templates(model: Model) -> GoTemplates:
         roles=config.roles,
         system_prompt=config.system_prompt or "",
         separator="\n" if separator is None else separator,
+        multimodal=config.template.multimodal or "",
     )
 
 
@@ -44,7 +45,8 @@ def choose_chat_template(model: Model, facts: pb.ModelFacts, name: str) -> Chose
     if jinja := model.templates.jinja:
         where = model.where("template", "jinja")
         return ChosenTemplate(_jinja(jinja, model, facts), Setting("jinja", where))
-    go, go_source = go_templates(model), _go_source(model)
+    takes_text = pb.CAPABILITY_TOKENIZE not in facts.capabilities
+    go, go_source = replace(go_templates(model), backend_finds_media=takes_text), _go_source(model)
     own = facts.chat_templates.get(name) or facts.chat_templates.get("default")
     wants_own = model.config.template.use_tokenizer_template
     if own and (wants_own or not go_source):

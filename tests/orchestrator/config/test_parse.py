@@ -153,7 +153,7 @@ def test_a_bad_value_is_refused_at_its_line(text, message):
             4,
             "'download_files.sha'",
         ),
-        ("template:\n  multimodal: x", "ignored_key", 3, "'template.multimodal'"),
+        ("tts:\n  audio_path: x", "ignored_key", 3, "'tts.audio_path'"),
         ("alias: other\nthreads: 2", "ignored_key", 3, "YAML of 'other'"),
         ("options:\n- use_jinja:true\n- spec_type:draft", "ignored_key", 4, "'spec_type:draft'"),
         ("stopwords:\n- ###", "empty_value", 3, "Quote it"),
