@@ -108,7 +108,7 @@ def resolve_uris(
         return name
 
     model = resolve(config.parameters.model, as_folder=loads_folder)
-    projector = projectors.get(model) if config.mmproj is None else resolve_projector(config.mmproj)
+    projector = resolve_projector(config.mmproj) if config.mmproj else projectors.get(model)
     changes = {
         "mmproj": projector or None,
         "parameters": config.parameters.model_copy(update={"model": model}),
