@@ -64,7 +64,6 @@
     repository: HuggingFaceTB/SmolVLM-256M-Instruct
     revision: d039ab0d4b9311b617e8ffec1d06c8464364aeb3
     type: q8_0
-    projector: true
     size_bytes: 365083680
 
 - name: qwen3-0.6b

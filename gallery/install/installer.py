@@ -176,7 +176,9 @@ def _install(
     if earlier or not layout.config.exists():  # a YAML of the user's own has chosen the path
         plan = _with_projector_apart(plan, layout.folder, own, known)
     stager = Stager(layout.folder, workspace, own, known, on_progress)
-    publish_install(plan, layout, stager, stager.prepare(plan), earlier, is_change=is_change)
+    staged = stager.prepare(plan)
+    plan = plan.completed_by([file.filename for file in staged])
+    publish_install(plan, layout, stager, staged, earlier, is_change=is_change)
 
 
 def _with_projector_apart(

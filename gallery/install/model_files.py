@@ -82,6 +82,7 @@ def fetch_repository(reference: str, folder: Path, on_progress: OnProgress) -> P
             plan = _plan_repository(where, as_folder=reference.endswith("/"))
             own = {f.filename.removeprefix(prefix): f for f in (record.files if record else ())}
             staged = Stager(root, workspace, own, own, on_progress).prepare(plan)
+            plan = plan.completed_by([file.filename for file in staged])
             files = [
                 InstalledFile(filename=prefix + file.filename, sha256=file.sha256, uri=file.uri)
                 for file in staged

@@ -1,7 +1,7 @@
 """Step 2, plan: work out an entry's model YAML and its list of files. Nothing is written here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -90,13 +90,18 @@ class InstallPlan:
         return str(self.config.get("mmproj") or "")
 
     @property
-    def imported_files(self) -> list[str]:
-        """What the entry's import makes: the model, and then its projector if that is used."""
-        if not (source := self.entry.podium_import):
-            return []
-        projector = projector_beside(Path(self.model_file)).as_posix()
-        is_used = source.projector and self.projector_file == projector
-        return [self.model_file, projector] if is_used else [self.model_file]
+    def imported_projector(self) -> str | None:
+        """The place for a projector that the import may make, unless the YAML names another."""
+        if not self.entry.podium_import:
+            return None
+        name = projector_beside(Path(self.model_file)).as_posix()
+        return name if self.projector_file in ("", name) else None
+
+    def completed_by(self, staged: Collection[str]) -> "InstallPlan":
+        """Only the staged files tell whether an import has made a projector."""
+        if self.imported_projector not in staged:
+            return self
+        return replace(self, config=self.config | {"mmproj": self.imported_projector})
 
     def require_backend(self, has_backend: HasBackend) -> None:
         if self.backend and not has_backend(self.backend):
@@ -152,8 +157,6 @@ def plan_install(entry: Entry, choices: InstallOptions | None = None) -> Install
     if own_files:
         check_filename(own_files[-1])
         config = merge(config, {"parameters": {"model": own_files[-1]}})
-    if entry.podium_import and entry.podium_import.projector:
-        config.setdefault("mmproj", projector_beside(Path(own_files[-1])).as_posix())
     # Of two files with one name, the later is meant.
     downloads = {item.file.filename: item for group in groups.values() for item in group}
     templates = {

@@ -11,7 +11,6 @@ from pydantic import BaseModel
 
 from gallery.documents import read_json
 from gallery.errors import GalleryError
-from gallery.importer.config import read_identity
 from gallery.importer.process import check_checkpoint
 from gallery.install.plan import read_base, with_shards
 from gallery.sources.entry import Entry, GalleryFile, HubImport
@@ -142,7 +141,6 @@ def _checkpoint_entry(hub: Hub, repository: str, snapshot: Snapshot) -> Entry:
         folder = Path(temporary)
         hub.fetch(snapshot, list(snapshot.settings), folder, lambda _: None)
         config = read_json(_CheckpointConfig, folder / "config.json")
-        has_projector = read_identity(folder).has_projector
         overrides: dict[str, Any] = {}
         if any(kind.endswith("ForSequenceClassification") for kind in config.architectures or []):
             overrides["reranking"] = True
@@ -161,11 +159,5 @@ def _checkpoint_entry(hub: Hub, repository: str, snapshot: Snapshot) -> Entry:
         overrides["backend"], output = "whisper", f"ggml-{name}.bin"
     # Only text generators are large enough for quantising to be worth its error.
     kind = "f16" if overrides else "q8_0"
-    imported = HubImport(
-        repository=repository,
-        revision=snapshot.commit,
-        type=kind,
-        output=output,
-        projector=has_projector,
-    )
+    imported = HubImport(repository=repository, revision=snapshot.commit, type=kind, output=output)
     return Entry(name=name, overrides=overrides, podium_import=imported)

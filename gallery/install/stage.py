@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gallery.errors import GalleryError
+from gallery.importer.config import read_identity
 from gallery.importer.process import check_checkpoint, import_checkpoint
 from gallery.install.fetch import FetchedFile, fetch, locate, locate_artifact
 from gallery.install.plan import InstallPlan
@@ -17,7 +18,6 @@ from gallery.store.disk import refuse_existing, require_free_space, sha256_of
 from gallery.store.layout import destination
 from gallery.store.record import InstalledFile
 from gallery.transfer.network import HttpClient
-from gallery.transfer.trust import TrustPolicy
 from gallery.uris import projector_beside, without_password
 
 
@@ -44,7 +44,10 @@ class Stager:
         """Every clash with a file in the folder is found before anything large is fetched."""
         ready = [self._template(t.name, t.content, n) for n, t in enumerate(plan.templates)]
         source = plan.entry.podium_import
-        imported = {name: self._present(name, None, "") for name in plan.imported_files}
+        outputs = [plan.model_file] if source else []
+        if (projector := plan.imported_projector) and projector in self.own:
+            outputs.append(projector)
+        imported = {name: self._present(name, None, "") for name in outputs}
         for name, found in imported.items():
             if not found:
                 refuse_existing(destination(self.folder, name))
@@ -74,8 +77,8 @@ class Stager:
         ready += fetch(wanted, self.workspace, self.on_progress)
         members = unpack_archives(ready, self.folder, self.workspace, self.on_progress)
         if source and not all(imported.values()):
-            made = self._import(source, plan.imported_files, plan.entry.trust)
-            imported = {file.filename: imported[file.filename] or file for file in made}
+            made = self._import(source, plan)
+            imported = {file.filename: imported.get(file.filename) or file for file in made}
         ready += filter(None, imported.values())
         return list({file.filename: file for file in members + ready}.values())
 
@@ -103,13 +106,11 @@ class Stager:
         draft.write_bytes(content.encode())
         return FetchedFile(filename, draft, sha256)
 
-    def _import(
-        self, source: HubImport, filenames: list[str], trust: TrustPolicy
-    ) -> list[FetchedFile]:
+    def _import(self, source: HubImport, plan: InstallPlan) -> list[FetchedFile]:
         checkpoint, output = self.workspace / "checkpoint", self.workspace / "output"
         shutil.rmtree(output, ignore_errors=True)  # what a killed import left
         output.mkdir(exist_ok=True)
-        with HttpClient(trust) as network:
+        with HttpClient(plan.entry.trust) as network:
             hub = Hub(network)
             snapshot = hub.snapshot(source.repository, source.revision)
             snapshot.delete_strays(checkpoint)
@@ -126,14 +127,13 @@ class Stager:
             except GalleryError:
                 shutil.rmtree(checkpoint)  # there is nothing to resume
                 raise
+            projector = plan.imported_projector if read_identity(checkpoint).has_projector else None
+            if projector and projector not in self.own:
+                refuse_existing(destination(self.folder, projector))
             hub.fetch(snapshot, list(snapshot.weights), checkpoint, self.on_progress)
 
         weights = output / "model.partial"
         import_checkpoint(checkpoint, weights, source.type, self.on_progress)
         self.commit = snapshot.commit
-        made = dict(zip(filenames, (weights, projector_beside(weights)), strict=False))
-        if not all(path.exists() for path in made.values()):
-            raise GalleryError(
-                f"{source.repository} has no projector. Take `projector` out of its podium_import."
-            )
-        return [FetchedFile(name, path, sha256_of(path)) for name, path in made.items()]
+        made = {plan.model_file: weights, projector: projector_beside(weights)}
+        return [FetchedFile(name, path, sha256_of(path)) for name, path in made.items() if name]

@@ -53,7 +53,6 @@ class HubImport(GalleryDocument, frozen=True, extra="forbid"):
     type: str = "q8_0"
     output: str = ""  # <name>.gguf if empty
     size_bytes: int = 0  # of the output, with its projector
-    projector: bool = False  # the import makes one too, which becomes the model's `mmproj`
 
 
 class ArtifactSource(GalleryDocument, frozen=True):

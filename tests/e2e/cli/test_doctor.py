@@ -150,6 +150,7 @@ def sick(tmp_path_factory):
     write_puppet(folder / "leaky.gguf", ["Paris", "<|im_start|>", "<|eot", "_id|>"])
     write_puppet(folder / "opened.gguf", ["Paris"], template="{{ bos_token }}" + CHATML)
     (folder / "unparsed.tmpl").write_text("Fine\nso far\n{{end}}")
+    (folder / "mmproj-F16.gguf").touch()
     return doctor(folder)
 
 
@@ -162,7 +163,8 @@ def test_each_fault_is_found_at_its_line_and_nothing_else_is(sick):
         for verdict in line.partition("  # ")[2].split(", ")
     }
 
-    assert blamed(sick) == planted | {("unparsed.tmpl", 3, "error bad_template")}
+    planted |= {("unparsed.tmpl", 3, "error bad_template")}
+    assert blamed(sick) == planted | {("mmproj-F16.gguf", None, "warning unused_projector")}
     assert not sick["passed"]
 
 

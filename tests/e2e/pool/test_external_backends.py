@@ -67,6 +67,12 @@ def test_our_stops_and_cuts_apply_and_the_yaml_reaches_the_backend(server, talke
     assert asked["5"] == [1]  # top_k, as backends take a temperature of 0 for none
 
 
+def test_the_backend_gets_the_path_of_the_projector(server):
+    server.chat(server.add_model("talker", backend="vllm", mmproj="eyes.gguf"))
+
+    assert last_call(server, "LoadModel")["41"] == [str(server.folder / "eyes.gguf")]
+
+
 def test_the_backends_own_tokenizer_answers(server, talker):
     assert server.whole("/v1/tokenize", model=talker, content="Hi") == {"tokens": [72, 105]}
     assert server.post("/v1/detokenize", model=talker, tokens=[72]).status_code == 400

@@ -9,7 +9,9 @@ from gguf import GGUFReader
 
 from gallery.errors import GalleryError
 from gallery.importer.convert import convert
+from gallery.install.model_files import fetch_repository
 from gallery.store.removal import remove
+from orchestrator.config.catalog import Catalog
 from tests.gallery.sites import config, quietly, tree
 from tests.gallery.tiny_checkpoint import CONFIG, random_weights, update_json, write_weights
 from tests.support.models.gguf_metadata import read_metadata
@@ -92,6 +94,15 @@ def test_an_install_makes_repairs_and_removes_both_files(seeing, hub, installer,
     assert projector.read_bytes() == content
     remove("tiny", folder)
     assert tree(folder) == []
+
+
+@pytest.mark.slow
+def test_a_repository_in_a_yaml_is_imported_with_its_projector(seeing, hub, folder):
+    hub.files = {path.name: path.read_bytes() for path in seeing.iterdir()}
+    (folder / "m.yaml").write_text("name: m\nparameters: {model: hf://owner/tiny}")
+    fetch_repository("owner/tiny@main", folder, quietly)
+    projector = Catalog(folder).get("m").config.mmproj
+    assert read_metadata(folder / projector)["clip.projector_type"] == "idefics3"
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gallery.install.installer import install
 from gallery.sources.index import find_entry
-from gallery.uris import projector_beside
+from gallery.uris import hub_endpoint, projector_beside
 
 TEST_MODELS = Path(__file__).parents[3] / ".cache" / "test-models"
 
@@ -34,4 +34,6 @@ def checkpoint_of(name: str) -> Path:
 
     repository = find_entry(name).podium_import.repository
     patterns = ["*.json", "model.safetensors"]
-    return Path(snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["*/*"]))
+    # The library keeps the endpoint of its first import, which may have been a test's mock.
+    options = {"endpoint": hub_endpoint(), "ignore_patterns": ["*/*"]}
+    return Path(snapshot_download(repository, allow_patterns=patterns, **options))
