@@ -7,7 +7,7 @@ import pytest
 
 from tests.e2e.text.test_families import FUNCTIONS, PLACE, STRICT, TOOLS, outcome, puppet
 from tests.support.models.families import FAMILIES
-from tests.support.server import HELLO
+from tests.support.server import CHAT, HELLO
 
 pytestmark = pytest.mark.slow
 
@@ -15,6 +15,7 @@ OSLO = ("weather", {"city": "Oslo", "days": 3})
 TEXT = {"type": "string"}
 CITY, DAYS = "<parameter=city>\nOslo\n", "<parameter=days>\n3\n"
 BODY = f"<function=weather>\n{CITY}</parameter>\n{DAYS}</parameter>\n</function>\n</tool_call>"
+OPEN_BODY = BODY.replace("</parameter>\n", "", 1)
 
 
 def hermes(arguments):
@@ -26,13 +27,12 @@ def hermes(arguments):
     [
         ("qwen3-coder", f"{BODY}<|im_end|>", ""),
         ("qwen3.5", f"Look it up.\n<tool_call>\n{BODY}<|im_end|>", "Look it up."),
-        ("qwen3-coder", f"<tool_call>\n{BODY.replace('</parameter>', '', 1)}<|im_end|>", ""),
+        ("qwen3-coder", f"<tool_call>\n{OPEN_BODY}<|im_end|>", ""),
         ("gemma-4", '<|tool_call>call:weather{city:"Oslo",days:3}<tool_call|><turn|>', ""),
     ],
     ids=["no opening tag", "open thought", "open parameter", "other quotes"],
 )
 def test_a_sloppy_call_is_repaired_in_every_dialect(server, family, text, reasoning):
-    text = text.replace("Oslo\n\n", "Oslo\n")
     with puppet(server, FAMILIES[family], text) as model:
         expected = (reasoning, "", [OSLO], "tool_calls", {"call_repaired"})
         assert outcome(server.chat(model, tools=TOOLS)) == expected
@@ -121,6 +121,9 @@ def test_a_small_model_takes_its_arguments_from_the_user_and_not_from_the_exampl
     tool = {"type": "function", "function": {"name": name, "parameters": parameters}}
     messages = [{"role": "user", "content": question}]
 
-    answer = server.chat(smollm, messages, tools=[tool], tool_choice=tool, temperature=0)
+    reply = server.whole(
+        CHAT, model=smollm, messages=messages, tools=[tool], tool_choice=tool, temperature=0
+    )
 
-    assert wanted in json.loads(answer.calls[0][1])[keys[0]]
+    (call,) = reply["choices"][0]["message"]["tool_calls"]
+    assert wanted in json.loads(call["function"]["arguments"])[keys[0]]
