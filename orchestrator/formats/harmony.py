@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from orchestrator.formats.repairs import Repair
 from orchestrator.formats.scanner import Reading, Scanner
 from orchestrator.formats.syntax import CallSyntax, NamedCall
 from orchestrator.formats.thinking import ReasoningSinks, ReasoningStage, ReasoningState
@@ -49,7 +50,11 @@ class Harmony:
                 return
             function = _FUNCTION.search(header) if out.takes_calls else None
             if not function and (recipient := _ANY_RECIPIENT.search(header)):
-                out.stray_recipient = recipient[1]
+                if recipient[1] in out.tool_names:
+                    function = recipient
+                    out.repairs.add(Repair.NAMESPACE)
+                else:
+                    out.stray_recipient = recipient[1]
             thinking = not function and bool(_ANALYSIS.search(header))
             sink = out.thought if thinking else out.answer
             if sink.passed_text:

@@ -9,7 +9,7 @@ from orchestrator.conversation import Tool
 from orchestrator.formats.call_reader import CallReader
 from orchestrator.formats.scanner import Reading, Scanner, sees_any
 from orchestrator.formats.syntax import CallSyntax, JsonCall, is_tag, words
-from orchestrator.formats.untagged_calls import tool_called_in
+from orchestrator.formats.untagged_calls import untagged_call_notice
 from orchestrator.notice import NoticeCode
 
 
@@ -85,12 +85,8 @@ class LenientCallReader(CallReader):
 
     def read(self) -> Reading[None]:
         yield from super().read()
-        if tool := tool_called_in("".join(self._text), self._tools):
-            self._notice(
-                NoticeCode.MALFORMED_CALL,
-                f"The reply looks like a call of {tool}, but lacks the tags of one, so it is left "
-                'as text. If a call is needed, set tool_choice to "required".',
-            )
+        if notice := untagged_call_notice("".join(self._text), self._tools):
+            self._notice(notice.code, notice.message)
 
     def _read_content(self) -> Reading[bool]:
         scanner, trigger = self._scanner, self._syntax.trigger

@@ -9,6 +9,7 @@ class Repair(StrEnum):
     OPENING_TAG = "a missing opening tag was assumed"
     CLOSING_TAG = "a missing closing tag or bracket was assumed"
     JSON_BODY = "JSON was read in the place of the family's own syntax"
+    NAMESPACE = 'its recipient, which lacked "functions.", was taken for that tool'
     OPEN_THOUGHT = "it was taken out of the reasoning, which it ended"
     OPEN_VALUE = "a value that was left open was closed"
     EMPTY_VALUE = "an empty value that is no string was left out or made null"

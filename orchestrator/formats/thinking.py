@@ -1,9 +1,11 @@
 """Reasoning between two tags at the start of a reply."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from orchestrator.formats.misplaced_calls import CallSpotter
+from orchestrator.formats.repairs import Repair, Repairs
 from orchestrator.formats.scanner import SPACE, Reading, Scanner, Sink, WhitespaceTrimmer
 
 Wrapper = tuple[str, str]
@@ -36,6 +38,7 @@ class ReasoningSinks:
         takes_calls: bool = True,
         call_trigger: str = "",
         spotter: CallSpotter | None = None,
+        tool_names: Container[str] = (),
     ) -> None:
         self.thought = WhitespaceTrimmer(thought)
         self.answer = WhitespaceTrimmer(answer)
@@ -43,7 +46,8 @@ class ReasoningSinks:
         self.takes_calls = takes_calls  # whether a call parser reads the answer
         self.call_trigger = call_trigger  # if that ends a thought as its closing tag does
         self.spotter = spotter  # of calls in a thought that should have been closed first
-        self.called_in_thought = False
+        self.tool_names = tool_names
+        self.repairs = Repairs()
         self.stray_recipient = ""  # of a message that was passed on as text for want of a tool
         self.unclosed = False
 
@@ -121,7 +125,7 @@ def _read_thought(scanner: Scanner, closer: str, out: ReasoningSinks) -> Reading
         if not out.spotter or marker in ends:
             break
         if num_chars := (yield from out.spotter.final_calls(closer)):
-            out.called_in_thought = True
+            out.repairs.add(Repair.OPEN_THOUGHT)
             out.say(scanner.take(num_chars))
             break
         out.thought(scanner.take(1))

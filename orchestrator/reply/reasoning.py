@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.conversation import Tool
 from orchestrator.formats.format import ChatFormat
 from orchestrator.formats.misplaced_calls import CallSpotter
-from orchestrator.formats.repairs import Repair, repair_notice
+from orchestrator.formats.repairs import repair_notice
 from orchestrator.formats.scanner import Scanner
 from orchestrator.formats.thinking import ReasoningSinks
 from orchestrator.notice import Notice, NoticeCode
@@ -30,6 +30,7 @@ class ReasoningSplitter:
             takes_calls=takes_calls,
             call_trigger=calls.trigger if takes_calls and calls.ends_reasoning else "",
             spotter=CallSpotter(calls, tools, self._scanner) if tools else None,
+            tool_names={tool.name for tool in tools},
         )
         self._reading = format.reasoning.read(self._scanner, format.opening(prompt), self._sinks)
 
@@ -40,14 +41,13 @@ class ReasoningSplitter:
 
     @property
     def notices(self) -> list[Notice]:
-        if self._sinks.called_in_thought:
-            return [repair_notice("a tool", {Repair.OPEN_THOUGHT})]
-        recipient = self._sinks.stray_recipient
+        recipient, repairs = self._sinks.stray_recipient, self._sinks.repairs
         message = (
             f"The model called {recipient[:80]!r}, which the request does not offer, so the "
             "arguments are left as text. Offer the tool, or take it out of the messages."
         )
-        return [Notice(NoticeCode.MALFORMED_CALL, message)] if recipient else []
+        stray = [Notice(NoticeCode.MALFORMED_CALL, message)] if recipient else []
+        return [*stray, repair_notice("a tool", repairs)] if repairs else stray
 
     @property
     def num_held(self) -> int:

@@ -8,10 +8,11 @@ import regex
 
 from orchestrator.conversation import Tool
 from orchestrator.formats.call_reader import CallArguments, CallOpened, CallReader
-from orchestrator.formats.families import BUILT_IN_SYNTAXES
-from orchestrator.formats.repairs import Repairs, repair_notice
+from orchestrator.formats.families import BUILT_IN_SYNTAXES, HERMES
+from orchestrator.formats.repairs import Repair, Repairs, repair_notice
 from orchestrator.formats.scanner import Reading, Scanner
 from orchestrator.formats.syntax import CallSyntax, JsonCall
+from orchestrator.formats.untagged_calls import untagged_call_notice
 from orchestrator.go_regex.timed import TimedMatcher
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.tools.function_block.early_text import read_message, read_prose
@@ -68,6 +69,8 @@ class FunctionBlockParser:
         calls = self._offered(self._search(self._replace("replace_llm_results", edited)))
         if calls:
             return self._split(calls, self._capture(edited))
+        if notice := untagged_call_notice(edited, self._tools):
+            self._notice(notice.code, notice.message)
         content = self._replace("replace_llm_results", answer)
         content = content if content.strip() else self._capture(edited) or content
         return content.removeprefix("".join(self._early)), []
@@ -137,6 +140,8 @@ class FunctionBlockParser:
             next(reader.read(), None)
             if reader.num_calls:
                 self.notices += reader.notices
+                if text.rstrip().endswith(HERMES.closer.strip()) and HERMES.trigger not in text:
+                    self.notices.append(repair_notice("a tool", {Repair.OPENING_TAG}))
                 self.unfinished = reader.unfinished
                 return _whole_calls(reader.parts)
             notices = notices or reader.notices

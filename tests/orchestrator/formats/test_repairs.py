@@ -8,6 +8,7 @@ import pytest
 from orchestrator.conversation import Tool
 from orchestrator.formats.families import THINK
 from orchestrator.formats.format import ChatFormat
+from orchestrator.formats.harmony import Harmony
 from orchestrator.formats.scanner import Scanner
 from orchestrator.formats.syntax import TaggedArguments, is_tag, words
 from tests.support.models.formats import SYNTAXES, parse, style_of
@@ -26,6 +27,12 @@ FAMILIES = [name for name in SYNTAXES if name != "harmony"]
 TAGGED = [name for name in SYNTAXES if isinstance(style_of(name), TaggedArguments)]
 
 
+def each_syntax(names):
+    everyday = ("hermes", "qwen3-coder", "gemma")
+    cases = [pytest.param(n, marks=[] if n in everyday else [pytest.mark.slow]) for n in names]
+    return pytest.mark.parametrize("name", cases)
+
+
 def read(name, text, *, prompt="", turn_ended=True):
     """Whole, and cut at every position at once."""
     format = ChatFormat(THINK, SYNTAXES[name])
@@ -42,7 +49,7 @@ def has_other_tags(name):
     return any(map(is_tag, SYNTAXES[name].markers - {SYNTAXES[name].trigger}))
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if has_other_tags(name)])
+@each_syntax([name for name in FAMILIES if has_other_tags(name)])
 def test_a_call_without_its_opening_tag_is_a_call(name):
     text = call(name, written(name, OSLO)).removeprefix(SYNTAXES[name].trigger).lstrip()
     assert outcome(read(name, text)) == ("", [("weather", OSLO)], REPAIRED)
@@ -70,7 +77,7 @@ def test_other_slips_in_the_tags(name, text):
     assert outcome(read(name, text)) == ("", [("clock", {})], REPAIRED)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@each_syntax(FAMILIES)
 def test_a_call_with_no_tags_is_text_with_a_warning(name):
     text = '{"name": "weather", "arguments": {"city": "Oslo"}}'
     turned = '{"arguments": {"city": "Oslo"}, "name": "weather"}'
@@ -80,7 +87,7 @@ def test_a_call_with_no_tags_is_text_with_a_warning(name):
         assert outcome(read(name, quiet)) == (quiet, [], [])
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if not SYNTAXES[name].ends_reasoning])
+@each_syntax([name for name in FAMILIES if not SYNTAXES[name].ends_reasoning])
 def test_only_a_call_that_ends_the_reply_ends_a_thought(name):
     text = call(name, written(name, OSLO)).strip()
     named = f"Use {SYNTAXES[name].trigger} here."
@@ -97,7 +104,7 @@ def test_only_a_call_that_ends_the_reply_ends_a_thought(name):
     assert think(text, turn_ended=False) == (text, "", [], [])
 
 
-@pytest.mark.parametrize("name", TAGGED)
+@each_syntax(TAGGED)
 @pytest.mark.parametrize("left_open", ["city", "days", "note", "city days note"])
 def test_any_parameter_may_be_left_open(name, left_open):
     values = OSLO | {"note": "a\nb"}
@@ -107,7 +114,7 @@ def test_any_parameter_may_be_left_open(name, left_open):
     assert outcome(read(name, call(name, text, text))) == ("", [("weather", values)] * 2, REPAIRED)
 
 
-@pytest.mark.parametrize("name", TAGGED)
+@each_syntax(TAGGED)
 def test_a_tag_in_a_value_is_its_text(name):
     tags, closer = style_of(name), SYNTAXES[name].closer
     days = member(tags, "days", 1, closed=False)
@@ -121,7 +128,7 @@ def test_a_tag_in_a_value_is_its_text(name):
     assert read(name, cut, turn_ended=False).notices == ["call_cut"]
 
 
-@pytest.mark.parametrize("name", TAGGED)
+@each_syntax(TAGGED)
 @pytest.mark.parametrize(
     ("key", "text", "values", "notices"),
     [
@@ -143,7 +150,7 @@ def test_a_tagged_value(name, key, text, values, notices):
     assert outcome(parsed) == ("", [("weather", values | {"city": "Oslo"})], notices)
 
 
-@pytest.mark.parametrize("name", ["hermes", "mistral", "llama3", "deepseek-r1", "gemma"])
+@each_syntax(["hermes", "mistral", "llama3", "deepseek-r1", "gemma"])
 @pytest.mark.parametrize(
     ("text", "value"),
     [
@@ -166,6 +173,12 @@ def test_a_json_value(name, text, value):
 def test_a_python_value(text):
     parsed = read("lfm2", call("lfm2", f"y={text}, days=3"))
     assert outcome(parsed) == ("", [("weather", {"y": None, "days": 3})], REPAIRED)
+
+
+def test_a_harmony_recipient_without_its_namespace():
+    format = ChatFormat(Harmony(), SYNTAXES["harmony"])
+    parsed = parse(format, "<|channel|>commentary to=clock json<|message|>{}", TOOLS)
+    assert outcome(parsed) == ("", [("clock", {})], REPAIRED)
 
 
 def test_gemma_with_no_quotes():
@@ -194,7 +207,7 @@ def test_what_is_left_open_is_closed_only_if_the_model_ended_its_turn(name, text
     assert read(name, text, turn_ended=False).notices == ["call_cut"]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@each_syntax(FAMILIES)
 def test_a_well_formed_call_is_never_changed(name):
     rng, syntax, style = random.Random(name), SYNTAXES[name], style_of(name)
     format = ChatFormat(THINK, syntax)
@@ -218,7 +231,7 @@ def test_a_well_formed_call_is_never_changed(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAMILIES)
+@each_syntax(FAMILIES)
 def test_a_damaged_call_is_read_alike_wherever_it_is_cut(name):
     rng = random.Random(name)
     sound = call(name, written(name, OSLO), written(name, OSLO))
@@ -229,7 +242,7 @@ def test_a_damaged_call_is_read_alike_wherever_it_is_cut(name):
         assert whole.notices or all(isinstance(v, dict) for _, v in whole.loaded_calls)
 
 
-@pytest.mark.parametrize("name", ["hermes", "qwen3-coder", "glm"])
+@each_syntax(["hermes", "qwen3-coder", "glm"])
 @pytest.mark.parametrize("prompt", ["", "<think>"])
 def test_looking_ahead_reads_no_text_more_than_a_few_times(name, prompt, monkeypatch):
     syntax, taken, take = SYNTAXES[name], [], Scanner.take

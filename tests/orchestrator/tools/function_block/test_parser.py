@@ -175,3 +175,23 @@ def test_a_reply_of_false_starts_is_read_quickly(unit):
 
     assert read(unit * 3000)[:2] == (unit * 3000, [])
     assert time.thread_time() - started < 2
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "code"),
+    [
+        ('{"name": "f", "arguments": {"y": NaN}}', ['{"y": null}'], "call_repaired"),
+        (
+            "<function=f>\n<parameter=a>\nx\n<parameter=b>\ny\n</parameter>\n</function>",
+            ['{"a": "x", "b": "y"}'],
+            "call_repaired",
+        ),
+        ("<function=f>\n</function>\n</tool_call>", ["{}"], "call_repaired"),
+        ("[f(a=1)]", [], "malformed_call"),
+    ],
+)
+def test_a_sloppy_call_is_repaired_or_flagged(text, arguments, code):
+    parser = FunctionBlockParser(FunctionBlockRules(CallPatterns()), [Tool("f")])
+    parser.feed(text)
+    assert [call.arguments for call in parser.finish(str)[1]] == arguments
+    assert [notice.code for notice in parser.notices] == [code]
