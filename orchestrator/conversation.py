@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 MediaKind = Literal["image", "audio"]
 
-# Digits, which a template's escaping leaves alone. The second half is new each time, so no client
-# can type one. The lookahead skips a first half that is typed right before a real one.
-_PLACEHOLDER_START = str(10**17 + secrets.randbelow(9 * 10**17))
-_PLACEHOLDER = re.compile(rf"{_PLACEHOLDER_START}(?!\d{{0,17}}{_PLACEHOLDER_START})\d{{18}}")
+# Digits, which a template's escaping leaves alone. Those after the start are random, so no client
+# can type one. The lookahead skips a start that is typed right before a real one.
+_START = "9081726354081726354"
+_PLACEHOLDER = re.compile(rf"{_START}(?!\d{{0,17}}{_START})\d{{18}}")
 
 
 def _new_placeholder() -> str:
-    return f"{_PLACEHOLDER_START}{secrets.randbelow(10**18):018}"
+    return f"{_START}{secrets.randbelow(10**18):018}"
 
 
 @dataclass(frozen=True)

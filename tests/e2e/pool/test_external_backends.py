@@ -245,3 +245,45 @@ def test_a_wrong_attachment_stops_the_start_with_the_right_form(tmp_path):
 
     assert finished.returncode == 1
     assert "NAME:HOST:PORT" in finished.stderr
+
+
+def looking(text="What?"):
+    image = {"type": "image_url", "image_url": "data:image/png;base64,Q2F0"}
+    return [{"role": "user", "content": [{"type": "text", "text": text}, image]}]
+
+
+@pytest.mark.parametrize(
+    ("config", "prompt"),
+    [
+        ({"known_usecases": ["chat", "vision"]}, None),
+        (
+            {"known_input_modalities": ["image"], "template": {"chat": "{{.Input}}!"}},
+            ["<__media__>What?!"],
+        ),
+        (
+            {
+                "template": {
+                    "chat": "{{.Input}}!",
+                    "multimodal": "{{range .Images}}<|image_{{add1 .ID}}|>{{end}}\n{{.Text}}",
+                }
+            },
+            ["<|image_1|>\nWhat?!"],
+        ),
+    ],
+)
+def test_a_backend_whose_yaml_says_that_it_sees_gets_the_picture(server, config, prompt):
+    answer = server.chat(server.add_model("seer", backend="vllm", **config), looking())
+
+    asked = last_call(server, "PredictStream")
+    assert (asked["42"], asked.get("1"), answer.warnings) == (["Q2F0"], prompt, [])
+    assert prompt or asked["44"][0].endswith("What?")
+
+
+def test_a_picture_that_a_backend_would_miss_or_misplace_is_refused(server, talker):
+    seer = server.add_model(
+        "seer", backend="vllm", known_usecases=["vision"], template={"chat": "{{.Input}}"}
+    )
+
+    assert "cannot see" in server.refusal(CHAT, 400, model=talker, messages=looking())["message"]
+    typed = server.refusal(CHAT, 400, model=seer, messages=looking("<__media__>"))
+    assert "<__media__>" in typed["message"]
