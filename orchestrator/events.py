@@ -143,6 +143,7 @@ class Ended:
     notices: tuple[Notice, ...]
     timings: Timings = Timings()
     cache: tuple[CacheAccount, ...] = ()  # one for each prompt, if the worker tells
+    tokens: tuple[int, ...] = ()  # of prompt and reply, if the request has `earlier_tokens`
 
 
 Part = Text | Reasoning | CallStarted | CallText | Logprob

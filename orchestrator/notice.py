@@ -35,6 +35,7 @@ class NoticeCode(StrEnum):
     TEMPLATE_FAILED = "template_failed"
     MESSAGE_LOST = "message_lost"
     PROMPT_CUT = "prompt_cut"
+    MESSAGES_DROPPED = "messages_dropped"
 
     # Tool calls
     GENERIC_TOOLS = "generic_tools"

@@ -59,3 +59,10 @@ class Request:
     raw: bool = False  # the YAML's completion template, reply prefix, cuts and trims do not apply
     line_limits: LineLimits = LineLimits()
     infill_sampler: bool = False
+    replaces_stopwords: bool = False  # `stop` replaces those of the YAML that are no markers
+    # The context that the client counts on. A model that holds less is loaded with more, if it can.
+    context_size: int = 0
+    truncates: bool = False  # a conversation that does not fit loses its oldest messages
+    # An earlier exchange, to go before the prompt. Unless this is None, `Ended` has the new one.
+    earlier_tokens: TokenIds | None = None
+    template: str = ""  # one of Ollama's, in place of the model's

@@ -19,6 +19,7 @@ from scripts.generated import table, with_generated
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "reference" / "http-api.md"
 
+STREAM_TYPES = {"text/event-stream", "application/x-ndjson"}
 RESPONSES, MESSAGES = (
     f"responses-and-messages.md#{anchor}"
     for anchor in ("openais-responses-api", "anthropics-messages-api")
@@ -78,6 +79,16 @@ PURPOSES = {
         "GET /models/jobs/{uuid}": "Gives one job's progress.",
         "POST /models/jobs/{uuid}/cancel": "Cancels a job.",
     },
+    "Ollama's API": {
+        "POST /api/chat": "Answers a chat in [Ollama's API](ollama-api.md).",
+        "POST /api/generate": "Answers a `prompt`, or fills in the middle before a `suffix`.",
+        "POST /api/embed": "Turns texts into vectors.",
+        "POST /api/embeddings": "Turns one `prompt` into a vector.",
+        "GET /api/tags": "Lists the models.",
+        "GET /api/ps": "Lists the loaded models.",
+        "POST /api/show": "Describes one model.",
+        "GET /api/version": "Gives the release of Ollama whose API this is.",
+    },
     "The server": {
         "GET /healthz": "Answers 200 while the server runs.",
         "GET /readyz": "Answers 503 while `--load-to-memory` is at work, and then 200.",
@@ -111,7 +122,7 @@ def served_document() -> Any:
 
 
 def row(route: str, purpose: str, operation: Any) -> tuple[str, ...]:
-    streams = "text/event-stream" in operation["responses"]["200"].get("content", {})
+    streams = not STREAM_TYPES.isdisjoint(operation["responses"]["200"].get("content", {}))
     return f"`{route}`", purpose, ", ".join([*operation.get("tags", ()), *["streams"] * streams])
 
 

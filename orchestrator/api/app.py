@@ -30,7 +30,7 @@ from orchestrator.api.middleware.proxy import ForwardedHeadersMiddleware
 from orchestrator.api.middleware.upload_limit import UploadLimitMiddleware
 from orchestrator.api.podium.health import health_routes
 from orchestrator.api.podium.metrics import metrics_routes
-from orchestrator.api.podium.page import page_routes
+from orchestrator.api.podium.page import page_routes, root_routes
 from orchestrator.api.routes import all_routes
 from orchestrator.api.settings import HttpSettings
 from orchestrator.errors import PodiumError
@@ -61,8 +61,7 @@ def create_app(service: Service, settings: HttpSettings) -> FastAPI:
         app.include_router(router)
     if settings.serve_metrics:
         app.include_router(metrics_routes(service, metrics))
-    if settings.serve_page:
-        app.include_router(page_routes())
+    app.include_router(page_routes() if settings.serve_page else root_routes())
     document = cache(lambda: build_document(app, needs_key=bool(settings.access.api_keys)))
 
     @app.get("/openapi.json")

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -191,6 +192,44 @@ class Pool:
         await self._changes.until(lambda: self._supervisors.keys().isdisjoint(unloading))
         return bool(unloading)
 
+    def keep_alive(self, name: str, seconds: float) -> None:
+        """Sets for how long a loaded model may be idle. Its next load has the policy's again."""
+        for replica in self._supervisors:
+            if replica.spec.name == name:
+                replica.keep_alive_seconds = seconds
+        self._changes.announce()
+
+    def seconds_to_unload(self) -> dict[str, float]:
+        """For each model that is loaded and not yet leaving. It may be infinite."""
+        return {
+            one.spec.name: self._states[one.spec.name].seconds_to_unload(one, self._policy)
+            for one in self._supervisors
+            if one.state == "ready" and one.is_open
+        }
+
+    async def raise_context(self, model: Model, context_size: int) -> None:
+        """Has the model's next request find so much context, or as much as it was trained on.
+
+        Nothing changes if it has that already, if the worker chooses the size, or if it cannot fit.
+        """
+        state = self._follow(model)
+        present = pb.LoadRequest.FromString(state.spec.load_request).context_size
+        if not 0 < present < context_size or self.runs_elsewhere(model):
+            return
+        size = context_size
+        if (known := (await self.full_facts([model]))[0]) and known.trained_context_size:
+            size = min(size, known.trained_context_size)
+        if not present < size < state.unfit_context:
+            return
+        larger = replace(model, config=model.config.model_copy(update={"context_size": size}))
+        if isinstance((await self.inspect([larger]))[0], PodiumError):
+            state.unfit_context = size
+        elif size > state.least_context:
+            log.info("%s: a request has raised the context to %d tokens", model.name, size)
+            state.least_context = size
+            self._follow(model)
+            self._changes.announce()
+
     async def inspect(self, models: Sequence[Model]) -> list[pb.ModelFacts | PodiumError]:
         outcomes = inspect_each(
             self._launcher, self._defaults, models, memory_only=False, budget=self._admission.budget
@@ -226,6 +265,8 @@ class Pool:
 
     def _spec(self, model: Model) -> WorkerSpec:
         request, config = load_request(model, self._defaults), model.config
+        if request.context_size > 0 and (state := self._states.get(model.name)):
+            request.context_size = max(request.context_size, state.least_context)
         paths = set(files_of(request))
         if self.runs_elsewhere(model):  # a node that fetches into a shared folder changes nothing
             paths -= {str(model.folder / file.filename) for file in model.downloads}
@@ -317,6 +358,9 @@ class Pool:
         def forget(_: object) -> None:
             del self._supervisors[replica]
             replica.state = "stopping"  # a task that is cancelled before it starts runs no cleanup
+            is_wanted = state.num_queued and not replica.failure
+            if replica.spec == state.spec and not (is_wanted or self._open_replicas(spec)):
+                state.least_context, state.unfit_context = 0, math.inf
             if replica.unloads_model and replica.spec == state.spec:
                 state.in_use = any(other.leases for other in self._open_replicas(spec))
             self._changes.announce()

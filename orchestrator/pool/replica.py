@@ -1,5 +1,6 @@
 """One replica of a model, from the first request for it until its process has ended."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,7 +9,7 @@ from backends.protocol.memory import gpus_of, ram_bytes
 from orchestrator.config.catalog import Model
 from orchestrator.errors import PodiumError
 from orchestrator.pool import clock
-from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, MemoryFootprint
+from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, MemoryFootprint, PoolPolicy
 from orchestrator.pool.routing import PrefixIndex
 from orchestrator.pool.worker.client import Worker
 
@@ -50,6 +51,7 @@ class Replica:
     allocated: MemoryFootprint | None = None  # while it waits for the rest of its footprint
     is_scaled_down: bool = False  # it was dismissed only as fewer replicas are enough
     callers: list[int] = field(default_factory=list)  # the serial of each lease's request
+    keep_alive_seconds: float | None = None  # what a request put in place of the policy's idle time
 
     @property
     def held(self) -> MemoryFootprint:
@@ -83,6 +85,13 @@ class Replica:
     def unloads_model(self) -> bool:
         """It is leaving for a reason that holds for the whole model, so none may replace it."""
         return bool(self.dismissed) and not self.is_scaled_down
+
+    def idle_limit(self, policy: PoolPolicy) -> float:
+        """For how many seconds it stays loaded with no request, which may be for ever."""
+        if self.pinned:
+            return math.inf
+        own = self.keep_alive_seconds
+        return (policy.idle_seconds or math.inf) if own is None else own
 
     def dismiss(self, reason: str, *, scaled_down: bool = False) -> None:
         if not self.dismissed:

@@ -60,6 +60,11 @@ def probe_format(render: Render, source: str, markers: frozenset[str]) -> ChatFo
     return format
 
 
+def marks_reasoning(source: str) -> bool:
+    """Whether a template has a place for reasoning, by its text alone. Ollama's call it .Think."""
+    return _reasoning_of_template(source) is not None or ".Think" in source
+
+
 def _reasoning_of_template(source: str) -> ThinkTags | Harmony | None:
     if CHANNEL in source and MESSAGE in source:
         return Harmony()

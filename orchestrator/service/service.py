@@ -38,8 +38,8 @@ from orchestrator.service.text.media_input.modalities import leave_out_of_result
 from orchestrator.service.text.media_input.settings import MediaSettings
 from orchestrator.service.text.plan import GenerationPlan
 from orchestrator.service.text.profile import ModelProfile, build_profile
-from orchestrator.service.text.prompting import prepare_prompt
 from orchestrator.service.text.rendering import Renderer
+from orchestrator.service.text.truncation import PromptFitter
 
 log = logging.getLogger("podium.service")
 
@@ -128,7 +128,8 @@ class Service:
             return await explain(plan, worker, self._history)
 
         loader = MediaLoader(self._media)
-        async with self._admitted(request.model, "explain") as (model, tracked):
+        admitted = self._admitted(request.model, "explain", context_size=request.context_size)
+        async with admitted as (model, tracked):
             recovery, prompt = CrashRecovery(model.name), request.prompts[0]
             return await self._despite_crashes(model, tracked, recovery, attempt, prompt)
 
@@ -154,12 +155,16 @@ class Service:
         """Likewise, but remembered. None for a model that cannot be inspected."""
         return await self._pool.full_facts([self._behind(model) for model in models])
 
-    async def load(self, name: str) -> None:
+    async def known_facts(self, models: Sequence[Model]) -> list[pb.ModelFacts | None]:
+        """Without the vocabulary and the templates, and as far as they can be had at once."""
+        return await self._pool.known_facts(models)
+
+    async def load(self, name: str, context_size: int = 0) -> None:
         async def prepare(worker: Worker) -> None:
             if worker.can(pb.CAPABILITY_GENERATE):
                 await self._profile(model, worker)
 
-        async with self._admitted(name, "load") as (model, tracked):
+        async with self._admitted(name, "load", context_size=context_size) as (model, tracked):
             await self._despite_crashes(model, tracked, CrashRecovery(name), prepare)
 
     async def unload(self, name: str, *, force: bool = False) -> bool:
@@ -168,6 +173,16 @@ class Service:
             name = self.catalog.get(name).name
         num_cancelled = self.in_flight.cancel_all(name) if force else 0
         return await self._pool.unload(name, force=force) or bool(num_cancelled)
+
+    def keep_alive(self, name: str, seconds: float) -> None:
+        """For how long a loaded model may be idle, from now until it is unloaded."""
+        self._pool.keep_alive(name, seconds)
+
+    def seconds_to_unload(self) -> dict[str, float]:
+        return self._pool.seconds_to_unload()
+
+    async def raise_context(self, model: Model, context_size: int) -> None:
+        await self._pool.raise_context(model, context_size)
 
     async def workers(self) -> list[WorkerStatus]:
         return await self._pool.statuses()
@@ -184,7 +199,7 @@ class Service:
 
     @asynccontextmanager
     async def _admitted(
-        self, name: str, kind: str, num_choices: int = 1
+        self, name: str, kind: str, num_choices: int = 1, context_size: int = 0
     ) -> AsyncIterator[tuple[Model, RequestInFlight]]:
         """A request from its arrival to its end, with the model's files at hand."""
         model = await self.model(name)
@@ -195,6 +210,8 @@ class Service:
                 await self._rescan()
                 model = self.catalog.get(name)
             with self._pool.admit(model, num_choices):
+                if context_size:
+                    await self.raise_context(model, context_size)
                 yield model, tracked
 
     async def _answer(self, request: Request, emit: Emit) -> None:
@@ -226,7 +243,8 @@ class Service:
             return generation
 
         num_choices = len(request.prompts) * request.choices_per_prompt
-        async with self._admitted(request.model, GENERATE.name, num_choices) as (model, tracked):
+        admitted = self._admitted(request.model, GENERATE.name, num_choices, request.context_size)
+        async with admitted as (model, tracked):
             recovery, prompt = CrashRecovery(model.name), request.prompts[0]
             finished = await self._despite_crashes(model, tracked, recovery, attempt, prompt)
         self._pool.note_answered(model)
@@ -265,12 +283,13 @@ class Service:
         request = await self._with_media(request, model, worker.facts, loader)
         is_chat = isinstance(request.prompts[0], Conversation)
         profile = await self._profile(model, worker, for_chat=is_chat)
+        if request.replaces_stopwords:
+            profile = profile.without_stopwords()
         renderer = Renderer(profile, self._sandbox)
         request = await with_biased_tokens(request, worker)
         settings = resolve_settings(model, request.settings, worker.facts.sampling_defaults)
-        prompts = [
-            await prepare_prompt(prompt, request, renderer, worker) for prompt in request.prompts
-        ]
+        fitter = PromptFitter(request, renderer, worker, settings["max_tokens"].value)
+        prompts = [await fitter.prepare(prompt) for prompt in request.prompts]
         return GenerationPlan(request, profile, settings, prompts)
 
     async def _with_media(

@@ -5,8 +5,8 @@ middleware, and for an error inside a stream. A new dialect adds a line there.
 """
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -62,6 +62,7 @@ class ErrorInfo:
 class ErrorFormat:
     body: Callable[[ErrorInfo], dict[str, Any]]
     event: str = ""  # its name in a stream, where the dialect names events
+    statuses: Mapping[str, int] = field(default_factory=dict)  # by code, where they are not ours
 
 
 def _openai_body(fault: ErrorInfo) -> dict[str, Any]:
@@ -78,6 +79,12 @@ def _anthropic_body(fault: ErrorInfo) -> dict[str, Any]:
     return {"type": "error", "error": {"type": kind, "message": message, "code": fault.code}}
 
 
+def _ollama_body(fault: ErrorInfo) -> dict[str, Any]:
+    """Its clients have no code to go by, and look for these words."""
+    is_missing = fault.code == errors.UnknownModel.code
+    return {"error": f"model not found. {fault.message}" if is_missing else fault.message}
+
+
 def _openai_overflow(error: errors.ContextOverflow) -> str:
     """Clients look for OpenAI's own first sentence, and then shorten their history."""
     return f"This model's maximum context length is {error.context_size} tokens. {error.message}"
@@ -92,6 +99,9 @@ def _anthropic_overflow(error: errors.ContextOverflow) -> str:
 # By the start of the path. The first that fits is used.
 ERROR_FORMATS = {
     "/v1/messages": ErrorFormat(_anthropic_body, event="error"),
+    "/api/": ErrorFormat(
+        _ollama_body, statuses={errors.QueueFull.code: 503, errors.LoadFailed.code: 500}
+    ),
     "": ErrorFormat(_openai_body),
 }
 
@@ -133,5 +143,5 @@ def error_response(error: Exception, scope: Scope) -> JSONResponse:
         headers["retry-after"] = str(error.retry_after)
     elif isinstance(error, (errors.RetryLater, *NOT_WORTH_RETRYING)):
         headers["x-should-retry"] = "false"
-    fault = error_info(error)
-    return JSONResponse(error_format_of(scope).body(fault), fault.status, headers)
+    fault, shape = error_info(error), error_format_of(scope)
+    return JSONResponse(shape.body(fault), shape.statuses.get(fault.code, fault.status), headers)

@@ -17,6 +17,7 @@ from fastapi.routing import iter_route_contexts
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from orchestrator.api.http.bodies import Json
+from orchestrator.api.http.responses import JSON_LINES
 from orchestrator.api.http.tags import PUBLIC
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
@@ -56,6 +57,10 @@ class Error(ResponseSchema):
     error: ErrorDetail
 
 
+class OllamaError(ResponseSchema):
+    error: str
+
+
 @dataclass(frozen=True)
 class _Description:
     takes: Any
@@ -82,8 +87,9 @@ def build_document(app: FastAPI, *, needs_key: bool) -> Json:
     components["securitySchemes"] = KEY_SCHEMES
     document["security"] = [{name: []} for name in KEY_SCHEMES] + ([] if needs_key else [{}])
     schemas = _Schemas(components.setdefault("schemas", {}))
-    error = {JSON: {"schema": schemas.refer_to(Error)}}
     for route in iter_route_contexts(app.routes):
+        is_ollamas = str(route.path_format).startswith("/api/")
+        error = {JSON: {"schema": schemas.refer_to(OllamaError if is_ollamas else Error)}}
         for method in route.methods or ():
             operation = document["paths"].get(route.path_format, {}).get(method.lower())
             if operation is None:
@@ -95,7 +101,7 @@ def build_document(app: FastAPI, *, needs_key: bool) -> Json:
                 for status, cause in ERRORS.items():
                     operation["responses"][status] = {"description": cause, "content": error}
             if description := getattr(route.endpoint, "described", None):
-                _describe(operation, description, schemas)
+                _describe(operation, description, schemas, is_ollamas)
     return document
 
 
@@ -115,7 +121,9 @@ class _Schemas:
         return reference
 
 
-def _describe(operation: Json, description: _Description, schemas: _Schemas) -> None:
+def _describe(
+    operation: Json, description: _Description, schemas: _Schemas, is_ollamas: bool
+) -> None:
     if description.takes:
         content = {description.media_type: {"schema": schemas.refer_to(description.takes)}}
         operation["requestBody"] = {"required": True, "content": content}
@@ -123,6 +131,6 @@ def _describe(operation: Json, description: _Description, schemas: _Schemas) -> 
     if description.gives:
         replies[JSON] = {"schema": schemas.refer_to(description.gives)}
     if description.streams:
-        event = schemas.refer_to(description.streams | Error)
+        event = schemas.refer_to(description.streams | (OllamaError if is_ollamas else Error))
         # OpenAPI 3.1 has no place for the schema of an event.
-        replies["text/event-stream"] = {"x-event-data": event}
+        replies[JSON_LINES if is_ollamas else "text/event-stream"] = {"x-event-data": event}

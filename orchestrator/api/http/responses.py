@@ -13,8 +13,8 @@ from orchestrator.api.http.errors import error_format_of, error_info, error_resp
 from orchestrator.api.http.request_record import note_failure
 
 KEEP_ALIVE = b": keep-alive\n\n"
+JSON_LINES = "application/x-ndjson"
 STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),  # nginx would otherwise hold the events back
 ]
@@ -23,6 +23,10 @@ STREAM_HEADERS = [
 def server_sent(data: object, event: str = "") -> bytes:
     name = f"event: {event}\n".encode() if event else b""
     return name + b"data: " + json_bytes(data) + b"\n\n"
+
+
+def json_line(data: object) -> bytes:
+    return json_bytes(data) + b"\n"
 
 
 class CancellableResponse(Response):
@@ -74,6 +78,8 @@ class WholeResponse(DeferredResponse):
 class StreamResponse(CancellableResponse):
     """It opens with the first chunk or keep-alive. Until then, an error is an HTTP status."""
 
+    content_type = "text/event-stream; charset=utf-8"
+
     def __init__(
         self,
         chunks: AsyncGenerator[bytes],
@@ -103,10 +109,13 @@ class StreamResponse(CancellableResponse):
                 await error_response(error, scope)(scope, receive, send)
                 return
             shape = error_format_of(scope)
-            last = server_sent(shape.body(error_info(error)), shape.event)
+            last = self.framed(shape.body(error_info(error)), shape.event)
         finally:
             keeping_alive.cancel()
         await self._write(send, last, more=False)
+
+    def framed(self, data: object, event: str) -> bytes:
+        return server_sent(data, event)
 
     async def _keep_alive(self, send: Send) -> None:
         while self._keep_alive_seconds:
@@ -121,6 +130,15 @@ class StreamResponse(CancellableResponse):
         async with self._writing:
             if not self._opened:
                 self._opened = True
-                start = {"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS}
-                await send(start)
+                headers = [(b"content-type", self.content_type.encode()), *STREAM_HEADERS]
+                await send({"type": "http.response.start", "status": 200, "headers": headers})
             await send({"type": "http.response.body", "body": chunk, "more_body": more})
+
+
+class JsonLinesResponse(StreamResponse):
+    """Each line is one object. So it needs a `ping` of its own."""
+
+    content_type = JSON_LINES
+
+    def framed(self, data: object, event: str) -> bytes:
+        return json_line(data)

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from orchestrator.api.http.errors import error_response
 from orchestrator.api.http.origin import external_origin
 from orchestrator.api.http.request_record import current_record
-from orchestrator.api.http.tags import ADMIN, PUBLIC
+from orchestrator.api.http.tags import ADMIN, MAY_ADMINISTER, PUBLIC
 from orchestrator.api.middleware.paths import tags_of
 from orchestrator.api.settings import HOST, Access
 from orchestrator.caller import Caller, caller_variable
@@ -63,6 +63,7 @@ class AccessMiddleware:
             )
         if needs_admin and not admin:
             raise NotAdmin("This key may only use models. Send one of the server's --admin-keys.")
+        scope["state"][MAY_ADMINISTER] = bool(admin) or not self._admin_keys
         return user or admin
 
     def _check_place(self, headers: Headers, outside_host: str) -> None:

@@ -45,4 +45,6 @@ def _spellings(path: str, prefix: str) -> list[str]:
     if prefix and f"{path}/".startswith(f"{prefix}/"):
         paths.append(path.removeprefix(prefix))
     paths = [one.removesuffix("/") or "/" for one in paths]
-    return [*paths, *(f"/v1{one}" for one in paths), path]
+    # Under the prefix /api, /api/embeddings is OpenAI's route. Ollama's is /api/api/embeddings.
+    first = [paths[-1], f"/v1{paths[-1]}"] if prefix == "/api" else []
+    return [*first, *paths, *(f"/v1{one}" for one in paths), path]

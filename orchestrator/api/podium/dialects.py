@@ -13,15 +13,20 @@ Route = Literal[
     "/v1/responses",
     "/completion",
     "/infill",
+    "/api/chat",
+    "/api/generate",
 ]
 
+OLLAMA_FIELDS = ("options", "keep_alive", "think", "format")
 # Without `messages`, the first of these of which the body has a field.
 OWN_FIELDS: dict[Route, tuple[str, ...]] = {
     "/infill": ("input_prefix", "input_suffix", "input_extra"),
     "/v1/edits": ("instruction",),
     "/v1/responses": ("input", "instructions", "previous_response_id"),
     "/completion": ("n_predict", "n_indent", "n_probs", "samplers", "cache_prompt"),
+    "/api/generate": (*OLLAMA_FIELDS, "raw", "system", "template", "context", "images"),
 }
+OLLAMA_MESSAGE_FIELDS = frozenset({"images", "thinking", "tool_name"})
 ANTHROPIC_FIELDS = ("system", "stop_sequences", "thinking", "output_config", "output_format")
 ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image")
 
@@ -32,6 +37,10 @@ def route_for(data: Json, *, from_anthropic_client: bool) -> Route:
         routes = (route for route, fields in OWN_FIELDS.items() if given.intersection(fields))
         return next(routes, "/v1/completions")
     messages, tools = [*_objects(data["messages"])], [*_objects(data.get("tools"))]
+    if given.intersection(OLLAMA_FIELDS) or any(
+        OLLAMA_MESSAGE_FIELDS & one.keys() for one in messages
+    ):
+        return "/api/chat"
     if any("function" in tool for tool in tools) or any(map(_is_openais, messages)):
         return "/v1/chat/completions"
     blocks = (block for message in messages for block in _objects(message.get("content")))

@@ -13,6 +13,8 @@ from orchestrator.api.http.openapi import described
 from orchestrator.api.http.responses import WholeResponse
 from orchestrator.api.llama_server.requests import InfillBody, LlamaServerBody, RawCompletionBody
 from orchestrator.api.llama_server.routes import checked_request
+from orchestrator.api.ollama import generation as ollama
+from orchestrator.api.ollama.requests import OllamaChatBody, OllamaGenerateBody, OllamaTextBody
 from orchestrator.api.open_responses.context import ResponseContext
 from orchestrator.api.open_responses.requests import ResponseBody
 from orchestrator.api.open_responses.store import ResponseStore
@@ -21,6 +23,7 @@ from orchestrator.api.openai.edits import EditBody
 from orchestrator.api.openai.requests import CompletionBody
 from orchestrator.api.podium.dialects import Route, route_for
 from orchestrator.request import Request
+from orchestrator.service.inventory import Inventory
 from orchestrator.service.service import Service
 from orchestrator.service.text.explanation import Explanation
 
@@ -32,6 +35,11 @@ BODIES: dict[Route, type[GenerationBody]] = {
     "/completion": RawCompletionBody,
     "/infill": InfillBody,
 }
+OLLAMA_BODIES: dict[Route, type[OllamaTextBody]] = {
+    "/api/chat": OllamaChatBody,
+    "/api/generate": OllamaGenerateBody,
+}
+OllamaBody = OllamaChatBody | OllamaGenerateBody
 OpenAIBody = ChatBody | CompletionBody | EditBody | ResponseBody
 
 
@@ -40,13 +48,20 @@ class RouteExplanation(Explanation):
     route: Route  # whose dialect the body was read in
 
 
-def explain_routes(service: Service, responses: ResponseStore | None = None) -> APIRouter:
+def explain_routes(
+    service: Service, responses: ResponseStore | None = None, inventory: Inventory | None = None
+) -> APIRouter:
     router = APIRouter(prefix="/v1")
     store = ResponseStore() if responses is None else responses
+    descriptions = inventory or Inventory(service)
 
     async def translate(request: HttpRequest, route: Route, data: Json) -> Request:
         if route == "/v1/responses":
             return ResponseContext(data, store, limits_of(request)).request
+        if route in OLLAMA_BODIES:
+            given = validated(OLLAMA_BODIES[route], data)
+            model = await service.model(given.model)
+            return await ollama.checked_request(descriptions, model, request, given)
         body = validated(BODIES[route], data)
         if isinstance(body, LlamaServerBody):
             return await checked_request(service, request, body)
@@ -54,7 +69,8 @@ def explain_routes(service: Service, responses: ResponseStore | None = None) -> 
 
     @router.post("/explain")
     @described(
-        takes=OpenAIBody | CountBody | RawCompletionBody | InfillBody, gives=RouteExplanation
+        takes=OpenAIBody | CountBody | RawCompletionBody | InfillBody | OllamaBody,
+        gives=RouteExplanation,
     )
     async def explain(request: HttpRequest, route: Route | None = None) -> Response:
         data = await read_json(request)

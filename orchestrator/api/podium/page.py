@@ -1,7 +1,8 @@
-"""The web page's files. They hold nothing of this server's, so they need no key."""
+"""The root and the web page's files. They hold nothing of this server's, so they need no key."""
 
 from fastapi import APIRouter, Request, Response
-from starlette.responses import RedirectResponse
+from starlette.exceptions import HTTPException
+from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
 from orchestrator.api.http.origin import external_origin
@@ -22,6 +23,25 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",  # ask each time, so that an upgrade never mixes two versions
 }
+SIGN_OF_LIFE = "Ollama is running"  # some of its clients compare the very words
+BY_ACCEPT = {"Vary": "Accept"}
+
+
+def root_routes() -> APIRouter:
+    """For a server that has no page."""
+    router = APIRouter(tags=[PUBLIC], include_in_schema=False)
+
+    @router.api_route("/", methods=["GET", "HEAD"])
+    async def root(request: Request) -> Response:
+        if _wants_page(request):
+            raise HTTPException(404)
+        return PlainTextResponse(SIGN_OF_LIFE, headers=BY_ACCEPT)
+
+    return router
+
+
+def _wants_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "").lower()
 
 
 def page_routes() -> APIRouter:
@@ -40,8 +60,12 @@ def page_routes() -> APIRouter:
 
     @router.api_route("/", methods=["GET", "HEAD"])
     async def page(request: Request) -> Response:
+        if not _wants_page(request):
+            return PlainTextResponse(SIGN_OF_LIFE, headers=BY_ACCEPT)
         if not request.scope["raw_path"].endswith(b"/"):  # the page's links are relative
             return RedirectResponse(f"{external_origin(request.scope).prefix}/")
-        return await page_file(request, "index.html")
+        response = await page_file(request, "index.html")
+        response.headers.update(BY_ACCEPT)
+        return response
 
     return router

@@ -1,5 +1,6 @@
 """The per-model state that outlives workers, and the status reports for `ps` and metrics."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from orchestrator.pool.capacity.queue_limit import RequestQueue
 from orchestrator.pool.capacity.scaling import Autoscaler
 from orchestrator.pool.lifecycle.backoff import Backoff
 from orchestrator.pool.lifecycle.quarantine import CrashQuarantine
+from orchestrator.pool.policy import PoolPolicy
 from orchestrator.pool.replica import Replica, State, WorkerSpec, footprint_of
 from orchestrator.pool.worker.process import ResourceUsage
 
@@ -34,6 +36,14 @@ class ModelState:
     num_loads: int = 0
     num_crashes: int = 0
     queue: RequestQueue = field(default_factory=RequestQueue)
+    least_context: int = 0  # what a request has raised a set context size to, until it is unloaded
+    unfit_context: float = math.inf  # the smallest such size for which there was no memory
+
+    def seconds_to_unload(self, replica: Replica, policy: PoolPolicy) -> float:
+        """If no further request comes. One that is at work counts as ending now."""
+        last_used = max(replica.last_used, self.last_used)
+        idle_seconds = 0 if replica.leases else clock.now() - last_used
+        return max(0, replica.idle_limit(policy) - idle_seconds)
 
     def suspects(self, replica: Replica, now: float) -> bool:
         """Its neighbour has just died, so its node may be gone though Ray has yet to say so."""
@@ -62,6 +72,7 @@ class WorkerStatus:
     idle_seconds: float
     context_size: int = 0
     placement: str = ""  # which layers and experts lie where
+    model_bytes: int = 0  # its weights, cache and working buffers, on all devices
 
 
 @dataclass(frozen=True)
@@ -101,4 +112,5 @@ async def status_of(replica: Replica) -> WorkerStatus:
         idle_seconds=0 if replica.leases else clock.now() - replica.last_used,
         context_size=facts.context_size,
         placement=memory.placement,
+        model_bytes=memory.weights_bytes + memory.cache_bytes + memory.compute_bytes,
     )

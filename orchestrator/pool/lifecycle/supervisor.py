@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 
 from backends.protocol import worker_pb2 as pb
@@ -148,7 +149,7 @@ class ReplicaSupervisor:
                     await self._changes.next()
             except TimeoutError:
                 if self._idle_seconds_left() == 0:
-                    replica.dismiss(f"after {self._policy.idle_seconds:g} idle seconds")
+                    replica.dismiss(f"after {replica.idle_limit(self._policy):g} idle seconds")
         log.error("%s: %s", self._name, ended.result())
         if ended.result().cause is ExitCause.KILLED and self._had_requests:
             # One of them used the memory up, and fails by itself. The model is sound.
@@ -159,11 +160,8 @@ class ReplicaSupervisor:
             self._model_state.lost_at[node] = clock.now()
 
     def _idle_seconds_left(self) -> float | None:
-        replica = self._replica
-        if not self._policy.idle_seconds or replica.pinned or replica.leases:
-            return None
-        last_used = max(replica.last_used, self._model_state.last_used)
-        return max(0, last_used + self._policy.idle_seconds - clock.now())
+        seconds = self._model_state.seconds_to_unload(self._replica, self._policy)
+        return None if self._replica.leases or math.isinf(seconds) else seconds
 
     def _has_waiters(self) -> bool:
         return self._replica.state == "loading" or (

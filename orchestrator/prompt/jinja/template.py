@@ -13,7 +13,7 @@ from orchestrator.prompt.jinja.message_format import to_template_variables
 from orchestrator.prompt.jinja.rewrites import plain_arguments
 from orchestrator.prompt.template import Notices, TextTemplate
 
-_THINKING_SWITCHES = ("enable_thinking", "thinking")
+THINKING_SWITCHES = ("enable_thinking", "thinking")
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,6 @@ def _effort_variables(conversation: Conversation) -> dict[str, Any]:
     if not effort:
         return {}
     # Templates read one switch in preference to another, so all follow one that the request set.
-    thinks = next(
-        (explicit[key] for key in _THINKING_SWITCHES if key in explicit), effort != "none"
-    )
+    thinks = next((explicit[key] for key in THINKING_SWITCHES if key in explicit), effort != "none")
     budget = {} if thinks else {"thinking_budget": 0}
-    return {"reasoning_effort": effort, **dict.fromkeys(_THINKING_SWITCHES, thinks), **budget}
+    return {"reasoning_effort": effort, **dict.fromkeys(THINKING_SWITCHES, thinks), **budget}

@@ -161,9 +161,16 @@ class RequestRunner:
         from_cache = [Notice(NoticeCode.PROMPT_CACHE_FAILED, fault) for fault in faults]
         accounts = tuple(account for _, account in sorted(self._accounts.items()))
         timings = side_by_side([choice.timer.timings for choice in self._choices])
-        self._emit(
-            [Ended(usage, (*plan.profile.notices, *notices, *from_cache), timings, accounts)]
-        )
+        warnings = (*plan.profile.notices, *notices, *from_cache)
+        self._emit([Ended(usage, warnings, timings, accounts, self._exchange())])
+
+    def _exchange(self) -> tuple[int, ...]:
+        """Without the places that pictures take, as their ids mean nothing by themselves."""
+        if self._plan.request.earlier_tokens is None:
+            return ()
+        sent, size = self._choices[0].request, self._plan.profile.facts.vocabulary.size
+        ids = (*sent.token_ids.ids, *sent.resume.ids) if sent.token_ids.ids else ()
+        return tuple(token for token in ids if token < size)
 
     def _started(self) -> Started:
         prompts = tuple((prompt.rendered.text, len(prompt.tokens)) for prompt in self._plan.prompts)

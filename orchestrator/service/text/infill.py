@@ -20,6 +20,10 @@ MOST_CHARACTERS_PER_TOKEN = 16
 NUM_MARKERS = 3
 
 
+class CannotFillIn(InvalidRequest):
+    """The model has no fill-in-the-middle tokens."""
+
+
 @dataclass(frozen=True)
 class Span:
     text: str = ""
@@ -35,7 +39,7 @@ class Span:
 class InfillBuilder:
     def __init__(self, profile: ModelProfile, worker: Worker) -> None:
         if not profile.facts.vocabulary.HasField("infill"):
-            raise InvalidRequest(
+            raise CannotFillIn(
                 f"{profile.model.name!r} has no fill-in-the-middle tokens, so it cannot take a "
                 "suffix. Leave that out, or use a code model such as Qwen2.5-Coder.",
                 param="suffix",

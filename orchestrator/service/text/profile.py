@@ -44,6 +44,13 @@ class ModelProfile:
         templates = (self.chat, self.chat_with_tools, self.backend_chat)
         return any(probed.failure for probed in templates if probed)
 
+    def without_stopwords(self) -> "ModelProfile":
+        """Those that hold a marker stay, as the reply would run on into the next turn."""
+        words = self.model.config.stopwords
+        kept = tuple(word for word in words if any(marker in word for marker in self.markers))
+        config = self.model.config.model_copy(update={"stopwords": kept})
+        return replace(self, model=replace(self.model, config=config))
+
     def template_for(self, conversation: Conversation) -> ProbedTemplate:
         return self.backend_chat or (self.chat_with_tools if conversation.tools else self.chat)
 

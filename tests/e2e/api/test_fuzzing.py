@@ -59,6 +59,11 @@ FUZZED = {
     "/v1/audio/speech": ("mouth", 30, {"input": "Hi"}),
     "/tts": ("mouth", 10, {"input": "Hi"}),
     "/v1/images/generations": ("painter", 30, {"prompt": "a cat"}),
+    "/api/chat": ("text", 30, {"messages": HELLO}),
+    "/api/generate": ("text", 30, {"prompt": "Hi"}),
+    "/api/show": ("text", 10, {}),
+    "/api/embed": ("embedder", 15, {"input": "a"}),
+    "/api/embeddings": ("embedder", 10, {"prompt": "a"}),
     APPLY: ("text", 30, {"id": ABSENT}),
 }
 EXTRAS = {"ears": ["av", "pywhispercpp"], "mouth": ["av", "piper"], "painter": ["diffusers"]}
@@ -104,6 +109,8 @@ def tamed(body, path, model):
     if "ignore_eos" in body or "logit_bias" in body:
         body = body | {"max_completion_tokens": 8}
         body |= {key: 8 for key in ("max_tokens", "max_output_tokens", "n_predict") if key in body}
+    if isinstance(options := body.get("options"), dict):
+        body = body | {"options": options | {"num_predict": 8}}
     if "images" in path:
         counts = [key for key in ("n", "step", "steps") if type(body.get(key)) is int]
         body = body | {"size": "64x64"} | {key: min(body[key], 2) for key in counts}
@@ -163,6 +170,8 @@ def test_no_request_gives_a_500_or_an_undescribed_reply(server, document, path):
         if response.headers["content-type"][0].startswith("text/event-stream"):
             assert '\ndata: {"error"' not in f"\n{response.text}"
             assert "\nevent: error\n" not in f"\n{response.text}"
+        if response.headers["content-type"] == ["application/x-ndjson"]:
+            assert '\n{"error"' not in f"\n{response.text}"
         if response.headers["content-type"] == ["application/json"]:
             described = document["paths"][path]["post"]["responses"][str(response.status_code)]
             schema = described["content"]["application/json"]["schema"]

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 def test_the_page_needs_no_key_and_the_routes_behind_it_do(tmp_path):
     flags = ("--api-keys", "user", "--admin-keys", "boss", "--root-path", "/llm")
     with running_server(tmp_path, *flags) as server:
+        server.http.headers["accept"] = "text/html"
         page, script = server.http.get("/llm/"), server.http.get("/llm/web/main.js")
         assert "<title>Podium</title>" in page.text
         assert script.headers["content-type"].startswith("text/javascript")
@@ -33,6 +34,8 @@ def test_the_page_needs_no_key_and_the_routes_behind_it_do(tmp_path):
 
 def test_localais_variable_turns_the_page_off(tmp_path):
     with running_server(tmp_path, env=os.environ | {"LOCALAI_DISABLE_WEBUI": "true"}) as server:
+        assert server.http.get("/").text == "Ollama is running"
+        server.http.headers["accept"] = "text/html"
         assert [server.http.get(path).status_code for path in ("/", "/web/main.js")] == [404, 404]
 
 

@@ -14,10 +14,9 @@ from orchestrator.api.http.responses import WholeResponse
 from orchestrator.api.openai.media.common import MediaBody
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import Notice
-from orchestrator.service.media.embedding import embed, floats
+from orchestrator.service.media.embedding import MAX_INPUTS, embed, floats
 from orchestrator.service.service import Service
 
-MAX_INPUTS = 2048
 MAX_DIMENSIONS = 2**16
 
 Text = Annotated[str, Field(min_length=1)]

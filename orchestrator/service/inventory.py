@@ -1,0 +1,178 @@
+"""Describes models from their files alone: sizes, metadata, template and abilities."""
+
+import asyncio
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from stat import S_ISREG
+
+from backends.protocol import worker_pb2 as pb
+from gallery.errors import GalleryError
+from gallery.gguf_file import GgufFile, read_gguf
+from orchestrator.config.catalog import Model
+from orchestrator.errors import PodiumError
+from orchestrator.prompt.format_probe import marks_reasoning
+from orchestrator.service.service import Service
+from orchestrator.service.text.templates import NO_TEMPLATE, choose_chat_template
+
+LISTING_SECONDS = 3  # Home Assistant waits five for a list of models
+SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+TEMPLATE_KEY = "tokenizer.chat_template"
+RANK_POOLING = 4
+INFILL_KEYS = ("tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    size_bytes: int = 0
+    modified_at: float = 0
+    header: GgufFile | None = None
+    projector: GgufFile | None = None
+    num_parameters: int = 0  # in all parts of a split file
+
+
+@dataclass(frozen=True)
+class ModelDescription:
+    model: Model
+    files: ModelFiles
+    facts: pb.ModelFacts  # a worker's, or as much of them as the header tells
+
+    @property
+    def template(self) -> str:
+        chosen = choose_chat_template(self.model, self.facts, "default")
+        return "" if chosen.setting == NO_TEMPLATE else chosen.template.text
+
+    @property
+    def thinks(self) -> bool:
+        tags = self.model.config.reasoning
+        return bool(tags.tag_pairs or tags.thinking_start_tokens) or marks_reasoning(self.template)
+
+    @property
+    def digest(self) -> str:
+        """It changes with the YAML and the weights, but not with the name, and reads no weights."""
+        model = self.model
+        settings = model.config.model_dump_json(exclude={"name"}, exclude_defaults=True)
+        identity = (settings, model.templates, model.location, self.files.size_bytes)
+        return hashlib.sha256(ascii(identity).encode()).hexdigest()
+
+
+class Inventory:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._headers: dict[Path, tuple[object, GgufFile | None]] = {}  # with the file's version
+
+    async def glance(self, model: Model) -> ModelDescription:
+        """It starts no worker, so it knows little of a model that is not a GGUF file here."""
+        files = await asyncio.to_thread(self._files_of, model)
+        return ModelDescription(model, files, _facts_of(model, files))
+
+    async def describe(self, model: Model) -> ModelDescription:
+        """With the word of a worker, which reads no weights for it."""
+        description, (facts,) = await asyncio.gather(
+            self.glance(model), self._service.facts([model])
+        )
+        return replace(description, facts=facts) if facts else description
+
+    async def listing(self) -> dict[str, ModelDescription]:
+        """By each listed name. Headers that take too long are missing until the next listing."""
+        served = {}
+        for listed in await self._service.models():
+            with suppress(PodiumError):
+                served[listed.name] = self._service.catalog.get(listed.name)
+        models, deadline = list(served.values()), time.monotonic() + LISTING_SECONDS
+        files = await asyncio.to_thread(self._files_of_each, models, deadline)
+        others = [model for model, own in zip(models, files, strict=True) if not own.header]
+        known = dict(zip(others, await self._service.known_facts(others), strict=True))
+        return {
+            name: ModelDescription(model, own, known.get(model) or _facts_of(model, own))
+            for (name, model), own in zip(served.items(), files, strict=True)
+        }
+
+    def _files_of_each(self, models: Sequence[Model], deadline: float) -> list[ModelFiles]:
+        return [self._files_of(model, may_read=time.monotonic() < deadline) for model in models]
+
+    def _files_of(self, model: Model, *, may_read: bool = True) -> ModelFiles:
+        config = model.config
+        weights = _parts_of(Path(model.location))
+        projector = [model.folder / config.mmproj] if config.mmproj else []
+        adapters = [model.folder / path for path, _ in config.loras]
+        statuses = _statuses([*weights, *projector, *adapters])
+        changed = [*_statuses(filter(None, [model.file])).values(), *statuses.values()]
+        headers = {
+            path: self._header(path, statuses[path], may_read)
+            for path in (*weights, *projector)
+            if path in statuses and not Path(model.location).is_dir()
+        }
+        return ModelFiles(
+            size_bytes=sum(status.st_size for status in statuses.values()),
+            modified_at=max((status.st_mtime for status in changed), default=0),
+            header=headers.get(weights[0]) if weights else None,
+            projector=headers.get(projector[0]) if projector else None,
+            num_parameters=sum(
+                one.num_parameters for path in weights if (one := headers.get(path))
+            ),
+        )
+
+    def _header(self, path: Path, status: os.stat_result, may_read: bool) -> GgufFile | None:
+        version, header = self._headers.get(path, (None, None))
+        if version != (now := (status.st_size, status.st_mtime_ns)):
+            if not may_read:
+                return None
+            try:
+                header = read_gguf(path)
+            except GalleryError:
+                header = None  # another engine's file, or one whose load says what is wrong
+            self._headers[path] = now, header
+        return header
+
+
+def _parts_of(location: Path) -> list[Path]:
+    """The files of a model's weights. A hub id has none here."""
+    if not location.is_absolute():
+        return []
+    with suppress(OSError):
+        if location.is_dir():
+            return sorted(location.rglob("*"))
+    if split := SPLIT_NAME.fullmatch(location.name):
+        stem, count = split.groups()
+        numbers = range(1, int(count) + 1)
+        return [location.with_name(f"{stem}-{number:05}-of-{count}.gguf") for number in numbers]
+    return [location]
+
+
+def _statuses(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
+    statuses = {}
+    for path in paths:
+        with suppress(OSError):
+            if S_ISREG((status := path.stat()).st_mode):
+                statuses[path] = status
+    return statuses
+
+
+def _facts_of(model: Model, files: ModelFiles) -> pb.ModelFacts:
+    config, header = model.config, files.header or GgufFile({}, ())
+    facts = pb.ModelFacts(architecture=header.architecture)
+    if isinstance(template := header.metadata.get(TEMPLATE_KEY), str):
+        facts.chat_templates["default"] = template
+    is_encoder = header.hyperparameter("attention.causal") is False
+    only_pools = is_encoder or header.hyperparameter("pooling_type")
+    if config.reranking or header.hyperparameter("pooling_type") == RANK_POOLING:
+        facts.capabilities.append(pb.CAPABILITY_RERANK)
+        return facts
+    if config.embeddings or only_pools:
+        facts.capabilities.append(pb.CAPABILITY_EMBED)
+    if not only_pools:
+        facts.capabilities.append(pb.CAPABILITY_GENERATE)
+    if any(key in header.metadata for key in INFILL_KEYS):
+        facts.vocabulary.infill.SetInParent()
+    encoders = files.projector.metadata if files.projector else {}
+    if config.mmproj and encoders.get("clip.has_vision_encoder", not encoders):
+        facts.capabilities.append(pb.CAPABILITY_SEE)
+    if encoders.get("clip.has_audio_encoder"):
+        facts.capabilities.append(pb.CAPABILITY_HEAR)
+    return facts
