@@ -9,9 +9,9 @@ from typing import Any, Literal
 MediaKind = Literal["image", "audio"]
 
 # Digits, which a template's escaping leaves alone. Those after the start are random, so no client
-# can type one. The lookahead skips a start that is typed right before a real one.
+# can type one. Matches may overlap, as a client can type the start right before a real one.
 _START = "9081726354081726354"
-_PLACEHOLDER = re.compile(rf"{_START}(?!\d{{0,17}}{_START})\d{{18}}")
+_PLACEHOLDER = re.compile(rf"(?=({_START}\d{{18}}))")
 
 
 def _new_placeholder() -> str:
@@ -39,9 +39,9 @@ def split_at_media(text: str, media: Iterable[Media]) -> list[str | Media]:
     parts: list[str | Media] = []
     start = 0
     for found in _PLACEHOLDER.finditer(text):
-        if one := by_placeholder.get(found[0]):
+        if one := by_placeholder.get(found[1]):
             parts += [text[start : found.start()], one]
-            start = found.end()
+            start = found.end(1)
     return [*parts, text[start:]]
 
 

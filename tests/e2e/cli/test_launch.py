@@ -62,6 +62,7 @@ def test_codex_gets_flags_before_its_own_arguments(server, launch, tmp_path):
     provider = config["model_providers"][config["model_provider"]]
     assert (config["model"], config["model_context_window"]) == (NAME, 32768)
     assert (provider["base_url"], environment[provider["env_key"]]) == (f"{server.url}/llm/v1", KEY)
+    assert config["features"] == {"view_image": False}
     assert "HF_TOKEN" not in environment
     assert set(tmp_path.iterdir()) == files
 
