@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.config.files import UnreadableTemplate, WatchedFiles
 from orchestrator.config.schema.values import stays_in_folder
 
-TEMPLATE_KEYS = ("chat", "chat_message", "completion", "edit", "function", "jinja")
+TEMPLATE_KEYS = ("chat", "chat_message", "completion", "edit", "function", "jinja", "ollama")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class TemplateTexts:
     function: str = ""
     implicit: str = ""
     jinja: str = ""
+    ollama: str = ""
 
 
 def template_text(key: str, value: str | None, folder: Path, files: WatchedFiles) -> str:

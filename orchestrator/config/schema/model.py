@@ -125,6 +125,13 @@ class TemplateConfig(Section):
         "Jinja text, or the name of a `.jinja` file in the models folder. "
         "Replaces the model's own chat template. Podium only."
     )
+    ollama: str | None = key(
+        "One of Ollama's Go templates, as a Modelfile's `TEMPLATE` has it. Podium only."
+    )
+    renderer: str | None = key(
+        "The name of a prompt format that is built into Ollama. The model's own chat template "
+        "stands in for it, and `ollama` is not used. Podium only."
+    )
 
 
 class Tts(Section):
@@ -149,6 +156,13 @@ class DownloadFile(Section):
     sha256: Word | None = key("Its checksum.", "not checked")
 
 
+class StoredMessage(Section):
+    """An item of `messages`."""
+
+    role: Word = key("`system`, `user` or `assistant`.", default=...)
+    content: str = key("Its text.", default="")
+
+
 class ModelConfig(Section):
     """One model's YAML."""
 
@@ -162,6 +176,7 @@ class ModelConfig(Section):
     )
     description: str | None = key("What the model is, for people.")
     usage: str | None = key("How to use the model, for people.")
+    license: str | None = key("The model's licence, for people. Podium only.")
     disabled: bool = key("Hides the model and refuses requests for it.", "false", default=False)
     pinned: bool = key(
         "Never unloads the model to make room, or for being idle.", "false", default=False
@@ -298,6 +313,13 @@ class ModelConfig(Section):
         "Role name to the label that starts its messages, for Go templates.", default={}
     )
     system_prompt: str | None = key("`.SystemPrompt` in Go templates. It is not a message.")
+    system_message: str | None = key(
+        "The system message of each chat that does not start with one. Podium only."
+    )
+    messages: Annotated[tuple[StoredMessage, ...], AS_LIST] = key(
+        "Messages that go before those of each chat, after `system_message`. Podium only.",
+        default=(),
+    )
     chat_template_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(resolve)] = key(
         "Extra variables for the Jinja template, such as `enable_thinking: false`.", default={}
     )

@@ -17,8 +17,8 @@ from orchestrator.config.settings import DEFAULTS
 EMBEDDING_NAMES = ("bert-embeddings", "huggingface-embeddings", "sentencetransformers")
 # No worker sees these, so an edit of one needs no new worker.
 _PER_REQUEST = """chat_template_kwargs cutstrings description download_files extract_regex function
-    grammar known_usecases pinned reasoning reasoning_effort replicas roles stopwords system_prompt
-    template trimspace trimsuffix usage"""
+    grammar known_usecases license messages pinned reasoning reasoning_effort replicas roles
+    stopwords system_message system_prompt template trimspace trimsuffix usage"""
 CONTROLLER_KEYS = frozenset([*_PER_REQUEST.split(), *DEFAULTS])
 NO_LIMIT = 2**63 - 1
 

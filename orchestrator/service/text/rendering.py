@@ -21,6 +21,7 @@ from orchestrator.service.sandbox import LimitExceeded, Sandbox
 from orchestrator.service.text.probing import ProbedTemplate
 from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.schema_check import SchemaCheck
+from orchestrator.service.text.stored_messages import with_stored_messages
 from orchestrator.service.text.templates import NO_TEMPLATE, completion_template, go_templates
 from orchestrator.tools.calling import ToolCalling
 from orchestrator.tools.function_block.planning import plan_calling
@@ -74,6 +75,7 @@ class Renderer:
 
     async def chat(self, conversation: Conversation, request: Request) -> RenderedPrompt:
         profile, tools = self.profile, conversation.tools
+        conversation = with_stored_messages(conversation, request, profile.model.config)
         probed = profile.template_for(conversation)
         template, continues = probed.template, request.continue_final
         if continues is None:
