@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 from backends.llama import native
@@ -28,6 +28,9 @@ from backends.llama.model.sampling_defaults import with_sampling_defaults
 from backends.llama.model.vocabulary import LlamaVocabulary
 from backends.llama.model.weights import load_weights, vocabulary_only
 from backends.llama.pooling import PoolingContext
+from backends.llama.projector.library import Projector
+from backends.llama.projector.planning import ProjectorPlan, check_belongs, plan_projector
+from backends.llama.projector.reader import ProjectorReader
 from backends.llama.prompt_cache import file_versions, open_prompt_cache, why_off
 from backends.llama.scoring import LlamaScorer
 from backends.machine import available_memory, usable_cores
@@ -40,6 +43,8 @@ from backends.skeleton.grants import Grants
 from backends.skeleton.heartbeat import heartbeat
 from backends.text.batching.boundaries import Boundaries
 from backends.text.batching.costs import CPU_COST, GPU_COST, KERNELS_COST, StepCost, on_cpu
+from backends.text.batching.speculation import Speculator
+from backends.text.media.encoder import TileEncoder
 from backends.text.model import TextModel
 from backends.text.prompt_cache.disk_cache import DiskCache
 from backends.text.prompt_cache.model import CachingTextModel
@@ -58,6 +63,11 @@ class ContextLayout:
     pooling: PoolingSizes | None
     draft: ContextSizes | None = None
     kernels: CpuKernels = field(default=CpuKernels(""))
+    projector: ProjectorPlan | None = None
+
+    @property
+    def capabilities(self) -> list[pb.Capability.ValueType]:
+        return self.purpose.capabilities + (self.projector.capabilities if self.projector else [])
 
     @property
     def contexts(self) -> list[ContextSizes]:
@@ -65,7 +75,8 @@ class ContextLayout:
 
     @property
     def memory(self) -> pb.MemoryEstimate:
-        return self.contexts[0].memory  # it counts the other context too
+        memory = self.contexts[0].memory  # it counts the other context too
+        return combined(memory, self.projector.memory) if self.projector else memory
 
 
 class LlamaBackend(Backend):
@@ -79,7 +90,7 @@ class LlamaBackend(Backend):
         if request.memory_only:
             self._promised = _identity(request), layout
             return pb.ModelFacts(
-                capabilities=layout.purpose.capabilities,
+                capabilities=layout.capabilities,
                 context_size=layout.contexts[0].context_size,
                 context_reason=layout.contexts[0].context_reason,
                 cpu_kernels=layout.kernels.description,
@@ -87,6 +98,8 @@ class LlamaBackend(Backend):
                 if layout.draft
                 else layout.memory,
             )
+        if layout.projector:
+            check_belongs(layout.projector.header, layout.header)
         with vocabulary_only(Path(request.model)) as model:
             return _facts(request, layout, LlamaVocabulary(model, layout.header))
 
@@ -99,7 +112,10 @@ class LlamaBackend(Backend):
         check_fits(layout.contexts[0], available_memory())
         versions = file_versions(request)
         model = load_weights(Path(request.model), layout.contexts[0].placement, on_progress)
-        sizes = layout.generation
+        sizes, plan = layout.generation, layout.projector
+        media = None
+        if plan:
+            media = ProjectorReader(Projector(plan, model, layout.header, on_progress), plan)
         # Clearing the cache takes a while, and leaves Python free meanwhile.
         with ThreadPoolExecutor(1) as aside:
             reading = aside.submit(LlamaVocabulary, model, layout.header)
@@ -114,7 +130,9 @@ class LlamaBackend(Backend):
             if disk:
                 facts.capabilities.append(pb.CAPABILITY_FLUSH_CACHE)
             uses.append(
-                _text_model(request, facts, vocabulary, context, sizes, layout, disk, on_progress)
+                _text_model(
+                    request, facts, vocabulary, context, sizes, layout, disk, media, on_progress
+                )
             )
         if layout.pooling and layout.purpose.pooling:
             pooling = PoolingContext(
@@ -137,6 +155,7 @@ def _text_model(
     sizes: ContextSizes,
     layout: ContextLayout,
     disk: DiskCache | None,
+    media: ProjectorReader | None,
     on_progress: Callable[[], None],
 ) -> TextModel:
     cost = _step_cost(request, layout, sizes)
@@ -144,9 +163,17 @@ def _text_model(
         request, facts, vocabulary.pieces, context, cost, on_progress, layout.draft
     )
     grants = Grants(has_budget=request.HasField("budget"))
-    growth = CacheGrowth(context, sizes, grants, speculator.memory if speculator else None)
-    engine = LlamaEngine(context, sizes, cost, speculator, growth, Boundaries(vocabulary), disk)
-    return CachingTextModel(facts, vocabulary, engine, grants, disk)
+    fixed = _memory_of(speculator, layout.projector)
+    growth, boundaries = CacheGrowth(context, sizes, grants, fixed), Boundaries(vocabulary)
+    encoder = TileEncoder(layout.projector.kept_bytes) if layout.projector else None
+    engine = LlamaEngine(context, sizes, cost, speculator, growth, boundaries, disk, encoder)
+    return CachingTextModel(facts, vocabulary, engine, grants, disk, media)
+
+
+def _memory_of(*parts: Speculator | ContextSizes | ProjectorPlan | None) -> pb.MemoryEstimate:
+    """What a draft model and a projector take beside the model."""
+    estimates = (part.memory for part in parts if part and part.memory)
+    return reduce(combined, estimates, pb.MemoryEstimate())
 
 
 def _step_cost(request: pb.LoadRequest, layout: ContextLayout, sizes: ContextSizes) -> StepCost:
@@ -201,18 +228,20 @@ def _measure(request: pb.LoadRequest) -> ContextLayout:
     purpose = choose_purpose(request, header)
     kernels = choose_kernels(not request.no_cpu_kernels)
     free_ram = available_memory()
-    generation = pooling = draft = None
+    generation = pooling = draft = projector = None
     if purpose.pooling:
         pooling = choose_pooling_sizes(request, header, free_ram, pooling=purpose.pooling)
     if purpose.generates:
         beside = pooling.shape if pooling else None
         choose = partial(choose_sizes, request, header, free_ram, beside=beside)
-        generation = choose()
+        if request.projector.path:
+            projector = plan_projector(request, header)
+        generation = choose(draft=_memory_of(projector))
         if request.drafting.model and not (request.drafting.off or generation.is_recurrent):
             with suppress(WorkerError):  # the load makes a warning of it
                 draft = plan_draft(request, generation.context_size)
-                generation = choose(draft=draft.memory)
-    return ContextLayout(header, purpose, generation, pooling, draft, kernels)
+                generation = choose(draft=_memory_of(draft, projector))
+    return ContextLayout(header, purpose, generation, pooling, draft, kernels, projector)
 
 
 def _facts(
@@ -220,7 +249,7 @@ def _facts(
 ) -> pb.ModelFacts:
     header, sizes = layout.header, layout.contexts[0]
     facts = pb.ModelFacts(
-        capabilities=layout.purpose.capabilities,
+        capabilities=layout.capabilities,
         architecture=header.architecture,
         context_size=sizes.context_size,
         context_reason=sizes.context_reason,

@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import llama_cpp as llama
@@ -19,6 +20,7 @@ from backends.skeleton.errors import CannotLoad, FatalError, MissingFile
 from backends.text.batching.cache import Slot, State
 from backends.text.batching.scheduler import Chunk
 from backends.text.candidates import Logits
+from backends.text.media.tiles import Tile
 
 # On a large model, a step of this many tokens may take long enough to pass for a hang.
 LONG_STEP_TOKENS = 32
@@ -52,9 +54,32 @@ class Context:
 
     def decode(self, chunks: Sequence[Chunk]) -> list[Logits]:
         """The logits that the chunks want, in order: views, valid until the next call."""
-        num_outputs = self._batch.fill(chunks)
-        self._report_progress(self._batch.native.n_tokens >= LONG_STEP_TOKENS)
-        native.check_decode(llama.llama_decode(self._context, self._batch.native))
+        if not any(chunk.tile for chunk in chunks):
+            return self._decode_text(chunks)
+        # A tile has a batch of its own, since it may need another kind of attention.
+        of_tiles = [self._decode_tile(chunk, chunk.tile) for chunk in chunks if chunk.tile]
+        text = [chunk for chunk in chunks if not chunk.tile]
+        of_text = iter(self._decode_text(text) if text else ())
+        return [
+            row
+            for chunk in chunks
+            for row in (of_tiles.pop(0) if chunk.tile else islice(of_text, chunk.num_logits))
+        ]
+
+    def _decode_text(self, chunks: Sequence[Chunk]) -> list[Logits]:
+        return self._decode(self._batch.native, self._batch.fill(chunks))
+
+    def _decode_tile(self, chunk: Chunk, tile: Tile) -> list[Logits]:
+        batch = self._batch.of_embeddings(chunk, tile)
+        llama.llama_set_causal_attn(self._context, tile.is_causal)
+        try:
+            return [row.copy() for row in self._decode(batch, chunk.num_logits)]
+        finally:
+            llama.llama_set_causal_attn(self._context, True)
+
+    def _decode(self, batch: llama.llama_batch, num_outputs: int) -> list[Logits]:
+        self._report_progress(batch.n_tokens >= LONG_STEP_TOKENS)
+        native.check_decode(llama.llama_decode(self._context, batch))
         if not num_outputs:
             return []
         logits = llama.llama_get_logits(self._context)
@@ -195,12 +220,31 @@ class _Batch:
         for chunk in chunks:
             start, end = end, end + len(chunk.tokens)
             self._tokens[start:end] = chunk.tokens
-            self._positions[start:end] = range(chunk.position, chunk.position + len(chunk.tokens))
+            first = chunk.slot.position(chunk.position)
+            self._positions[start:end] = range(first, first + len(chunk.tokens))
             self._slots[start:end] = chunk.slot.id
             self._wants_logits[end - chunk.num_logits : end] = 1
             num_outputs += chunk.num_logits
         self.native.n_tokens = end
         return num_outputs
+
+    def of_embeddings(self, chunk: Chunk, tile: Tile) -> llama.llama_batch:
+        """Valid until this is filled again."""
+        assert tile.embeddings is not None
+        rows, offsets, follows = tile.embeddings
+        start, count = chunk.position - tile.start, len(chunk.tokens)
+        positions = offsets + follows * np.int32(chunk.slot.position(tile.start))
+        self._tile_positions = np.ascontiguousarray(positions[:, start : start + count])
+        self._slots[:count], self._wants_logits[:count] = chunk.slot.id, 0
+        self._wants_logits[count - chunk.num_logits : count] = 1
+        return llama.llama_batch(
+            n_tokens=count,
+            embd=rows[start:].ctypes.data_as(ctypes.POINTER(ctypes.c_float)),
+            pos=self._tile_positions.ctypes.data_as(ctypes.POINTER(ctypes.c_int32)),
+            n_seq_id=self.native.n_seq_id,
+            seq_id=self.native.seq_id,
+            logits=self.native.logits,
+        )
 
 
 def context_params(

@@ -1,5 +1,6 @@
 """One step of continuous batching: plan, decode, commit."""
 
+import time
 from collections.abc import Callable, Sequence
 from itertools import islice
 
@@ -14,6 +15,7 @@ from backends.text.batching.costs import StepCost
 from backends.text.batching.scheduler import Chunk, Scheduler
 from backends.text.batching.speculation import Speculator, advance
 from backends.text.generation import Generation
+from backends.text.media.encoder import TileEncoder
 from backends.text.prompt_cache.disk_cache import DiskCache
 
 
@@ -27,8 +29,9 @@ class LlamaEngine:
         growth: CacheGrowth | None = None,
         boundaries: Callable[[Sequence[int], int], list[int]] = lambda prompt, start: [],
         disk: DiskCache | None = None,
+        encoder: TileEncoder | None = None,
     ) -> None:
-        self._context, self._disk = context, disk
+        self._context, self._disk, self._encoder = context, disk, encoder
         self._growth = growth = growth or CacheGrowth(context, sizes)
         capacity, budget = context.shape.num_cells, sizes.checkpoint_bytes
         self._cache = (
@@ -47,13 +50,15 @@ class LlamaEngine:
         )
         self._speculator = speculator
         self._num_drafted = self._num_wrong = 0
+        self._spent_seconds = 0.0  # on the text model, in the last step
 
     def add(self, generation: Generation) -> None:
         self._scheduler.waiting.append(generation)
 
     def has_work(self) -> bool:
-        is_storing = self._disk and self._disk.has_work()
-        return bool(self._scheduler.running or self._scheduler.waiting or is_storing)
+        if self._scheduler.running or self._scheduler.waiting:
+            return True
+        return any(part.has_work() for part in (self._disk, self._encoder) if part)
 
     def best_match(self, tokens: list[int]) -> PrefixMatch:
         return self._cache.best_match(tokens)
@@ -61,9 +66,17 @@ class LlamaEngine:
     def step(self) -> list[Generation]:
         if self._disk:
             self._disk.step(self._cache, list(self._scheduler.running))
+        failed = self._encode(self._encoder) if self._encoder else []
         chunks = self._plan()
         refused, self._scheduler.refused = self._scheduler.refused, []
-        return refused + (self._run(chunks) if chunks else [])
+        started = time.monotonic()
+        advanced = self._run(chunks) if chunks else []
+        self._spent_seconds = time.monotonic() - started if chunks else 0
+        return failed + refused + advanced
+
+    def _encode(self, encoder: TileEncoder) -> list[Generation]:
+        running = {one: len(slot.tokens) for one, slot in self._scheduler.running.items()}
+        return encoder.step(running, self._scheduler.waiting, self._spent_seconds)
 
     def _on_admit(
         self, generation: Generation, slot: Slot, match: PrefixMatch, since: float

@@ -106,11 +106,11 @@ def _on_log(level: int, text: bytes, _: object) -> None:
         _errors.append(line)
 
 
-_log_callback = llama_cpp.llama_log_callback(_on_log)
+log_callback = llama_cpp.llama_log_callback(_on_log)
 
 
 def start() -> None:
-    llama_cpp.llama_log_set(_log_callback, c_void_p())
+    llama_cpp.llama_log_set(log_callback, c_void_p())
     llama_cpp.llama_backend_init()
 
 

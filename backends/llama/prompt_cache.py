@@ -80,4 +80,5 @@ def open_prompt_cache(
 
 
 def _files(request: pb.LoadRequest) -> list[Path]:
-    return [*model_parts(Path(request.model)), *(Path(one.path) for one in request.adapters)]
+    others = [*(adapter.path for adapter in request.adapters), request.projector.path]
+    return [*model_parts(Path(request.model)), *map(Path, filter(None, others))]

@@ -31,6 +31,7 @@ def combined(memory: pb.MemoryEstimate, other: pb.MemoryEstimate) -> pb.MemoryEs
     total.compute_bytes += other.compute_bytes
     total.mapped_bytes += other.mapped_bytes
     total.gpu_bytes += other.gpu_bytes
+    total.projector_bytes += other.projector_bytes
     by_name = {gpu.name: gpu for gpu in total.gpus}
     for gpu in other.gpus:
         if gpu.name in by_name:

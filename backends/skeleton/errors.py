@@ -34,6 +34,18 @@ class InputTooLong(BadRequest):
         return pb.ErrorDetails(config_keys=self.keys, context_overflow=self._sizes)
 
 
+class BadMedia(BadRequest):
+    def __init__(self, media: pb.Media, message: str, *, keys: Sequence[str] = ()) -> None:
+        noun = "sound" if media.kind == pb.MEDIA_KIND_AUDIO else "picture"
+        place = f"in {media.part}" if media.part else "in the prompt"
+        super().__init__(f"The {noun} {place} cannot be used. {message}", keys=keys)
+        self._part = media.part
+
+    @property
+    def details(self) -> pb.ErrorDetails:
+        return pb.ErrorDetails(config_keys=self.keys, media_part=self._part)
+
+
 class MissingFile(WorkerError):
     status = grpc.StatusCode.NOT_FOUND
 

@@ -11,6 +11,7 @@ from backends.skeleton.shares import owner_of
 from backends.text.candidates import Logits, likeliest
 from backends.text.constraint import Constraint
 from backends.text.infill_sampler import keep_confident
+from backends.text.media.tiles import Tiles
 from backends.text.sampler import Sampler
 from backends.text.timing import Timing
 from backends.text.vocabulary import Vocabulary
@@ -27,8 +28,10 @@ class Generation:
         *,
         constraint: Constraint | None = None,
         encoder_decoder: bool = False,
+        tiles: Tiles | None = None,
     ) -> None:
-        _check(request, vocabulary)
+        self.tiles = tiles or Tiles()
+        _check(request, vocabulary, self.tiles)
         if encoder_decoder and request.heal_prefix:
             raise BadRequest("This model does not continue its prompt. Send no heal prefix.")
         self.tokens = list(request.token_ids.ids) or vocabulary.frame([])
@@ -188,10 +191,14 @@ def pause_unless_ready(running: Collection[Generation]) -> None:
         next(iter(running)).is_ready(patiently=True)
 
 
-def _check(request: pb.GenerateRequest, vocabulary: Vocabulary) -> None:
+def _check(request: pb.GenerateRequest, vocabulary: Vocabulary, tiles: Tiles) -> None:
     if request.WhichOneof("prompt") != "token_ids":
         raise BadRequest("This worker takes its prompt as token ids. Call Tokenize first.")
-    vocabulary.check(request.token_ids.ids, "The prompt")
+    start = 0
+    for tile in tiles.unread(0):
+        vocabulary.check(request.token_ids.ids[start : tile.start], "The prompt")
+        start = tile.end
+    vocabulary.check(request.token_ids.ids[start:], "The prompt")
     vocabulary.check(request.resume.ids, "The resumed reply")
     vocabulary.check(request.end_tokens, "end_tokens")
     vocabulary.check(request.sampling.logit_bias, "logit_bias")

@@ -10,6 +10,8 @@ from backends.skeleton.grants import Grants
 from backends.text.constraint import Grammars
 from backends.text.generation import Generation
 from backends.text.loop import ComputeLoop, Engine
+from backends.text.media.prompt import MediaReader, find_tiles, tokenize_segments
+from backends.text.media.stand_ins import is_stand_in
 from backends.text.vocabulary import Vocabulary
 
 CAPABILITIES = (
@@ -40,9 +42,10 @@ class TextModel(LoadedModel):
         *,
         encoder_decoder: bool = False,
         grants: Grants | None = None,
+        media: MediaReader | None = None,
     ) -> None:
         """`grants` is what the engine asks, if it takes memory on demand."""
-        self._grants = grants
+        self._grants, self._media = grants, media
         self.facts = facts
         self._encoder_decoder = encoder_decoder
         self._vocabulary = vocabulary
@@ -56,15 +59,19 @@ class TextModel(LoadedModel):
         return self._grants.serve(grants) if self._grants else super().growth_requests(grants)
 
     def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
+        if request.media:
+            return tokenize_segments(request, self._vocabulary, self._media)
         return pb.TokenIds(ids=self._vocabulary.tokenize(request))
 
     def detokenize(self, request: pb.TokenIds) -> pb.Pieces:
-        self._vocabulary.check(request.ids, "The request")
-        return pb.Pieces(pieces=[self._vocabulary.pieces[token] for token in request.ids])
+        ids, pieces = request.ids, self._vocabulary.pieces
+        text = (token for token in ids if not (self._media and is_stand_in(token)))
+        self._vocabulary.check(text, "The request")
+        return pb.Pieces(pieces=[b"" if is_stand_in(token) else pieces[token] for token in ids])
 
     async def generate(self, request: pb.GenerateRequest) -> AsyncGenerator[pb.GenerateReply]:
-        if request.constraint:
-            generation = await asyncio.to_thread(self._begin, request)  # compiling takes time
+        if request.constraint or request.token_ids.media:  # compiling and hashing take time
+            generation = await asyncio.to_thread(self._begin, request)
         else:
             generation = self._begin(request)
         await self._prepare(generation)
@@ -82,4 +89,5 @@ class TextModel(LoadedModel):
             self.facts.context_size,
             constraint=self._grammars.compile(request) if request.constraint else None,
             encoder_decoder=self._encoder_decoder,
+            tiles=find_tiles(request.token_ids, self._media),
         )

@@ -44,6 +44,7 @@ class Sampler:
         if settings.repeat_penalty not in (0, 1) and settings.repeat_last_n:
             recent = history[-settings.repeat_last_n :] if settings.repeat_last_n > 0 else history
             seen = np.unique(recent)
+            seen = seen[seen < len(logits)]  # the rest stand in for media
             scores, penalty = logits[seen], max(settings.repeat_penalty, LOWEST_PENALTY)
             logits[seen] = np.where(scores > 0, scores / penalty, scores * penalty)
         if (settings.presence_penalty or settings.frequency_penalty) and self._reply_counts:

@@ -14,12 +14,18 @@ from backends.llama.memory.sizing import choose_sizes
 from backends.llama.model.header import read_header
 from backends.llama.model.vocabulary import LlamaVocabulary
 from backends.llama.model.weights import load_weights
+from backends.llama.projector.library import Projector
+from backends.llama.projector.planning import plan_projector
+from backends.llama.projector.reader import ProjectorReader
 from backends.llama.prompt_cache import file_versions, open_prompt_cache
 from backends.protocol import worker_pb2 as pb
 from backends.text.batching.boundaries import Boundaries
 from backends.text.batching.costs import CPU_COST
 from backends.text.batching.speculation import Speculator
 from backends.text.generation import Generation
+from backends.text.media.encoder import TileEncoder
+from backends.text.media.prompt import find_tiles, tokenize_segments
+from tests.support.workers import segments, with_media
 
 EXACT = {"flash": False, "cache_type_k": "f32", "cache_type_v": "f32"}
 OPENING = "<|im_start|>assistant\n<think>\n"
@@ -44,6 +50,12 @@ class Rig:
         self.disk = open_prompt_cache(
             request, header, self.sizes, self.context, versions, lambda: None
         )
+        self.reader = self.encoder = None
+        if request.projector.path:
+            plan = plan_projector(request, header)
+            self.projector = Projector(plan, model, header, lambda: None)
+            self.reader = ProjectorReader(self.projector, plan)
+            self.encoder = TileEncoder(plan.kept_bytes)
         self.engine = LlamaEngine(
             self.context,
             self.sizes,
@@ -52,12 +64,21 @@ class Rig:
             None,
             Boundaries(self.vocabulary),
             self.disk,
+            self.encoder,
         )
 
-    def add(self, prompt, length=12):
-        ids = pb.TokenIds(ids=self.vocabulary.encode(prompt))
-        asked = pb.GenerateRequest(token_ids=ids, max_tokens=length, top_logprobs=0)
-        generation = Generation(asked, self.vocabulary, self.sizes.context_size)
+    def tokenize(self, prompt):
+        """`prompt` is a text, or a list of texts and media."""
+        if isinstance(prompt, str):
+            return pb.TokenIds(ids=self.vocabulary.encode(prompt))
+        request = segments(prompt)
+        return with_media(tokenize_segments(request, self.vocabulary, self.reader), request)
+
+    def add(self, prompt, length=12, **fields):
+        ids = self.tokenize(prompt)
+        asked = pb.GenerateRequest(token_ids=ids, max_tokens=length, top_logprobs=0, **fields)
+        tiles = find_tiles(ids, self.reader)
+        generation = Generation(asked, self.vocabulary, self.sizes.context_size, tiles=tiles)
         if self.disk:
             asyncio.run(self.disk.prepare(generation))
         self.engine.add(generation)

@@ -7,6 +7,7 @@ from backends.skeleton.shares import Owner
 from backends.text.batching.cache import PrefixCache
 from backends.text.batching.costs import KERNELS_COST
 from backends.text.batching.scheduler import Scheduler
+from backends.text.media.tiles import Tiles
 
 
 def extended(history, token):
@@ -67,6 +68,7 @@ class Request:
         self.final_length = len(self.tokens) + length
         self.cancelled = False
         self.num_draws = 0
+        self.tiles = Tiles()
 
     def is_ready(self):
         return True

@@ -61,6 +61,27 @@ class Worker:
         return collect(self.start(prompt, **fields))
 
 
+def segments(parts):
+    """The TokenizeRequest for texts and media, among which bytes are a picture."""
+    request = pb.TokenizeRequest(as_prompt=True)
+    for index, part in enumerate(parts):
+        if isinstance(part, str):
+            request.text += part
+            continue
+        media = part if isinstance(part, pb.Media) else pb.Media(kind="MEDIA_KIND_IMAGE", data=part)
+        place = pb.Range(start=len(request.text), end=len(request.text) + len("<media>"))
+        request.media.add(range=place, media=media).media.part = f"parts[{index}]"
+        request.text += "<media>"
+    return request
+
+
+def with_media(ids, request):
+    """What Tokenize gave for that request, as Generate takes it."""
+    for span, placed in zip(ids.media, request.media, strict=True):
+        span.media.CopyFrom(placed.media)
+    return ids
+
+
 def collect(call):
     replies = list(call)
     return Generated(

@@ -23,10 +23,12 @@ class TreeLayout:
     left: int
     right: int
     entry: int
+    map_words: int = 6  # the size of the map itself
 
 
 LIBSTDCXX = TreeLayout(root=2, left=2, right=3, entry=4)
-LIBCXX = TreeLayout(root=1, left=0, right=1, entry=4)
+LIBCXX = TreeLayout(root=1, left=0, right=1, entry=4, map_words=3)
+TREE_LAYOUT = LIBCXX if sys.platform == "darwin" else LIBSTDCXX
 ENTRY_WORDS = 4  # a buffer type, and its bytes of weights, cache and compute buffers
 
 
@@ -50,9 +52,9 @@ class Breakdown:
 
 
 def read_breakdown(context: llama.llama_context_p) -> Breakdown:
-    layout = LIBCXX if sys.platform == "darwin" else LIBSTDCXX
+    entries = drain_map(native.memory_breakdown(context), TREE_LAYOUT)
     found, mappable_bytes = Breakdown(), 0
-    for buffer_type, weights, cache, compute in drain_map(native.memory_breakdown(context), layout):
+    for buffer_type, weights, cache, compute in entries:
         device = native.buffer_type_device(buffer_type)
         is_host = native.buffer_type_is_host(buffer_type)  # as a GPU's pinned buffers are too
         on_gpu = device and is_gpu(device) and not is_host
@@ -64,12 +66,14 @@ def read_breakdown(context: llama.llama_context_p) -> Breakdown:
     return Breakdown(found.weights, found.cache, found.compute, mappable_bytes)
 
 
-def drain_map(tree: native.StdMap, layout: TreeLayout) -> Iterator[list[int]]:
+def drain_map(
+    tree: ctypes.Structure, layout: TreeLayout, entry_words: int = ENTRY_WORDS
+) -> Iterator[list[int]]:
     """Frees the nodes, as the map's destructor would."""
     pending = [tree.words[layout.root]]
     while pending:
         if address := pending.pop():
-            node = list((ctypes.c_size_t * (layout.entry + ENTRY_WORDS)).from_address(address))
+            node = list((ctypes.c_size_t * (layout.entry + entry_words)).from_address(address))
             native.operator_delete(address)
             pending += node[layout.left], node[layout.right]
             yield node[layout.entry :]

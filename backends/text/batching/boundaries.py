@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from backends.protocol import worker_pb2 as pb
+from backends.text.media.stand_ins import is_stand_in
 from backends.text.vocabulary import Vocabulary
 
 # The generation prompt, which the next turn may not repeat, lies within this many last tokens.
@@ -56,9 +57,12 @@ class Boundaries:
             return markers[-1]
         # After the last message come a marker and a role, as in <|im_start|>assistant.
         length = next((at for at in markers if at > ends[-1]), ends[-1]) + 1
-        while length < most and self._pieces[prompt[length]].isalpha():
+        while length < most and self._is_word(prompt[length]):
             length += 1
         return min(length, most)
+
+    def _is_word(self, token: int) -> bool:
+        return not is_stand_in(token) and self._pieces[token].isalpha()
 
 
 def _infill_boundaries(prompt: Sequence[int], markers: pb.InfillTokens) -> list[int]:

@@ -14,11 +14,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from backends.text.media.stand_ins import whole_tiles, without_position
+
 State = NDArray[np.uint8]  # a slot or a part of it, as llama.cpp writes it out
 
 
 class KvCache(Protocol):
-    """The cache itself, and what this model's kind of cache allows."""
+    """The cache itself, and what this model's kind of cache allows. It counts in positions."""
 
     num_slots: int
     can_share: bool
@@ -47,6 +49,11 @@ class Slot:
     planned: list[int] = field(default_factory=list)  # the lengths at which to take more
     is_parked: bool = False  # its request was set aside, and will come back for it
     is_loading: bool = False  # from disk, and nothing may be evaluated in it meanwhile
+    unplaced: list[int] = field(default_factory=list)  # the tokens of media that take no position
+
+    def position(self, length: int) -> int:
+        """The model's position for the token after the first `length`."""
+        return length - bisect_left(self.unplaced, length)
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,11 @@ def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
     return bisect_left(lengths, True, key=lambda length: first[:length] != second[:length])
 
 
+def reusable_prefix(held: Sequence[int], wanted: Sequence[int]) -> int:
+    """It leaves the last token out, whose evaluation gives the logits."""
+    return whole_tiles(wanted, min(common_prefix(held, wanted), len(wanted) - 1))
+
+
 class PrefixCache:
     def __init__(self, memory: KvCache, capacity: int) -> None:
         self.capacity = capacity
@@ -96,13 +108,13 @@ class PrefixCache:
         return bool(self._idle)
 
     def best_match(self, tokens: list[int]) -> PrefixMatch:
-        """Changes nothing. It leaves the last token out, whose evaluation gives the logits."""
+        """Changes nothing."""
         best = PrefixMatch()
         # Idle slots come first and win ties, as one of them may be taken over without a copy.
         busy = [slot for slot in self._slots if slot not in self._idle] if self.can_share else []
         for slot in (*reversed(self._idle), *busy):
-            length = min(common_prefix(slot.tokens, tokens), len(tokens) - 1)
-            if length > best.length and self._memory.can_continue(slot.id, length):
+            length = reusable_prefix(slot.tokens, tokens)
+            if length > best.length and self._can_continue(slot, length):
                 best = PrefixMatch(slot, length)
         return best
 
@@ -119,7 +131,7 @@ class PrefixCache:
         many cells. Changes nothing."""
         length = len(slot.tokens)
         has_spare = any(not other.is_parked for other in self._idle)
-        if has_spare and self._memory.can_continue(slot.id, max(0, length - num_missing)):
+        if has_spare and self._can_continue(slot, max(0, length - num_missing)):
             return min(length, num_missing)
         return length
 
@@ -147,6 +159,7 @@ class PrefixCache:
     def extend(self, slot: Slot, tokens: list[int]) -> None:
         cells = range(self._next_cell, self._next_cell + len(tokens))
         self._next_cell = cells.stop
+        slot.unplaced += without_position(tokens, len(slot.tokens))
         slot.tokens += tokens
         slot.cells += cells
         self._holders.update(cells)
@@ -158,7 +171,8 @@ class PrefixCache:
     def truncate(self, slot: Slot, length: int) -> None:
         if length and length == len(slot.tokens):
             return
-        if not self._memory.truncate(slot.id, length):
+        length = whole_tiles(slot.tokens, length)
+        if not self._memory.truncate(slot.id, slot.position(length)):
             length = 0
             self._memory.truncate(slot.id, 0)
         for cell in slot.cells[length:]:
@@ -166,6 +180,7 @@ class PrefixCache:
             if not self._holders[cell]:
                 self._holders.pop(cell)
         del slot.tokens[length:], slot.cells[length:]
+        del slot.unplaced[bisect_left(slot.unplaced, length) :]
         slot.is_parked &= length > 0
         if slot.checkpoints:
             slot.checkpoints = [one for one in slot.checkpoints if one.length <= length]
@@ -208,10 +223,13 @@ class PrefixCache:
         assert self._holders == Counter(chain.from_iterable(slot.cells for slot in self._slots))
         assert self.num_used <= self.capacity
 
+    def _can_continue(self, slot: Slot, length: int) -> bool:
+        return self._memory.can_continue(slot.id, slot.position(length))
+
     def _copy(self, source: Slot, target: Slot) -> None:
         self._memory.copy(source.id, target.id)
         target.tokens, target.cells = list(source.tokens), list(source.cells)
-        target.checkpoints = list(source.checkpoints)
+        target.checkpoints, target.unplaced = list(source.checkpoints), list(source.unplaced)
         self._holders.update(target.cells)
 
     def _shorten(self, slot: Slot, num_cells: int) -> None:

@@ -17,8 +17,9 @@ from backends.text.batching.cache import (
     Slot,
     State,
     StateCheckpoint,
-    common_prefix,
+    reusable_prefix,
 )
+from backends.text.media.stand_ins import end_of_last_tile, whole_tiles
 
 LEAST_GAP = 16  # between two checkpoints that only requests in a queue ask for
 # One conversation's checkpoints take a quarter of the budget, within these limits.
@@ -75,7 +76,7 @@ class CheckpointCache(PrefixCache):
         best, num_common = PrefixMatch(), 0
         busy = [slot for slot in self._slots if slot not in self._idle and not slot.is_loading]
         for slot in (*reversed(self._idle), *busy, *reversed(self._swapped)):
-            length = min(common_prefix(slot.tokens, tokens), len(tokens) - 1)
+            length = reusable_prefix(slot.tokens, tokens)
             num_common = max(num_common, length)
             if length > best.length and (match := self._match(slot, length)).length > best.length:
                 best = match
@@ -112,9 +113,13 @@ class CheckpointCache(PrefixCache):
 
     def plan_checkpoints(self, slot: Slot, prompt: Sequence[int], match: PrefixMatch) -> None:
         if self._budget_bytes:
-            slot.planned = self._boundaries(prompt, len(slot.tokens))
+            start = len(slot.tokens)
+            # The next request may ask something else about the same picture.
+            lengths = [*self._boundaries(prompt, start), end_of_last_tile(prompt[:-1])]
+            whole = {whole_tiles(prompt, length) for length in lengths}
+            slot.planned = sorted(length for length in whole if length > start)
             if match.num_common < len(prompt):
-                self.share(slot, match.num_common)
+                self.share(slot, whole_tiles(prompt, match.num_common))
 
     def share(self, slot: Slot, length: int) -> None:
         previous = max([len(slot.tokens), *(at for at in slot.planned if at <= length)])
@@ -148,7 +153,7 @@ class CheckpointCache(PrefixCache):
         if isinstance(slot, SwappedSlot):
             if length == len(slot.tokens):
                 return PrefixMatch(slot, length)
-        elif self._memory.can_continue(slot.id, length):
+        elif self._can_continue(slot, length):
             return PrefixMatch(slot, length)
         usable = [checkpoint for checkpoint in slot.checkpoints if checkpoint.length <= length]
         return PrefixMatch(slot, usable[-1].length, usable[-1]) if usable else PrefixMatch()

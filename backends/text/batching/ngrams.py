@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from backends.text.media.stand_ins import is_stand_in
+
 KEY_SIZES = (4, 2)  # the longer match is looked for first
 LONGEST_DRAFT = 24
 LEAST_CHANCE = 0.15
@@ -46,10 +48,11 @@ class NgramDrafter:
         for step in range(LONGEST_DRAFT if self._length else 0):
             band = _band(self._length + step)
             chance *= self._hits[band] / self._tries[band]
-            if chance < LEAST_CHANCE:
-                break
             # A repeat that has caught up with the end of the text goes round again.
-            draft.tokens.append(tokens[source + step % (len(tokens) - source)])
+            token = tokens[source + step % (len(tokens) - source)]
+            if chance < LEAST_CHANCE or is_stand_in(token):
+                break
+            draft.tokens.append(token)
             draft.chances.append(chance)
         return draft
 

@@ -13,6 +13,8 @@ from backends.text.batching.costs import CPU_COST, StepCost
 from backends.text.batching.slot_sharing import SlotSharing
 from backends.text.batching.step_sharing import Demand, StepSharing
 from backends.text.generation import Generation, pause_unless_ready
+from backends.text.media.stand_ins import whole_tiles
+from backends.text.media.tiles import Tile
 
 # Cells that each running request is left to grow into, so that a newcomer is not set aside at once.
 GROWTH_ROOM = 16
@@ -29,6 +31,7 @@ class Chunk:
     position: int
     tokens: list[int]
     num_logits: int  # wanted after this many of its last tokens; more than one checks a draft
+    tile: Tile | None = None  # that its tokens belong to, if they are not text
 
 
 class Follower(NamedTuple):
@@ -175,14 +178,20 @@ class Scheduler:
         if any(follower.generation is generation for follower in self._followers):
             return True
         for other, slot in self.running.items() if self._cache.can_share else ():
-            if len(other.tokens) < len(slot.tokens) + WORTH_WAITING:
+            # Any rest of a tile is worth waiting for, as a tile is shared whole or not at all.
+            ends = [tile.end for tile in other.tiles.unread(len(slot.tokens))[:1]]
+            least = min([len(slot.tokens) + WORTH_WAITING, *ends])
+            if len(other.tokens) < least:
                 continue
             length = common_prefix(other.tokens, generation.tokens)
-            if length >= len(slot.tokens) + WORTH_WAITING and (
-                length >= self._cache.best_match(generation.tokens).length + WORTH_WAITING
+            if length < least:
+                continue
+            num_cached = self._cache.best_match(generation.tokens).length
+            if length >= num_cached + WORTH_WAITING or any(
+                num_cached < end <= length for end in ends
             ):
                 usable = min(length, len(generation.tokens) - 1, other.num_prompt_tokens - 1)
-                self._cache.share(slot, usable)
+                self._cache.share(slot, whole_tiles(other.tokens, usable))
                 self._followers.append(Follower(generation, other, length))
                 return True
         return False
@@ -274,14 +283,16 @@ class Scheduler:
         for generation, slot in self.running.items():
             position, unread = len(slot.tokens), len(generation.tokens) - len(slot.tokens)
             is_answer = unread <= (LONGEST_ANSWER if generation.num_draws else 1)
-            if not slot.is_loading and generation.is_ready():
-                demand = Demand(generation.owner, position, _up_to_a_checkpoint(slot, unread))
+            wanted = _in_one_chunk(generation, slot, unread)
+            is_encoding = unread and not wanted
+            if not (slot.is_loading or is_encoding) and generation.is_ready():
+                demand = Demand(generation.owner, position, wanted)
                 (answers if is_answer else prompts)[demand] = generation
         for follower, leader, length in self._followers:
             led = self.running.get(leader)
             if not led or led.is_loading or follower.owner == leader.owner:
                 continue
-            if (wanted := _up_to_a_checkpoint(led, length - len(led.tokens))) > 0:
+            if (wanted := _in_one_chunk(leader, led, length - len(led.tokens))) > 0:
                 prompts[Demand(follower.owner, len(led.tokens), wanted)] = leader
         return answers, prompts
 
@@ -293,10 +304,11 @@ class Scheduler:
         for generation, num_tokens in granted.items():
             slot = self.running[generation]
             position = len(slot.tokens)
-            end = position + _up_to_a_checkpoint(slot, num_tokens)
+            end = position + _in_one_chunk(generation, slot, num_tokens)
             if tokens := generation.tokens[position:end]:
                 caught_up = position + len(tokens) == len(generation.tokens)
-                chunks.append(Chunk(generation, slot, position, tokens, int(caught_up)))
+                tile = generation.tiles.at(position)
+                chunks.append(Chunk(generation, slot, position, tokens, int(caught_up), tile))
         # llama.cpp keeps a recurrent model's batch whole only if its sequences come in order.
         return sorted(chunks, key=lambda chunk: chunk.slot.id)
 
@@ -317,5 +329,8 @@ def _num_coming(running: dict[Generation, Slot], match: PrefixMatch, num_tokens:
     return promised + num_tokens - len(match.cells) + GROWTH_ROOM * (len(running) + 1)
 
 
-def _up_to_a_checkpoint(slot: Slot, num_tokens: int) -> int:
-    return min(num_tokens, slot.planned[0] - len(slot.tokens)) if slot.planned else num_tokens
+def _in_one_chunk(generation: Generation, slot: Slot, num_tokens: int) -> int:
+    """A chunk ends at a checkpoint, and where a tile starts or ends."""
+    length = len(slot.tokens)
+    most = min(num_tokens, slot.planned[0] - length) if slot.planned else num_tokens
+    return generation.tiles.readable(length, most)

@@ -49,7 +49,7 @@ class Speculator:
     def extend(self, chunks: list[Chunk], room: int) -> list[Chunk]:
         """The chunks with the drafts that pay, of up to `room` tokens in all."""
         room = min(room, MOST_DRAFT_TOKENS)
-        if room <= 0 or not all(chunk.num_logits for chunk in chunks):
+        if room <= 0 or any(chunk.tile or not chunk.num_logits for chunk in chunks):
             return chunks
         if any(len(chunk.tokens) > MOST_DRAFT_TOKENS for chunk in chunks):
             return chunks  # a prompt already fills the step

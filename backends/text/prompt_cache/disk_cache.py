@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from backends.protocol import worker_pb2 as pb
 from backends.text.batching.cache import PrefixCache, PrefixMatch, Slot, StateCheckpoint
 from backends.text.generation import Generation
+from backends.text.media.stand_ins import whole_tiles
 from backends.text.prompt_cache.chain import Chain, Entry
 from backends.text.prompt_cache.entry_file import DamagedEntry
 from backends.text.prompt_cache.faults import Faults
@@ -104,7 +105,9 @@ class DiskCache:
 
     def _find(self, prompt: Sequence[int]) -> StoredPrefix:
         chain = Chain(self._identity, prompt)
-        return find_prefix(self._folder, chain, needs_checkpoint=self._memory.needs_checkpoints)
+        stored = find_prefix(self._folder, chain, needs_checkpoint=self._memory.needs_checkpoints)
+        stored.length = whole_tiles(prompt, stored.length)
+        return stored
 
     def _load(self, cache: PrefixCache, *, may_wait: bool) -> None:
         until = time.monotonic() + LOADING_SECONDS

@@ -6,6 +6,7 @@ from concurrent.futures import Executor, Future, wait
 
 from backends.text.batching.cache import PrefixCache, Slot, State, StateCheckpoint
 from backends.text.generation import Generation
+from backends.text.media.stand_ins import whole_tiles, without_position
 from backends.text.prompt_cache.chain import BLOCK_TOKENS, Entry
 from backends.text.prompt_cache.entry_file import DamagedEntry, read_entry
 from backends.text.prompt_cache.folder import CacheFolder
@@ -52,16 +53,21 @@ class Loading:
         """Takes in the entry that was waited for. False if nothing more can be loaded."""
         slot, entry = self.slot, self._entries[0]
         num_tokens, state = self._reads.popleft().result()
+        tokens = self.generation.tokens
+        if entry is not self.stored.checkpoint:  # it holds all of a tile that ends in it
+            num_tokens += entry.start - whole_tiles(tokens, entry.start)
         # A cache that has grown may have lost its content.
         if len(slot.tokens) != self._position or not cache.make_room(num_tokens):
             return False
         if entry is self.stored.checkpoint:
             self.checkpoint = StateCheckpoint(self._position, state)
         else:
-            end = min(entry.start + BLOCK_TOKENS, self.stored.length)
-            if not memory.restore_block(slot.id, state, self._position, end):
+            end = whole_tiles(tokens, min(entry.start + BLOCK_TOKENS, self.stored.length))
+            added, first = tokens[self._position : end], slot.position(self._position)
+            last = first + len(added) - len(without_position(added))
+            if added and not memory.restore_block(slot.id, state, first, last):
                 raise DamagedEntry
-            cache.extend(slot, self.generation.tokens[self._position : end])
+            cache.extend(slot, added)
             self._position = end
         self._entries.popleft()
         self._waiting_since = time.monotonic()

@@ -8,6 +8,7 @@ from backends.skeleton.grants import Grants
 from backends.text.batching.cache import PrefixMatch
 from backends.text.generation import Generation
 from backends.text.loop import Engine
+from backends.text.media.prompt import MediaReader
 from backends.text.model import TextModel
 from backends.text.prompt_cache.disk_cache import DiskCache, num_to_load
 from backends.text.vocabulary import Vocabulary
@@ -26,8 +27,9 @@ class CachingTextModel(TextModel):
         engine: CachingEngine,
         grants: Grants,
         disk: DiskCache | None,
+        media: MediaReader | None = None,
     ) -> None:
-        super().__init__(facts, vocabulary, engine, grants=grants)
+        super().__init__(facts, vocabulary, engine, grants=grants, media=media)
         self._engine, self._disk = engine, disk
 
     async def probe_cache(self, request: pb.TokenIds) -> pb.PromptReading:

@@ -4,6 +4,7 @@ from weakref import WeakSet
 
 from backends.text.batching.cache import Slot, StateCheckpoint, common_prefix
 from backends.text.generation import Generation
+from backends.text.media.stand_ins import whole_tiles
 from backends.text.prompt_cache.chain import BLOCK_TOKENS, Chain, block_start
 from backends.text.prompt_cache.lookup import StoredPrefix
 from backends.text.prompt_cache.memory import BlockMemory
@@ -60,7 +61,10 @@ class Saving:
         if self._writer.has_written(entry, since=self._found_at):
             self._writer.touch(self._use, [entry])
         else:
-            block = self._memory.save_block(self.slot.id, start, end)
+            # A tile lies in the block where it ends, whose name alone stands for all of it.
+            first, last = (whole_tiles(self.slot.tokens, length) for length in (start, end))
+            slot = self.slot
+            block = self._memory.save_block(slot.id, slot.position(first), slot.position(last))
             self._writer.write(self._use, entry, self._chain.packed(start, end), block)
         self.num_saved = end
         return True

@@ -213,6 +213,14 @@ def _qwen3moe(model):
         model.add_block(norms, model.attention(), _head_norms(), model.experts())
 
 
+def _qwen3vl(model):
+    """Dense, with M-RoPE: a position has an axis for time, and two for a picture's grid."""
+    model.keys["rope.dimension_sections"] = [12, 10, 10, 0]
+    for _ in range(2):
+        norms = model.norms("attn_norm", "ffn_norm")
+        model.add_block(norms, model.attention(), _head_norms(), model.feed_forward())
+
+
 def _mamba2(model):
     """Recurrent: a state, and no attention at all."""
     inner, state, heads = 4 * model.width, 32, 8
@@ -252,6 +260,7 @@ BUILDERS = {
     "mamba2": _mamba2,
 }
 ARCHITECTURES = tuple(BUILDERS)
+BUILDERS["qwen3vl"] = _qwen3vl  # only pictures tell it from the rest
 
 
 def miniature_vocab():

@@ -6,7 +6,7 @@ Each takes milliseconds over a picture. What a miniature then says depends on th
 | ---------- | -------- | -------------------------------------------------------------- |
 | `idefics3` | SmolVLM  | 16 tokens for each of up to 5 tiles, with text between them    |
 | `gemma3`   | Gemma 3  | 16 tokens that attend to each other, and text around them      |
-| `qwen2vl`  | Qwen2-VL | a token for each 16 by 16 pixels, with M-RoPE on `qwen35`      |
+| `qwen2vl`  | Qwen2-VL | a token for each 16 by 16 pixels, M-RoPE on `qwen3vl`, `qwen35` |
 | `ultravox` | Ultravox | It hears instead.                                              |
 """
 

@@ -1,0 +1,1 @@
+"""Sight and hearing, through llama.cpp's `mtmd` library."""

@@ -1,0 +1,142 @@
+"""A loaded projector: the one module that owns `mtmd`'s pointers."""
+
+import ctypes
+import os
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import llama_cpp as llama
+import numpy as np
+from llama_cpp import mtmd_cpp as mtmd
+from numpy.typing import NDArray
+
+from backends.llama import native
+from backends.llama.model.header import GgufHeader
+from backends.llama.projector.planning import ProjectorPlan, check_belongs, unusable
+from backends.skeleton.errors import BadRequest, WorkerError
+from backends.skeleton.heartbeat import heartbeat
+from backends.text.media.tiles import Embeddings, GoOn
+
+# The encoder can be paused after every so many nodes of its graph. A GPU must drain for each pause.
+NODES_ON_CPU, NODES_ON_GPU = 4, 64
+MROPE_AXES = [0, 2, 1, 3]  # mtmd gives t, x, y and z, and a batch takes y before x
+
+Chunk = Any  # a pointer to an mtmd_input_chunk
+
+
+@dataclass(frozen=True)
+class TileShape:
+    index: int  # among all the chunks
+    num_tokens: int
+    num_positions: int
+    is_causal: bool
+
+
+Segment = list[int] | TileShape
+
+
+class Chunks:
+    """A picture or a sound that is scaled and cut for the encoder, with the text between."""
+
+    def __init__(self) -> None:
+        self.pointer: Any = mtmd.mtmd_input_chunks_init()
+        weakref.finalize(self, mtmd.mtmd_input_chunks_free, self.pointer)
+
+    def __len__(self) -> int:
+        return int(mtmd.mtmd_input_chunks_size(self.pointer))
+
+    def __getitem__(self, index: int) -> Chunk:
+        return mtmd.mtmd_input_chunks_get(self.pointer, index)
+
+
+class Projector:
+    """One thread at a time may encode, and any may do the rest."""
+
+    def __init__(
+        self,
+        plan: ProjectorPlan,
+        model: llama.llama_model_p,
+        model_header: GgufHeader,
+        on_progress: Callable[[], None],
+    ) -> None:
+        self._width = llama.llama_model_n_embd_inp(model)
+        self._go_on: GoOn = lambda: True
+        self._num_nodes, self._stride = 0, NODES_ON_CPU if plan.gpu is None else NODES_ON_GPU
+        params = plan.params
+        params.cb_eval = self._callback = llama.ggml_backend_sched_eval_callback(self._on_node)
+        with heartbeat(on_progress):
+            context = mtmd.mtmd_init_from_file(os.fsencode(plan.header.path), model, params)
+        if context is None:
+            check_belongs(plan.header, model_header)
+            raise unusable(plan.header)
+        self._context = context
+        self.sees = mtmd.mtmd_support_vision(context)
+        self.hears = mtmd.mtmd_support_audio(context)
+        self.sample_rate = mtmd.mtmd_get_audio_sample_rate(context)
+
+    def cut_picture(self, size: tuple[int, int], rgb: bytes | None = None) -> Chunks:
+        """With no pixels it is quick, and gives only the shapes."""
+        pixels = ctypes.cast(ctypes.c_char_p(rgb), ctypes.POINTER(ctypes.c_uint8))
+        return self._cut(mtmd.mtmd_bitmap_init(*size, pixels))
+
+    def cut_sound(self, samples: NDArray[np.float32]) -> Chunks:
+        floats = samples.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+        return self._cut(mtmd.mtmd_bitmap_init_from_audio(len(samples), floats))
+
+    def segments(self, chunks: Chunks) -> list[Segment]:
+        return [self._segment(chunks[index], index) for index in range(len(chunks))]
+
+    def encode(self, chunks: Chunks, index: int, go_on: GoOn) -> Embeddings:
+        chunk, self._go_on = chunks[index], go_on
+        if mtmd.mtmd_encode_chunk(self._context, chunk):
+            raise WorkerError(
+                f"The projector failed: {native.take_errors()}. If memory is short, lower "
+                "image_max_tokens.",
+                keys=["image_max_tokens"],
+            )
+        shape = mtmd.mtmd_input_chunk_get_n_tokens(chunk), self._width
+        output: Any = mtmd.mtmd_get_output_embd(self._context)
+        offsets = self._positions(chunk, 0)
+        follows = self._positions(chunk, 1) != offsets
+        return Embeddings(np.ctypeslib.as_array(output, shape).copy(), offsets, follows)
+
+    def _cut(self, bitmap: Any) -> Chunks:
+        chunks, part = Chunks(), ctypes.pointer(mtmd.mtmd_input_part(bitmap=bitmap))
+        parts: Any = ctypes.pointer(part)
+        status = mtmd.mtmd_tokenize_from_parts(self._context, chunks.pointer, parts, 1, False)
+        mtmd.mtmd_bitmap_free(bitmap)
+        if status:
+            raise BadRequest(f"The model cannot take it: {native.take_errors()}. Send another.")
+        return chunks
+
+    def _segment(self, chunk: Chunk, index: int) -> Segment:
+        if mtmd.mtmd_input_chunk_get_type(chunk) == mtmd.MTMD_INPUT_CHUNK_TYPE_TEXT:
+            count = ctypes.c_size_t()
+            ids: Any = mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.pointer(count))
+            return [token for token in ids[: count.value] if token >= 0]  # -1 is one that it lacks
+        return TileShape(
+            index,
+            mtmd.mtmd_input_chunk_get_n_tokens(chunk),
+            mtmd.mtmd_input_chunk_get_n_pos(chunk),
+            is_causal=not mtmd.mtmd_decode_use_non_causal(self._context, chunk),
+        )
+
+    def _positions(self, chunk: Chunk, first: int) -> NDArray[np.int32]:
+        """By axis, and then by token."""
+        num_tokens = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
+        num_axes = len(MROPE_AXES) if mtmd.mtmd_decode_use_mrope(self._context) else 1
+        if num_axes == 1 or not (picture := mtmd.mtmd_input_chunk_get_tokens_image(chunk)):
+            return np.tile(np.arange(first, first + num_tokens, dtype=np.int32), (num_axes, 1))
+        positions = np.empty((num_tokens, num_axes), np.int32)
+        out: Any = positions.ctypes.data_as(ctypes.POINTER(mtmd.mtmd_decoder_pos))
+        mtmd.mtmd_helper_image_get_decoder_pos(picture, first, out)
+        return positions.T[MROPE_AXES]
+
+    def _on_node(self, node: object, is_asking: bool, _: object) -> bool:
+        """ggml first asks whether to stop after a node, and there whether to go on."""
+        if not is_asking:
+            return self._go_on()
+        self._num_nodes += 1
+        return self._num_nodes % self._stride == 0

@@ -1,0 +1,165 @@
+"""From a picture or sound file to its ids and tiles, within the limit on image tokens."""
+
+import hashlib
+import threading
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from backends.image.decoding import Size, decode, resized, scaled
+from backends.llama.projector.library import Chunks, Projector, Segment, TileShape
+from backends.llama.projector.planning import ProjectorPlan
+from backends.protocol import worker_pb2 as pb
+from backends.skeleton.errors import BadRequest
+from backends.text.media.prompt import MediaItem
+from backends.text.media.recent import Recent
+from backends.text.media.stand_ins import make_stand_ins
+from backends.text.media.tiles import Embeddings, GoOn, Tile
+
+LOW_DETAIL_SIDE = 512  # as at OpenAI
+MOST_AUDIO_SECONDS, LEAST_SAMPLES = 600, 1600
+# Every turn of a conversation brings its pictures again, and these spare it the decoding.
+LAYOUTS_BYTES, PICTURES_BYTES = 16 * 2**20, 64 * 2**20
+ID_BYTES, PIXEL_BYTES = 40, 4
+# SmolVLM's family cuts even the smallest picture into tiles, and ends with an overview of it all.
+# Its makers' own way to save time is to give it only that, after the last two of its markers.
+ENDS_WITH_OVERVIEW, OVERVIEW_MARKERS = "idefics3", 2
+
+
+@dataclass(frozen=True)
+class Layout:
+    ids: list[int]
+    tiles: list[tuple[bytes, int, TileShape]]  # each with its key and its start
+    measures: pb.MediaSpan
+    size: Size  # that a picture is scaled to
+
+
+class ProjectorReader:
+    def __init__(self, projector: Projector, plan: ProjectorPlan) -> None:
+        self._projector, self._plan = projector, plan
+        self._layouts: Recent[Layout] = Recent(LAYOUTS_BYTES)
+        self._pictures: Recent[Image.Image] = Recent(PICTURES_BYTES)
+        self._decoding = threading.Lock()  # so that a crowd decodes its picture once
+
+    def read(self, media: pb.Media) -> MediaItem:
+        is_sound = media.kind == pb.MEDIA_KIND_AUDIO
+        if not (self._projector.hears if is_sound else self._projector.sees):
+            sense = "hear" if is_sound else "see"
+            raise BadRequest(f"This model's projector cannot {sense}. Use a model that can.")
+        file = media.data
+        key = hashlib.sha256(file).digest() + bytes([is_sound, media.low_detail])
+        layout = self._layouts.get(key) or self._lay_out(key, media)
+        source = _Source(self._projector, partial(self._cut, key, file, layout), layout)
+        tiles = [
+            Tile(own, start, shape.num_tokens, shape.is_causal, partial(source.encode, shape))
+            for own, start, shape in layout.tiles
+        ]
+        return MediaItem(layout.ids, tiles, layout.measures)
+
+    def _lay_out(self, key: bytes, media: pb.Media) -> Layout:
+        with self._decoding:
+            if layout := self._layouts.get(key):
+                return layout
+            if media.kind == pb.MEDIA_KIND_AUDIO:
+                samples = self._samples(media.data)
+                measures = pb.MediaSpan(seconds=len(samples) / self._projector.sample_rate)
+                size = (0, 0)
+                segments = self._projector.segments(self._projector.cut_sound(samples))
+            else:
+                picture, (width, height) = decode(media.data)
+                measures = pb.MediaSpan(width=width, height=height)
+                size, segments = self._fit(picture.size, low_detail=media.low_detail)
+                self._pictures.put(key, resized(picture, size), size[0] * size[1] * PIXEL_BYTES)
+            self._check(segments)
+            # A prompt cache on disk outlasts the limit, which changes how a picture is cut.
+            identity = key + repr((size, self._plan.max_image_tokens)).encode()
+            layout = Layout(*_join(identity, segments), measures, size)
+            self._layouts.put(key, layout, len(layout.ids) * ID_BYTES)
+            return layout
+
+    def _fit(self, size: Size, *, low_detail: bool) -> tuple[Size, list[Segment]]:
+        """The largest size within the limit. If there is none, the largest of the cheapest."""
+
+        def segments_at(side: int) -> list[Segment]:
+            return self._projector.segments(self._projector.cut_picture(scaled(size, side)))
+
+        def tokens_at(side: int) -> int:
+            return _num_tokens(segments_at(side))
+
+        side = min(max(size), LOW_DETAIL_SIDE) if low_detail else max(size)
+        limit = self._plan.max_image_tokens
+        if limit and tokens_at(side) > limit:
+            sides = range(min(side, -(-max(size) // min(size))), side + 1)
+            side = sides[bisect_right(sides, max(limit, tokens_at(sides[0])), key=tokens_at) - 1]
+        segments = segments_at(side)
+        family = self._plan.header.metadata.get("clip.projector_type")
+        if family == ENDS_WITH_OVERVIEW and (low_detail or 0 < limit < _num_tokens(segments)):
+            markers, *rest = segments[-3:]
+            assert isinstance(markers, list)
+            segments = [markers[-OVERVIEW_MARKERS:], *rest]
+        return scaled(size, side), segments
+
+    def _check(self, segments: list[Segment]) -> None:
+        shapes = [segment for segment in segments if isinstance(segment, TileShape)]
+        if not shapes or not all(shape.num_tokens for shape in shapes):
+            raise BadRequest("It is too small for this model. Send a larger one.")
+        longest = max((shape.num_tokens for shape in shapes if not shape.is_causal), default=0)
+        if longest > self._plan.batch_tokens:
+            raise BadRequest(
+                f"This model reads its {longest} tokens at once, but a batch holds only "
+                f"{self._plan.batch_tokens}. Raise batch.",
+                keys=["parameters.batch"],
+            )
+
+    def _cut(self, key: bytes, file: bytes, layout: Layout) -> Chunks:
+        if layout.measures.seconds:
+            return self._projector.cut_sound(self._samples(file))
+        picture = self._pictures.get(key) or resized(decode(file)[0], layout.size)
+        return self._projector.cut_picture(picture.size, picture.tobytes())
+
+    def _samples(self, file: bytes) -> NDArray[np.float32]:
+        try:
+            from backends.audio import decoding
+        except ModuleNotFoundError as error:
+            message = "Reading sound needs PyAV. Install it with `pip install av`."
+            raise BadRequest(message) from error
+        samples = decoding.decode(file, self._projector.sample_rate, MOST_AUDIO_SECONDS)
+        return np.pad(samples, (0, max(0, LEAST_SAMPLES - len(samples))))
+
+
+class _Source:
+    """It is cut when the first of its tiles is encoded, which a cached picture never is."""
+
+    def __init__(self, projector: Projector, cut: Callable[[], Chunks], layout: Layout) -> None:
+        self._projector, self._cut = projector, cut
+        _, _, self._last = layout.tiles[-1]
+        self._chunks: Chunks | None = None
+
+    def encode(self, shape: TileShape, go_on: GoOn) -> Embeddings:
+        chunks = self._chunks or self._cut()
+        self._chunks = None if shape is self._last else chunks
+        return self._projector.encode(chunks, shape.index, go_on)
+
+
+def _num_tokens(segments: list[Segment]) -> int:
+    return sum(len(one) if isinstance(one, list) else one.num_tokens for one in segments)
+
+
+def _join(
+    identity: bytes, segments: list[Segment]
+) -> tuple[list[int], list[tuple[bytes, int, TileShape]]]:
+    ids: list[int] = []
+    tiles = []
+    for segment in segments:
+        if isinstance(segment, list):
+            ids += segment
+        else:
+            key = identity + segment.index.to_bytes(4)
+            tiles.append((key, len(ids), segment))
+            ids += make_stand_ins(key, segment.num_tokens, segment.num_positions)
+    return ids, tiles

@@ -1,0 +1,1 @@
+"""Pictures and sound in a prompt, for any engine that can encode them."""

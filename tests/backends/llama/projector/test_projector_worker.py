@@ -1,0 +1,116 @@
+"""A projector in a real worker: its facts, its refusals, sound, and its place on a GPU."""
+
+import grpc
+import pytest
+
+from backends.llama.backend import LlamaBackend
+from backends.protocol import worker_pb2 as pb
+from backends.protocol.channel import ERROR_DETAILS
+from backends.protocol.memory import total_bytes
+from backends.skeleton.errors import WorkerError
+from tests.support.gpus import fake_gpus, held_bytes
+from tests.support.models.media import audio_file, tone
+from tests.support.models.miniature import miniature_vocab, write_miniature
+from tests.support.models.projector import picture, write_projector
+from tests.support.workers import collect, running_worker, segments, with_media
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    vocab = miniature_vocab().with_keys(add_bos_token=True)
+    return write_miniature(tmp_path_factory.mktemp("seer") / "model.gguf", "qwen3vl", vocab=vocab)
+
+
+def projector_for(model, family, **options):
+    return {"path": str(write_projector(model.with_stem(family), model, family, **options))}
+
+
+def start(worker, *parts, **fields):
+    request = segments(parts)
+    ids = with_media(worker.stub.Tokenize(request), request)
+    return worker.stub.Generate(pb.GenerateRequest(token_ids=ids, max_tokens=8, **fields))
+
+
+def refusal(call):
+    with pytest.raises(grpc.RpcError) as caught:
+        call()
+    assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    details = pb.ErrorDetails.FromString(dict(caught.value.trailing_metadata())[ERROR_DETAILS])
+    return details.media_part, caught.value.details()
+
+
+def test_inspecting_tells_the_senses_and_counts_the_memory(model):
+    def inspect(**fields):
+        return LlamaBackend().inspect(pb.LoadRequest(model=str(model), context_size=256, **fields))
+
+    blind, seeing = inspect(), inspect(projector=projector_for(model, "qwen2vl"))
+    hearing = inspect(projector=projector_for(model, "ultravox"), memory_only=True)
+    assert set(seeing.capabilities) - set(blind.capabilities) == {pb.CAPABILITY_SEE}
+    assert set(hearing.capabilities) - set(blind.capabilities) == {pb.CAPABILITY_HEAR}
+    added = total_bytes(seeing.memory) - total_bytes(blind.memory)
+    assert added == seeing.memory.projector_bytes > model.with_stem("qwen2vl").stat().st_size
+
+
+def test_a_wrong_projector_is_named_as_the_cause(model):
+    def failure(call, **projector):
+        with pytest.raises(WorkerError) as caught:
+            call(pb.LoadRequest(model=str(model), context_size=256, projector=projector))
+        assert caught.value.keys == ["mmproj"]
+        return str(caught.value)
+
+    backend, other = LlamaBackend(), projector_for(model, "gemma3", width=96)
+    for call in backend.inspect, lambda request: backend.load(request, lambda: None):
+        assert "width 96, and the model takes 64" in failure(call, **other)
+    assert "There is no projector" in failure(backend.inspect, path="missing.gguf")
+    assert "is no projector" in failure(backend.inspect, path=str(model))
+    unknown = projector_for(model, "gemma3", metadata={"clip.projector_type": "newer"})
+    assert "newer" in failure(backend.inspect, **unknown)
+
+
+@pytest.mark.slow
+def test_a_picture_on_a_gpu_is_counted_answered_resumed_and_refused(model, tmp_path):
+    with running_worker("backends.llama", **fake_gpus(tmp_path, 2**29)) as worker:
+        limited = projector_for(model, "qwen2vl") | {"max_image_tokens": 100}
+        memory = worker.load(model, context_size=512, threads=1, projector=limited).memory
+        assert held_bytes(tmp_path)[0] == pytest.approx(memory.gpus[0].used_bytes, rel=0.01)
+
+        request = segments(["<|im_start|>See ", picture(), "<|im_end|> "])
+        request.plain.add(start=request.text.index("<|im_end|>"), end=len(request.text))
+        prompt = worker.stub.Tokenize(request)
+        (span,) = prompt.media
+        assert (span.start, span.width, span.height) == (len("BMSee "), 96, 64)
+        assert bytes(prompt.ids[span.start + span.num_tokens :]) == b"<|im_end|> "
+        assert b"<|vision_start|><|vision_end|>" in b"".join(worker.pieces(prompt.ids))
+
+        whole = collect(start(worker, "See ", picture(), "?"))
+        resumed = collect(start(worker, "See ", picture(), "?", resume={"ids": whole.ids[:3]}))
+        assert resumed.ids == whole.ids[3:]
+        assert resumed.cached > span.num_tokens
+
+        part, message = refusal(lambda: start(worker, picture(), "and", b"text"))
+        assert part == "parts[2]"
+        assert message.startswith("The picture in parts[2] cannot be used.")
+        assert "token id" in refusal(lambda: worker.generate(list(prompt.ids)))[1]
+        with_media(prompt, request).media[0].media.data = picture(1)
+        swapped = pb.GenerateRequest(token_ids=prompt)
+        assert "not those that Tokenize" in refusal(lambda: list(worker.stub.Generate(swapped)))[1]
+
+
+@pytest.mark.slow
+def test_a_projector_that_hears_takes_sound_and_no_picture(model):
+    def sound(samples, kind="wav"):
+        return pb.Media(kind=pb.MEDIA_KIND_AUDIO, data=audio_file(samples, 16000, kind))
+
+    with running_worker("backends.llama") as worker:
+        worker.load(model, context_size=512, threads=1, projector=projector_for(model, "ultravox"))
+        hum, silence = sound(tone(1, 16000)), sound(0 * tone(1, 16000))
+        (span,) = worker.stub.Tokenize(segments([hum])).media
+        assert span.seconds == 1
+
+        # The prompt ends with the sound, so its last embedding gives the first logits.
+        heard, other = (collect(start(worker, one, top_logprobs=0)) for one in (hum, silence))
+        assert heard.tokens[0].logprob != other.tokens[0].logprob
+        assert collect(start(worker, hum, "What is it?")).cached == 1 + span.num_tokens
+        assert "cannot see" in refusal(lambda: start(worker, picture()))[1]
+        noise = pb.Media(kind=pb.MEDIA_KIND_AUDIO, data=b"noise")
+        assert "The sound in parts[0]" in refusal(lambda: start(worker, noise))[1]
