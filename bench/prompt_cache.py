@@ -21,20 +21,18 @@ GOAL = 10  # times as soon
 
 
 async def measure(model: Path, texts: Texts, options: argparse.Namespace) -> tuple[Reply, Reply]:
-    """The same request with no prompt cache, and with one that another question has filled."""
+    """The same request before and after a restart."""
     loading = () if options.with_load else ("--load-to-memory", model.name)
 
-    async def on_a_new_server(body: Json, *flags: str) -> Reply:
-        async with servers.podium(model, options.threads, *loading, *flags) as server:
+    async def on_a_new_server(body: Json, folder: str) -> Reply:
+        flags = (*loading, "--prompt-cache", folder)
+        async with servers.podium(model, options.threads, *flags) as server:
             await server.settle()
             return await server.client.chat(body)
 
-    prefix = texts.passage(options.tokens)
-    earlier, timed = (_chat(prefix, texts.question()) for _ in range(2))
-    cold = await on_a_new_server(timed)
+    body = _chat(texts.passage(options.tokens), texts.question())
     with tempfile.TemporaryDirectory() as folder:
-        await on_a_new_server(earlier, "--prompt-cache", folder)
-        return cold, await on_a_new_server(timed, "--prompt-cache", folder)
+        return await on_a_new_server(body, folder), await on_a_new_server(body, folder)
 
 
 def _chat(prefix: str, question: str) -> Json:

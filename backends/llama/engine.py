@@ -47,6 +47,8 @@ class LlamaEngine:
             growth,
             self._on_admit,
             cost,
+            # A model with checkpoints reads what follows the last one in the same step anyway.
+            last_token_alone=bool(disk) and not context.needs_checkpoints,
         )
         self._speculator = speculator
         self._num_drafted = self._num_wrong = 0

@@ -66,14 +66,21 @@ class Scheduler:
         growth: Growth | None = None,
         on_admit: OnAdmit = lambda generation, slot, match, since: None,
         cost: StepCost = CPU_COST,
+        *,
+        last_token_alone: bool = False,
     ) -> None:
-        """`pause_tokens` is the most of a prompt in a step that an answer is waiting for."""
+        """`pause_tokens` is the most of a prompt in a step that an answer is waiting for.
+
+        A batch's size changes the rounding. With `last_token_alone`, a prompt that is read anew
+        ends with the same step as one that was cached, and so gets the very same logits.
+        """
         self.waiting: deque[Generation] = deque()
         self.running: dict[Generation, Slot] = {}  # oldest first
         self.refused: list[Generation] = []  # failed for lack of memory; the caller empties it
         self._cache = cache
         self._growth = growth
         self._on_admit = on_admit
+        self._last_token_alone = last_token_alone
         # With more, the answering requests could fill every batch and starve an older prompt.
         self._parallel = min(parallel, batch_tokens)
         self._batch_tokens = batch_tokens
@@ -305,6 +312,8 @@ class Scheduler:
             slot = self.running[generation]
             position = len(slot.tokens)
             end = position + _in_one_chunk(generation, slot, num_tokens)
+            if self._last_token_alone and position < generation.num_prompt_tokens - 1:
+                end = min(end, generation.num_prompt_tokens - 1)
             if tokens := generation.tokens[position:end]:
                 caught_up = position + len(tokens) == len(generation.tokens)
                 tile = generation.tiles.at(position)

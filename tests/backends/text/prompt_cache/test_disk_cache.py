@@ -80,6 +80,15 @@ def test_a_conversation_goes_on_after_a_restart_and_adds_only_what_is_new(model,
     assert from_disk(start(model).run(history + OPENING)) >= after.num_prompt_tokens - 3
 
 
+def test_the_same_prompt_gets_the_very_same_scores_after_a_restart(model, start):
+    prompt = chat(300) + OPENING
+
+    cold, warm = (start(model, attention={}).run(prompt) for _ in range(2))
+
+    assert from_disk(warm)
+    assert list(warm.unsent) == list(cold.unsent)
+
+
 def test_another_question_reuses_the_system_message(model, start):
     system = message("system", words(600))
     start(model).run(system + message("user", "Why?") + OPENING)
