@@ -36,10 +36,11 @@ class Recording(asyncio.Protocol):
 
 @dataclass(frozen=True)
 class Client:
-    """Talks to one OpenAI-compatible server on this machine."""
+    """Talks to one server on this machine, in OpenAI's dialect or in Ollama's."""
 
     port: int
     model: str
+    chat_path: str = "/v1/chat/completions"
 
     async def chat(self, body: Json) -> Reply:
         (reply,) = await self.chat_at_once([body])
@@ -65,7 +66,7 @@ class Client:
     async def chatting(self, body: Json) -> AsyncIterator[Recording]:
         """A request in flight. Leaving the block hangs up."""
         content = json.dumps({"model": self.model} | body).encode()
-        async with self._sending("POST /v1/chat/completions", content) as recording:
+        async with self._sending(f"POST {self.chat_path}", content) as recording:
             yield recording
 
     async def answers(self, path: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reads recorded HTTP responses, whole or server-sent, once the clock has stopped."""
+"""Reads recorded HTTP responses, whole or streamed, once the clock has stopped."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -30,11 +30,13 @@ class Response:
 
     now: float = 0.0
     streamed: bool = False
+    in_json_lines: bool = False  # as Ollama streams
     body: list[Piece] = field(default_factory=list)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if name.lower() == b"content-type":
-            self.streamed = value.startswith(b"text/event-stream")
+            self.in_json_lines = value.startswith(b"application/x-ndjson")
+            self.streamed = self.in_json_lines or value.startswith(b"text/event-stream")
 
     def on_body(self, data: bytes) -> None:
         self.body.append((self.now, data))
@@ -54,11 +56,12 @@ class Response:
             yield arrived, message
 
     def texts(self) -> list[tuple[float, str]]:
+        key = "delta" if self.streamed and not self.in_json_lines else "message"
         return [
             (arrived, text)
             for arrived, message in self.messages()
-            for choice in message.get("choices", [])
-            if (text := choice.get("delta" if self.streamed else "message", {}).get("content"))
+            for choice in message.get("choices", [message])
+            if (text := choice.get(key, {}).get("content"))
         ]
 
     def _events(self) -> Iterator[Piece]:
@@ -67,7 +70,9 @@ class Response:
             *lines, unfinished = (unfinished + data).split(b"\n")
             for line in lines:
                 name, _, value = line.partition(b":")
-                if name == b"data" and value.strip() != b"[DONE]":
+                if self.in_json_lines:
+                    yield arrived, line
+                elif name == b"data" and value.strip() != b"[DONE]":
                     yield arrived, value
 
 
@@ -90,7 +95,7 @@ def read_response(pieces: Sequence[Piece]) -> Response:
 
 def read_reply(sent_at: float, pieces: Sequence[Piece]) -> Reply:
     response = read_response(pieces)
-    usages = [message["usage"] for _, message in response.messages() if message.get("usage")]
+    usages = [usage for _, message in response.messages() if (usage := _usage(message))]
     if not usages or not usages[-1].get("completion_tokens"):
         raise BenchError("the reply ended without a count of its tokens in `usage`")
     texts = response.texts()
@@ -103,6 +108,15 @@ def read_reply(sent_at: float, pieces: Sequence[Piece]) -> Reply:
         completion_tokens=usages[-1]["completion_tokens"],
         cached_tokens=(usages[-1].get("prompt_tokens_details") or {}).get("cached_tokens", 0),
     )
+
+
+def _usage(message: Json) -> Json | None:
+    if "eval_count" not in message:
+        return message.get("usage")
+    return {
+        "prompt_tokens": message["prompt_eval_count"],
+        "completion_tokens": message["eval_count"],
+    }
 
 
 def _cause(body: bytes) -> str:

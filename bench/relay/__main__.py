@@ -4,6 +4,7 @@ import secrets
 import sys
 import tempfile
 import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -30,7 +31,14 @@ NUM_STREAMS, MESSAGES_EACH, ROUNDS = 200, 200, 5
 TOKENS_PER_MESSAGE = (1, 4, 16)
 
 
-async def _row(per_message: int, folder: Path) -> str:
+@dataclass(frozen=True)
+class _Round:
+    num_tokens: int
+    seconds: float
+    cpu_seconds: float  # the controller's
+
+
+async def _rows(per_message: int, folder: Path) -> str:
     token, client = secrets.token_hex(16), Client(_free_port(), "model")
     worker = await WorkerProcess.start_on_tcp(
         CHATTERBOX, TcpListener(f"{LOOPBACK}:0", token, folder)
@@ -41,32 +49,53 @@ async def _row(per_message: int, folder: Path) -> str:
     command = [sys.executable, "-m", "orchestrator", "run", "--worker-token", token]
     command += ["--address", f"{LOOPBACK}:{client.port}", "--models-path", str(folder)]
     messages = [{"role": "user", "content": "Go on."}]
-    body = {"messages": messages, "max_tokens": per_message * MESSAGES_EACH, **STREAMED}
-    rates, loads = [], []
+    num_tokens = per_message * MESSAGES_EACH
+    ollama = replace(client, chat_path="/api/chat")
+    dialects = {
+        "OpenAI": (client, {"messages": messages, "max_tokens": num_tokens, **STREAMED}),
+        "Ollama": (ollama, {"messages": messages, "options": {"num_predict": num_tokens}}),
+    }
+    rounds: dict[str, list[_Round]] = {name: [] for name in dialects}
     try:
         async with _running(command, client, "/readyz") as server:
             assert server.process
-            await client.chat(body)
-            for _ in range(ROUNDS):
-                began, used = time.perf_counter(), _cpu_seconds(server.process)
-                replies = await client.chat_at_once([body] * NUM_STREAMS)
-                seconds = max(reply.ended_at for reply in replies) - began
-                rates.append(sum(reply.completion_tokens for reply in replies) / seconds)
-                loads.append((_cpu_seconds(server.process) - used) / seconds)
+            for speaker, body in dialects.values():
+                await speaker.chat(body)
+            for _ in range(ROUNDS):  # in turns, so that a busy moment hits both
+                for name, (speaker, body) in dialects.items():
+                    began, used = time.perf_counter(), _cpu_seconds(server.process)
+                    replies = await speaker.chat_at_once([body] * NUM_STREAMS)
+                    seconds = max(reply.ended_at for reply in replies) - began
+                    relayed = sum(reply.completion_tokens for reply in replies)
+                    cpu_seconds = _cpu_seconds(server.process) - used
+                    rounds[name].append(_Round(relayed, seconds, cpu_seconds))
     finally:
         await worker.stop()
-    spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
-    return f"| {per_message} | {median(rates):,.0f} ({spread}) | {median(loads):.0%} |"
+    return "\n".join(
+        f"| {per_message} | {name} | {_figures(some)} |" for name, some in rounds.items()
+    )
+
+
+def _figures(rounds: list[_Round]) -> str:
+    rates = [one.num_tokens / one.seconds for one in rounds]
+    load = median(one.cpu_seconds / one.seconds for one in rounds)
+    cost = median(one.cpu_seconds / one.num_tokens for one in rounds) * 1e6
+    return (
+        f"{median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f}) | {load:.0%} | {cost:.1f}"
+    )
 
 
 def main() -> None:
     print(f"{NUM_STREAMS} streams at once, {ROUNDS} rounds.\n")
-    print("| Tokens in a message | Tokens/s, median (range) | The controller's share of a core |")
-    print("| --- | --- | --- |")
+    print(
+        "| Tokens in a message | Dialect | Tokens/s, median (range) "
+        "| The controller's share of a core | Its µs for each token |"
+    )
+    print("| --- | --- | --- | --- | --- |")
     for per_message in TOKENS_PER_MESSAGE:
         with tempfile.TemporaryDirectory() as folder:
             try:
-                print(uvloop.run(_row(per_message, Path(folder))))
+                print(uvloop.run(_rows(per_message, Path(folder))))
             except BenchError as error:
                 sys.exit(str(error))
 

@@ -70,3 +70,15 @@ def test_requests_sent_at_once_are_open_together():
             return await client.chat_at_once([{"user": user} for user in "abc"])
 
     assert [reply.text for reply in asyncio.run(scenario())] == ["ma", "mb", "mc"]
+
+
+def test_ollamas_json_lines_are_read_too():
+    frames = [{"message": {"content": text}} for text in ("a: ", "b", "")]
+    frames[-1] |= {"prompt_eval_count": 7, "eval_count": 3}
+    body = "".join(f"{json.dumps(frame)}\n" for frame in frames).encode()
+
+    reply = read_reply(
+        0, [(1, b"HTTP/1.1 200 OK\r\nContent-Type: application/x-ndjson\r\n\r\n" + body)]
+    )
+
+    assert (reply.text, reply.prompt_tokens, reply.completion_tokens) == ("a: b", 7, 3)

@@ -5,7 +5,7 @@ import pytest
 from tests.clients.agent import add_agent
 from tests.support.server import running_server
 
-CLIENT_SETTINGS = ("OPENAI_", "ANTHROPIC_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
+CLIENT_SETTINGS = ("OPENAI_", "ANTHROPIC_", "OLLAMA_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
 
 
 @pytest.fixture(scope="package", autouse=True)

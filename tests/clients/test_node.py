@@ -1,4 +1,4 @@
-"""OpenAI's client for Node, and Vercel's AI SDK."""
+"""OpenAI's and Ollama's clients for Node, and Vercel's AI SDK."""
 
 import json
 import shutil
@@ -21,8 +21,8 @@ def run_script(server, agent):
     install = [program("npm"), "install", "--ignore-scripts", "--no-package-lock", *quietly]
     subprocess.run(install, cwd=folder, check=True)
 
-    def run(script):
-        command = [program("node"), script, f"{server.url}/v1", agent]
+    def run(script, path="/v1"):
+        command = [program("node"), script, server.url + path, agent]
         return json.loads(subprocess.check_output(command, cwd=folder))
 
     return run
@@ -41,3 +41,13 @@ def test_the_ai_sdk_runs_a_tool_loop_by_reference_and_by_value(run_script):
     assert "reasoning" in unstored.pop("sent")
     assert stored == unstored
     assert (stored["reasoning"], stored["asked"], stored["text"]) == (THOUGHT, PARIS, ANSWER)
+
+
+def test_ollama_lists_runs_a_tool_loop_and_is_told_of_errors(run_script, agent):
+    seen = run_script("ollama.js", path="")
+
+    assert (seen["thinking"], seen["asked"], seen["text"]) == (THOUGHT, PARIS, ANSWER)
+    assert seen["parsed"] == PARIS
+    assert f"{agent}:latest" in set(seen["listed"]) & set(seen["loaded"])
+    assert seen["capabilities"] == ["completion", "tools", "thinking"]
+    assert seen["refusal"] == [404, True]

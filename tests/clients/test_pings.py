@@ -69,3 +69,18 @@ def test_responses_report_progress_in_valid_numbered_events(server, tool, while_
     assert (item.input if tool["type"] == "custom" else item.arguments) == expected[tool["type"]]
     for event in {event["type"]: event for event in events}.values():
         assert_valid(event, "ResponseStreamEvent")
+
+
+def test_ollamas_stream_pings_with_frames_that_add_nothing(server):
+    import ollama
+
+    tools = [{"type": "function", "function": {"name": "run"}}]
+    with ollama.Client(server.url) as client:
+        *frames, last = client.chat(add_slow_caller(server), [QUESTION], tools=tools, stream=True)
+
+    (called,) = [frame.message.tool_calls for frame in frames if frame.message.tool_calls]
+    assert called[0].function.arguments == ARGUMENTS
+    assert len(frames) > 10
+    assert {(frame.done, frame.message.content) for frame in frames} == {(False, "")}
+    assert last.done_reason == "stop"
+    assert min(last.prompt_eval_duration, last.eval_duration) >= PAUSE * 1e9
