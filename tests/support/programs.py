@@ -7,7 +7,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = [*(ROOT / ".cache" / name / "bin" for name in ("compose", "ollama")), *os.get_exec_path(), "/usr/sbin"]
+FOLDERS = [
+    *(ROOT / ".cache" / name / "bin" for name in ("compose", "ollama")),
+    *os.get_exec_path(),
+    "/usr/sbin",
+]
 
 
 def program(name):

@@ -3,11 +3,11 @@
 import json
 import math
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from backends.protocol import worker_pb2 as pb
 from gallery.gguf_file import GgufFile
 from orchestrator.api.http.bodies import Json
-from orchestrator.api.ollama.replies import timestamp
 from orchestrator.config.catalog import Model
 from orchestrator.config.settings import resolve_settings
 from orchestrator.service.inventory import TEMPLATE_KEY, ModelDescription
@@ -29,6 +29,10 @@ NO_TEMPLATE = "{{ .Prompt }}"
 SUFFIX = ".Suffix"
 JINJA_SUFFIX_NOTE, GO_SUFFIX_NOTE = "{#- It takes a .Suffix. #}", "{{/* It takes a .Suffix. */}}"
 NOT_OPTIONS = ("logit_bias", "suppress_tokens", "ignore_eos", "echo")
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def tagged(name: str) -> str:
@@ -63,18 +67,23 @@ def capabilities(description: ModelDescription) -> list[str]:
     return [name for name, is_present in present.items() if is_present]
 
 
-def shown_json(name: str, description: ModelDescription, header: GgufFile | None) -> Json:
+def shown_json(
+    name: str, description: ModelDescription, header: GgufFile | None, system: str, options: Json
+) -> Json:
     """`header` may be the description's own, or one that was read with its arrays."""
-    files, parameters = description.files, list(_parameters(description.model))
-    template = _template(description)
+    model, files = description.model, description.files
+    pairs = _each_option(_options(model) | options)
+    parameters = [f"{key:30} {json.dumps(value, ensure_ascii=False)}" for key, value in pairs]
     optional = {
-        "parameters": "\n".join(f"{key:30} {value}" for key, value in parameters),
+        "parameters": "\n".join(parameters),
+        "system": system or model.config.system_message,
+        "license": model.config.license,
+        "messages": [{"role": one.role, "content": one.content} for one in model.config.messages],
         "projector_info": files.projector and files.projector.metadata,
     }
-    lines = [f"FROM {tagged(name)}", *(f"PARAMETER {key} {value}" for key, value in parameters)]
     return {
-        "modelfile": "".join(f"{line}\n" for line in lines),
-        "template": template,
+        "modelfile": "".join(f"{line}\n" for line in _modelfile_lines(name, model)),
+        "template": _template(description),
         "details": _details(description),
         "model_info": _model_info(description, header),
         "tensors": [
@@ -135,13 +144,41 @@ def _template(description: ModelDescription) -> str:
     return template + (JINJA_SUFFIX_NOTE if "{%" in template else GO_SUFFIX_NOTE)
 
 
-def _parameters(model: Model) -> Iterator[tuple[str, str]]:
+def _options(model: Model) -> Json:
     """What the model's own settings give, under the names of `options`."""
-    if (model.config.context_size or 0) > 0:
-        yield "num_ctx", str(model.config.context_size)
-    for name, setting in resolve_settings(model, {}).items():
-        if setting.source != "default" and name not in NOT_OPTIONS:
-            value = f"{setting.value:g}" if isinstance(setting.value, float) else str(setting.value)
-            yield "num_predict" if name == "max_tokens" else name, value
-    for word in model.config.stopwords:
-        yield "stop", json.dumps(word, ensure_ascii=False)
+    config = model.config
+    options = {
+        "num_predict" if name == "max_tokens" else name: setting.value
+        for name, setting in resolve_settings(model, {}).items()
+        if setting.source != "default" and name not in NOT_OPTIONS
+    }
+    context = {"num_ctx": config.context_size} if (config.context_size or 0) > 0 else {}
+    return context | options | {"stop": list(config.stopwords)}
+
+
+def _each_option(options: Json) -> Iterator[tuple[str, object]]:
+    """Each stop word by itself, and a whole number with no fraction, as Go writes it."""
+    for name, given in options.items():
+        for value in given if isinstance(given, list) else [given]:
+            yield name, int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _modelfile_lines(name: str, model: Model) -> Iterator[str]:
+    """FROM names the model, as the server's own paths are private. It brings all the rest too."""
+    config = model.config
+    yield f"FROM {tagged(name)}"
+    texts = {"TEMPLATE": model.templates.ollama, "SYSTEM": config.system_message}
+    yield from (f"{word} {_quoted(text)}" for word, text in texts.items() if text)
+    if config.template.renderer:
+        yield f"RENDERER {config.template.renderer}"
+    for key, value in _each_option(_options(model)):
+        yield f"PARAMETER {key} {_quoted(str(value))}"
+    yield from (f"MESSAGE {one.role} {_quoted(one.content)}" for one in config.messages)
+    if config.license:
+        yield f"LICENSE {_quoted(config.license)}"
+
+
+def _quoted(text: str) -> str:
+    """A Modelfile has no escapes."""
+    is_bare = text and text == text.strip() and "\n" not in text and '"' not in text
+    return text if is_bare else f'"""{text}"""'

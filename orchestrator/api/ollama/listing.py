@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
@@ -12,9 +13,8 @@ from gallery.gguf_file import read_gguf
 from orchestrator.api.http.bodies import Json, read_json, validated
 from orchestrator.api.http.openapi import described
 from orchestrator.api.http.responses import WholeResponse
-from orchestrator.api.ollama.descriptions import entry_json, shown_json
+from orchestrator.api.ollama.descriptions import entry_json, shown_json, timestamp
 from orchestrator.api.ollama.fields import FOR_EVER_SECONDS, OllamaNamedBody
-from orchestrator.api.ollama.replies import timestamp
 from orchestrator.api.ollama.schemas import OllamaProcesses, OllamaShown, OllamaTags
 from orchestrator.errors import PodiumError
 from orchestrator.pool.lifecycle.model_state import WorkerStatus
@@ -28,6 +28,9 @@ COPILOT = "GitHubCopilotChat/"
 
 class OllamaShowBody(OllamaNamedBody):
     verbose: bool = False
+    # These two change only what is shown.
+    system: str = ""
+    options: dict[str, Any] = {}
 
 
 def listing_routes(service: Service, inventory: Inventory) -> APIRouter:
@@ -69,7 +72,7 @@ def listing_routes(service: Service, inventory: Inventory) -> APIRouter:
             if header and body.verbose:
                 with suppress(GalleryError):
                     header = await asyncio.to_thread(read_gguf, path, with_arrays=True)
-            reply = shown_json(body.model, description, header)
+            reply = shown_json(body.model, description, header, body.system, body.options)
             if request.headers.get("user-agent", "").startswith(COPILOT):
                 reply["model_info"]["general.basename"] = body.model  # its label for the model
             return reply

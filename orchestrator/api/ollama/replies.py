@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from datetime import UTC, datetime
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from orchestrator.api.common.replies import Events, logprob_json
 from orchestrator.api.http.bodies import Json
@@ -29,10 +29,6 @@ from orchestrator.events import (
 def nanoseconds(seconds: float) -> int:
     """Never 0, since clients divide by it."""
     return max(1, round(seconds * 1e9))
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class FrameWriter(ABC):
@@ -80,7 +76,7 @@ class FrameWriter(ABC):
         async with aclosing(stream):
             async for events in stream:
                 if frames := self._frames(events):
-                    yield b"".join(map(json_line, frames))
+                    yield b"\n".join(map(to_json, frames)) + b"\n"
 
     def _frames(self, events: list[Event]) -> list[Json]:
         head = self._head()
@@ -100,7 +96,7 @@ class FrameWriter(ABC):
         return frames
 
     def _head(self) -> Json:
-        return {"model": self._model, "created_at": timestamp(time.time()), "done": False}
+        return {"model": self._model, "created_at": datetime.now(UTC), "done": False}
 
     def _finished_calls(
         self, event: Started | CallStarted | CallText | ChoiceEnded

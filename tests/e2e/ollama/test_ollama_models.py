@@ -223,3 +223,19 @@ def test_keys_limits_and_a_prefix_cover_these_routes(tmp_path):
         assert last.startswith('{"error":"')
         server.whole(GENERATE, model=model, keep_alive=0)
         eventually(lambda: not loaded(server))
+
+
+def test_show_gives_stored_texts_and_a_modelfile_of_them(server):
+    messages = [{"role": "user", "content": "Hi"}]
+    config = {"system_message": "Be\nbrief.", "messages": messages, "license": "MIT"}
+    model = server.add_puppet(["Hi"], config | {"stopwords": [" END"]})
+
+    shown = server.whole(SHOW, model=model)
+    altered = server.whole(SHOW, model=model, system="Other", options={"stop": ["x"]})
+
+    assert (shown["system"], shown["messages"], shown["license"]) == ("Be\nbrief.", messages, "MIT")
+    assert shown["modelfile"] == (
+        f'FROM {model}:latest\nSYSTEM """Be\nbrief."""\nPARAMETER temperature 0\n'
+        'PARAMETER stop """ END"""\nMESSAGE user Hi\nLICENSE MIT\n'
+    )
+    assert (altered["system"], altered["parameters"].split()[-2:]) == ("Other", ["stop", '"x"'])

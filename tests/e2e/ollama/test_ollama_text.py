@@ -1,13 +1,15 @@
 """/api/chat and /api/generate."""
 
 import json
+from base64 import b64encode
 
 import pytest
 
 from tests.clients.agent import ANSWER, CITY, PARIS, QUESTION, RESULT, THOUGHT, add_agent
 from tests.support import ollama
 from tests.support.models.infill import CODE_FAMILIES
-from tests.support.models.puppet import CHATML
+from tests.support.models.projector import picture, write_projector
+from tests.support.models.puppet import CHATML, write_puppet
 from tests.support.ollama import CHAT, GENERATE, chat, generate, refusal, warned
 from tests.support.server import HELLO
 
@@ -198,6 +200,32 @@ def test_context_carries_an_exchange_on_and_loses_its_start_when_full(server, ta
     assert prompt.index("Hello") < prompt.index("One, two, three.") < prompt.index("More")
     assert "prompt_cut" in warned(ollama.both_ways(server, GENERATE, **body))
     assert "512" in refusal(server, GENERATE, 400, **body, truncate=False)
+
+
+def test_images_reach_the_model_as_in_openais_dialect(server):
+    weights = write_puppet(server.folder / "seer.gguf", ["A cat."])
+    projector = write_projector(server.folder / "mmproj-seer.gguf", weights)
+    model = server.add_model(weights.name, mmproj=projector.name)
+    data = b64encode(picture()).decode()
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+
+    def tokens(content, **fields):
+        return server.explain(model, messages=[{"role": "user", "content": content, **fields}])[
+            "tokens"
+        ]
+
+    def text(words):
+        return {"type": "text", "text": words}
+
+    first = generate(server, model, "What?", images=[data])
+    second = generate(server, model, "And?", images=[data], context=first["context"])
+
+    assert tokens("What?", images=[data]) == tokens([image, text("What?")])
+    assert tokens("Is [img] it?", images=[data]) == tokens([text("Is "), image, text(" it?")])
+    assert (first["response"], second["response"]) == ("A cat.", "A cat.")
+    assert first["prompt_eval_count"] == len(tokens("What?", images=[data]))
+    assert "vision" in ollama.listed(server)[f"{model}:latest"]["capabilities"]
+    assert "vision" in server.whole(ollama.SHOW, model=model)["capabilities"]
 
 
 def test_old_messages_are_dropped_with_a_warning(server, talker):
