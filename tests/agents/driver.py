@@ -92,6 +92,9 @@ class Driver:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
 
+    def look_at(self, file):
+        return self.read(file)
+
     def run(self, model):
         self.server.take_log()
         with self.started(model) as process:
@@ -118,6 +121,9 @@ class Codex(Driver):
 
     def read(self, file):
         return call("exec_command", cmd=f"cat {file}", login=False)
+
+    def look_at(self, file):
+        return call("view_image", path=str(file))
 
     def edit(self, file, old, new):
         return call("exec_command", cmd=f"sed -i s/{old}/{new}/ {file}; echo Edited", login=False)

@@ -5,8 +5,11 @@ import re
 from itertools import pairwise
 
 import pytest
+import yaml
 
+from orchestrator.conversation import Media
 from tests.agents.driver import NOWHERE, TASK, Claude, Codex, Opencode, sealed_server
+from tests.support.models.projector import picture, write_projector
 from tests.support.models.scripted import Step, add_scripted, call
 
 pytestmark = [pytest.mark.slow, pytest.mark.agents]
@@ -61,6 +64,19 @@ def test_it_reads_one_file_and_edits_another(server, agent):
     assert "status=404" not in session.log
     warnings = re.findall("WARNING (.*)", session.log)
     assert len(warnings) == len(set(warnings))
+
+
+def test_it_shows_a_screenshot_to_a_model_that_sees(server, agent):
+    (shot := agent.project / "shot.png").write_bytes(picture())
+    placeholder_start = Media("image", "", "").placeholder[:16]
+    model = add_scripted(server, [Step(TASK, agent.look_at(shot)), Step(placeholder_start, [DONE])])
+    config = yaml.safe_load((server.folder / f"{model}.yaml").read_text())
+    weights = server.folder / config["parameters"]["model"]
+    projector = write_projector(server.folder / f"mmproj-{weights.name}", weights)
+
+    session = agent.run(server.add_model(weights.name, **config, mmproj=projector.name))
+
+    assert (session.answer, len(session.exchanges)) == (DONE, 2)
 
 
 @pytest.mark.parametrize(

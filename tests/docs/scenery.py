@@ -33,6 +33,10 @@ def ms_marco_minilm(models):
     add_installed(models, "ms-marco-minilm")
 
 
+def a_model_that_sees(models):
+    add_installed(models, "smolvlm-256m")
+
+
 def speech_models(models):
     add_installed(models, "piper-ljspeech", "whisper-tiny")
     [file] = models.glob("*.onnx.json")
