@@ -31,7 +31,7 @@ class ContentPart(RequestFields):
     refusal: str = ""
     image_url: str | MediaUrl = ""
     detail: Detail = "auto"
-    input_audio: InputAudio = InputAudio()
+    input_audio: InputAudio | None = None
     audio_url: str | MediaUrl = ""  # vLLM's and LocalAI's
 
     def to_media(self, param: str) -> Media | None:
@@ -41,7 +41,8 @@ class ContentPart(RequestFields):
                 is_low = "low" in (self.detail, image.detail)
                 return Media("image", image.url, param, is_low, self.type)
             case "input_audio" | "audio_url":
-                source = self.input_audio.data or _as_object(self.audio_url).url
+                inline = self.input_audio
+                source = inline.data if inline else _as_object(self.audio_url).url
                 return Media("audio", source, param, part_type=self.type)
         return None
 
