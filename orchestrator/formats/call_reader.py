@@ -250,7 +250,7 @@ class CallReader:
             elif key in _ARGUMENT_KEYS and value != "null":
                 inner = load(value)
                 text = inner if isinstance(inner, str) else value
-                arguments = text if load(text) else repaired_json(text, self._repairs) or text
+                arguments = repaired_json(text, self._repairs) or text
             elif key not in (*_ARGUMENT_KEYS, "type", "id", envelope.id_first):
                 return False  # it may be a misplaced argument, which must not be lost
             if not (yield from scanner.accept_layout(",")):

@@ -18,6 +18,7 @@ from orchestrator.formats.schemas import type_name
 _PLAIN = re.compile(r"""[^"'`\\<\x00-\x1f]*""")
 # No JSON has "<" or "`" between its strings: there, a closer has come too early.
 _BARE_WORD = re.compile(r"""[^{}\[\],:"<`]*""")
+_KEY = re.compile(r"[\w.$@/-]*")  # one that is bare
 _JSON_WORD = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _MAYBE_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity|\d+(\.\d+)?e\+?\d+)", re.I | re.ASCII)
 _WORDS = {"none": "null", "null": "null", "undefined": "null", "true": "true", "false": "false"}
@@ -77,12 +78,13 @@ class JsonReader:
                 return True
 
     def _read_token(self, char: str) -> Reading[bool]:
+        is_value = self._last == ":"
         scanner, self._last = self._scanner, ""
         if char == "<":
             scanner.take(len(self._quote))
             return (yield from self._read_tagged_string())
         if char in "\"'`":
-            return (yield from self._read_string(scanner.take(1)))
+            return (yield from self._read_string(scanner.take(1), is_value))
         if char not in "{}[],:":
             return (yield from self._read_word())
         self._sink(scanner.take(1) + (" " if self._quote and char in ",:" else ""))
@@ -143,10 +145,12 @@ class JsonReader:
             return True
         return False
 
-    def _read_string(self, quote: str) -> Reading[bool]:
+    def _read_string(self, quote: str, is_value: bool) -> Reading[bool]:
+        """`is_value` is for that of an object's member."""
         scanner = self._scanner
         if is_sloppy := bool(self._quote) or quote == "'":
             self._repairs.add(Repair.QUOTES)
+        ends = self._ends_member if is_value else self._ends
         self._sink('"')
         while True:
             yield from scanner.stream_run(_PLAIN, self._sink)
@@ -156,7 +160,7 @@ class JsonReader:
                 return False
             if char == "\\":
                 self._sink((yield from self._read_escape(quote)))
-            elif char == quote and (not is_sloppy or (yield from scanner.ahead(self._ends()))):
+            elif char == quote and (not is_sloppy or (yield from scanner.ahead(ends()))):
                 break
             else:
                 self._repairs.update([Repair.ESCAPES] if char < " " and not self._quote else ())
@@ -168,6 +172,19 @@ class JsonReader:
         """A model that picks the wrong quotes seldom escapes them, as in 'it's'."""
         yield from self._scanner.space()
         return (yield from self._scanner.peek()) in ("", ",", ":", "}", "]")
+
+    def _ends_member(self) -> Reading[bool]:
+        """Another key or the object's end must follow, unlike in "say "hi", then go"."""
+        scanner = self._scanner
+        if (yield from scanner.accept_layout(",")):
+            yield from scanner.space()
+            if (yield from scanner.run(_KEY)):
+                yield from scanner.space()
+                return (yield from scanner.peek()) in ("", ":")
+            return True
+        if (yield from scanner.accept("}")):
+            return (yield from scanner.peek()) not in ('"', "'", ")", ";")
+        return (yield from scanner.peek()) == ""
 
     def _read_escape(self, quote: str) -> Reading[str]:
         scanner = self._scanner

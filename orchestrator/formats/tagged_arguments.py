@@ -10,6 +10,7 @@ from orchestrator.formats.schemas import Schema, property_names, property_types
 from orchestrator.formats.syntax import TaggedArguments, words
 
 _MARK = "\ud800"  # no decoded text has it
+_WITHOUT_TEXT = {"integer", "number", "boolean", "null"}
 
 
 class TaggedReader:
@@ -39,6 +40,7 @@ class TaggedReader:
         self._read_next_call = read_next_call
         self._keys: set[str] = set()
         self._comma = ""
+        self._may_quote_tags = True  # the value that is being read, if it is well-formed
         self._value_ends = (tags.padding + tags.after_value, tags.after_value)
         signs = [tags.before_key.strip(), *self._closers]
         self._signs = tuple(lead + sign for sign in signs for lead in ("\n", ""))
@@ -79,7 +81,8 @@ class TaggedReader:
             types = {"string"}
         elif tags.type_flags and (yield from scanner.accept(tags.type_flags[1])):
             types = set() if may_be_empty else stated
-        yield from scanner.accept(tags.padding)
+        is_padded = yield from scanner.accept(tags.padding)
+        self._may_quote_tags = is_padded and not (stated and stated <= _WITHOUT_TEXT)
         if may_be_empty and types - {"null"} == {"string"}:
             nulls = [word + end for word in ("null", "None") for end in self._value_ends]
             if "null" not in types or not (yield from sees_any(scanner, nulls)):
@@ -104,10 +107,12 @@ class TaggedReader:
         self._comma = ", "
 
     def _read_text(self, sink: Sink) -> Reading[bool]:
+        start = self._scanner.num_read
         end = yield from self._scanner.stream_until(self._value_ends + self._signs, sink)
         if end in self._signs:
+            on_new_line = bool(self._tags.padding) and self._scanner.num_read == start
             rest, is_open = yield from self._read_rest_of_call()
-            self._scanner = Scanner.over(self._with_values_closed(rest, is_open))
+            self._scanner = Scanner.over(self._with_values_closed(rest, is_open, on_new_line))
             self._signs = ()
             end = yield from self._scanner.stream_until(self._value_ends, sink)
         self._scanner.take(len(end))
@@ -149,7 +154,7 @@ class TaggedReader:
             return tail == closer
         return tail.startswith(closer) or tail in self._closers
 
-    def _with_values_closed(self, rest: str, is_open: bool) -> str:
+    def _with_values_closed(self, rest: str, is_open: bool, on_new_line: bool) -> str:
         """A tag starts the next argument only if the tool has that key and the call lacks it."""
         tags = self._tags
         after_key = r"\s*".join(map(re.escape, words(tags.after_key)))
@@ -160,11 +165,12 @@ class TaggedReader:
         names, required = property_names(self._schema), self._schema.get("required")
 
         def close(found: re.Match[str]) -> str:
-            key, starts_line = found[1].strip(), found.string.endswith("\n", 0, found.start())
+            key, at = found[1].strip(), found.start()
+            starts_line = found.string[at - 1] == "\n" if at else on_new_line
             is_needed = isinstance(required, list) and key in required
             if key in given or (names and key not in names):
                 return found[0]
-            if tags.own_lines and not (starts_line or is_needed):
+            if tags.own_lines and self._may_quote_tags and not (starts_line or is_needed):
                 return found[0]
             given.add(key)
             self._repairs.add(Repair.OPEN_VALUE)

@@ -115,6 +115,26 @@ def test_any_parameter_may_be_left_open(name, left_open):
 
 
 @each_syntax(TAGGED)
+def test_a_parameter_may_be_both_empty_and_open(name):
+    tags = style_of(name)
+    days = member(tags, "days", "", closed=False).replace('string="true"', 'string="false"')
+    text = days.removesuffix("\n") + member(tags, "city", "Oslo")
+    assert outcome(read(name, call(name, text))) == ("", [("weather", {"city": "Oslo"})], REPAIRED)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "values"),
+    [
+        ("qwen3-coder", "<parameter=city>Oslo<parameter=days>3</parameter>", OSLO),
+        ("qwen3-coder", "<parameter=city>\n<parameter=days>\n3\n</parameter>", OSLO | {"city": ""}),
+        ("seed", "<parameter=days>3<parameter=city>Oslo</parameter>", OSLO),
+    ],
+)
+def test_an_open_parameter_that_no_line_break_of_its_own_ends(name, text, values):
+    assert outcome(read(name, call(name, text))) == ("", [("weather", values)], REPAIRED)
+
+
+@each_syntax(TAGGED)
 def test_a_tag_in_a_value_is_its_text(name):
     tags, closer = style_of(name), SYNTAXES[name].closer
     days = member(tags, "days", 1, closed=False)
@@ -179,6 +199,17 @@ def test_a_harmony_recipient_without_its_namespace():
     format = ChatFormat(Harmony(), SYNTAXES["harmony"])
     parsed = parse(format, "<|channel|>commentary to=clock json<|message|>{}", TOOLS)
     assert outcome(parsed) == ("", [("clock", {})], REPAIRED)
+
+
+@pytest.mark.parametrize("text", ['say "hi", then go', 'x = {"a": "b"}', 'f({"a": "b"});'])
+def test_gemma_with_the_same_quotes_inside(text):
+    parsed = read("gemma", call("gemma", f'{{city:"{text}",days:3}}'))
+    assert outcome(parsed) == ("", [("weather", {"city": text, "days": 3})], REPAIRED)
+
+
+def test_a_number_too_large_in_arguments_that_are_a_string():
+    parsed = read("hermes", call("hermes", json.dumps('{"y": 1e999}')))
+    assert outcome(parsed) == ("", [("weather", {"y": None})], REPAIRED)
 
 
 def test_gemma_with_no_quotes():
