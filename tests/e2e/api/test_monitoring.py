@@ -101,7 +101,8 @@ def test_a_request_is_one_line_of_the_log_without_its_text(server, model, stream
 
     assert re.fullmatch(
         rf"id=\w{{16}} client=127.0.0.1 method=POST path={COMPLETIONS} status=200 model={model} "
-        r"prompt_tokens=7 cached_tokens=\d completion_tokens=\d first_token_ms=\d+ duration_ms=\d+",
+        r"prompt_tokens=7 cached_tokens=\d completion_tokens=\d first_token_ms=\d+ duration_ms=\d+"
+        r" memory_tokens=\d memory_ms=\d+ disk_tokens=0 disk_ms=0 read_tokens=\d read_ms=\d+",
         logged(server, response),
     )
     assert server.log.count(response.headers["x-request-id"]) == 1

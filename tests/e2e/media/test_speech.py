@@ -202,6 +202,7 @@ def test_the_yamls_voice_picks_a_speaker(server):
     with pytest.raises(openai.BadRequestError, match="no voice 'carol'"):
         say(server, model=model)
     assert say(server, "Hi.", model=model, voice="ljspeech").content
+    (server.folder / f"{model}.yaml").unlink()  # or it would answer to the name of its file
 
 
 def test_a_damaged_voice_is_named(server):
