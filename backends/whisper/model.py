@@ -8,7 +8,7 @@ import atexit
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from threading import Event
 from typing import Any
 
@@ -26,6 +26,7 @@ from backends.whisper.windows import ENDING, SAMPLE_RATE, Windows
 log = logging.getLogger(__name__)
 
 LOOKBACK_TOKENS = 224
+LONGEST_PIECE = 32  # in bytes
 TICKS_PER_SECOND = 100
 SILENT_PEAK = 1e-3  # -60 dB. Given less, Whisper makes words up.
 ERROR_LEVEL = 4  # of ggml's log
@@ -67,7 +68,7 @@ class WhisperModel(LoadedModel):
             return pb.Transcript(language=options.language, seconds=seconds)
         windows = Windows(iter([part]) if len(part) == num_samples else parts())
         segments: list[Segment] = []
-        past: deque[int] = deque(maxlen=LOOKBACK_TOKENS)
+        past = deque(self._spell(request.prompt), maxlen=LOOKBACK_TOKENS)
         while self._hear_window(options, windows, segments):
             # Whisper learnt to go on from what it wrote before, but invents more on a short rest.
             past += self._written()
@@ -144,6 +145,21 @@ class WhisperModel(LoadedModel):
             if token.id < first_special:
                 piece = native.whisper_token_to_bytes(self._context, token.id)
                 yield TimedToken(piece, seconds(token.t0), seconds(token.t1))
+
+    def _spell(self, text: str) -> Iterator[int]:
+        """By the longest pieces, as whisper.cpp does. Its bindings cannot give a text's tokens."""
+        rest = text.replace("\0", " ").encode()
+        while rest:
+            starts = (rest[:length] for length in range(LONGEST_PIECE, 0, -1))
+            piece = next((start for start in starts if start in self._token_ids), rest[:1])
+            if piece in self._token_ids:
+                yield self._token_ids[piece]
+            rest = rest[len(piece) :]
+
+    @cached_property
+    def _token_ids(self) -> dict[bytes, int]:
+        ids = range(native.whisper_token_eot(self._context))
+        return {native.whisper_token_to_bytes(self._context, token): token for token in ids}
 
     def _written(self) -> Iterator[int]:
         """With its time stamps, without which the next segments would be as long as a window."""
