@@ -11,7 +11,7 @@ from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import WorkerError
 from backends.skeleton.shares import Balances, shares_of
 from backends.text.batching.costs import CPU_COST, StepCost
-from backends.text.batching.slot_sharing import SlotSharing, first_of_each_request
+from backends.text.batching.slot_sharing import SHORT_WORK, SlotSharing, first_of_each_request
 from backends.text.candidates import Logits
 from backends.text.generation import Generation, pause_unless_ready
 
@@ -36,14 +36,20 @@ class TurnTakingEngine:
         parallel: int,
         cost: StepCost = CPU_COST,
         chunk_tokens: int = sys.maxsize,
+        context_size: int = 0,
     ) -> None:
-        """`chunk_tokens` is the most that a decoder reads at a time."""
+        """`chunk_tokens` is the most that a decoder reads at a time.
+
+        A request that is set aside keeps its cache in what the slots leave of their `context_size`.
+        """
         self._new_decoder = new_decoder
         self._parallel = parallel
         self._cost = cost
         self._chunk_tokens = chunk_tokens
         self._waiting: deque[Generation] = deque()
         self._running: dict[Generation, Decoder] = {}  # the least recently served first
+        self._parked: dict[Generation, Decoder] = {}  # of those that were set aside
+        self._capacity = parallel * context_size
         self._slot_sharing = SlotSharing(cost)
         self._balances = Balances()
 
@@ -56,6 +62,8 @@ class TurnTakingEngine:
     def step(self) -> list[Generation]:
         self._drop_what_is_over()
         self._admit()
+        while self._parked and self._num_free() < 0:
+            self._parked.popitem()
         pause_unless_ready(self._running)
         if not (ready := [generation for generation in self._running if generation.is_ready()]):
             return []
@@ -88,6 +96,12 @@ class TurnTakingEngine:
     def _drop_what_is_over(self) -> None:
         self._waiting = deque(generation for generation in self._waiting if not generation.over)
         self._running = {one: own for one, own in self._running.items() if not one.over}
+        self._parked = {one: own for one, own in self._parked.items() if not one.over}
+
+    def _num_free(self) -> int:
+        """How many more tokens the caches may hold."""
+        parked = sum(decoder.num_cached_tokens for decoder in self._parked.values())
+        return self._capacity - parked - sum(len(one.tokens) for one in self._running)
 
     def _take_turn(self, ready: list[Generation]) -> Generation:
         shares = shares_of(generation.owner for generation in ready)
@@ -112,10 +126,11 @@ class TurnTakingEngine:
             self._slot_sharing.note_admitted(generation)
             generation.num_cached_tokens = 0
             generation.timing.note_start(time.monotonic())
-            self._running[generation] = self._new_decoder(generation)
+            decoder = self._parked.pop(generation, None) or self._new_decoder(generation)
+            self._running[generation] = decoder
 
     def _next_to_admit(self) -> Generation | None:
-        """Makes room for it. One that is set aside loses its cache, as that is what a slot is."""
+        """Makes room for it."""
         sharing = self._slot_sharing
         line = sharing.line(self._waiting, self._running)
         if not line or len(self._running) < self._parallel:
@@ -123,10 +138,18 @@ class TurnTakingEngine:
         evaluated = {one: decoder.num_cached_tokens for one, decoder in self._running.items()}
         is_first = not any(map(sharing.was_set_aside, self._waiting))
         for waiter in line[:MOST_TRIED]:
+            may_park = waiter in self._parked or (
+                len(self._parked) < self._parallel
+                and len(waiter.tokens) + min(waiter.num_tokens_left, SHORT_WORK) <= self._num_free()
+            )
+            lost = dict.fromkeys(evaluated, 0) if may_park else evaluated
             for holder in sharing.yielding_to(
-                waiter, evaluated, evaluated.__getitem__, is_first=is_first
+                waiter, evaluated, lost.__getitem__, is_first=is_first
             ):
-                del self._running[holder]
+                decoder = self._running.pop(holder)
+                if may_park:
+                    self._parked[holder] = decoder
+                holder.timing.has_turn = False
                 sharing.note_set_aside(holder, evaluated[holder])
                 self._waiting.appendleft(holder)
                 return waiter

@@ -79,6 +79,7 @@ class CheckpointLoader:
             batching.parallel or DEFAULT_PARALLEL,
             GPU_COST if on_gpu else CPU_COST,
             network.chunk_tokens,
+            self.facts.context_size,
         )
         text = TextModel(
             self.facts, self._vocabulary, engine, encoder_decoder=checkpoint.encoder_decoder

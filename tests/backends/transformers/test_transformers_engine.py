@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 from backends.protocol import worker_pb2 as pb
+from backends.text.batching.costs import CPU_COST
 from backends.text.generation import Generation
 from backends.text.vocabulary import Vocabulary
 from backends.transformers.engine import TurnTakingEngine
@@ -73,3 +75,34 @@ def test_the_choices_of_one_request_count_as_one_and_give_up_a_slot():
 
     assert turns(engine, [short, *many])[:4].count(0) == 2
     assert [generation.tokens for generation in many] == [[0, 1, 2]] * 6
+
+
+class Reading:
+    """Reads 100 tokens at a time, and adds them to `counts`."""
+
+    def __init__(self, counts):
+        self.num_cached_tokens, self._counts = 0, counts
+
+    def evaluate(self, tokens):
+        self._counts.append(min(100, len(tokens) - self.num_cached_tokens))
+        self.num_cached_tokens += self._counts[-1]
+        return np.eye(10, dtype=np.float32)[1] if self.num_cached_tokens == len(tokens) else None
+
+
+@pytest.mark.parametrize(("context_size", "passes"), [(4000, True), (2200, False)])
+def test_a_short_request_passes_a_long_one_whose_cache_can_be_kept(context_size, passes):
+    counts = []
+    engine = TurnTakingEngine(lambda _: Reading(counts), 1, CPU_COST, 100, context_size)
+    long, short = (
+        Generation(pb.GenerateRequest(token_ids={"ids": ids}, max_tokens=most), Digits(), 4000)
+        for ids, most in [([1] * 2000, 190), ([2] * 200, 5)]
+    )
+    engine.add(long)
+    for _ in range(30):
+        engine.step()
+    engine.add(short)
+    engine.step()
+
+    assert long.timing.has_turn != passes
+    assert (turns(engine, [long, short])[-1] == 0) == passes
+    assert sum(counts) == len(long.tokens) + len(short.tokens) - 2
