@@ -9,7 +9,7 @@ from pydantic_core import from_json
 from starlette.requests import Request
 
 from orchestrator.api.http.half_characters import mend_json
-from orchestrator.api.http.limits import check_json, limits_of, too_deep
+from orchestrator.api.http.limits import check_json, check_unparsed, limits_of, too_deep
 from orchestrator.api.http.media_allowance import check_size_without_media
 from orchestrator.errors import InvalidRequest
 
@@ -26,6 +26,7 @@ async def read_json(request: Request) -> Json:
     limits = limits_of(request)
     body = await request.body()
     await check_size_without_media(limits, body)
+    check_unparsed(limits, body)
     try:
         data = await _parse(body)
     except ValueError as error:

@@ -27,6 +27,18 @@ def limits_of(request: HTTPConnection) -> Limits:
     return limits
 
 
+def check_unparsed(limits: Limits, body: bytes) -> None:
+    """Parsing a million distinct keys takes most of a second, and counting them takes none."""
+    count = body.count(b'":') - body.count(b'\\":')
+    # With many objects, a limit that says more may apply.
+    if count > MOST_LISTED_TOKENS + MOST_FIELDS and body.count(b"{") <= limits.max_messages:
+        raise InvalidRequest(
+            f"The request has {count} fields of JSON objects. The limit is {MOST_LISTED_TOKENS} in "
+            f"logit_bias, and {MOST_FIELDS} in all others. Send fewer.",
+            param="logit_bias" if b'"logit_bias"' in body else None,
+        )
+
+
 def check_json(limits: Limits, data: dict[str, Any]) -> None:
     """Before validation, which costs far more for each value than this does."""
     if isinstance(messages := data.get("messages"), list):

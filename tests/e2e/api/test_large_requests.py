@@ -68,7 +68,9 @@ def numbers():
 
 CONTEXT, VALUES, UPLOAD = "32768", "--max-json-values", "--upload-limit"
 REFUSED = {
-    "bias": (CHAT, lambda: biases(900_000) | {"n": 128}, "300000"),
+    "bias": (CHAT, lambda: biases(900_000) | {"n": 128}, "300000 in logit_bias"),
+    "bias when parsed": (CHAT, lambda: biases(300_001), "limit is 300000"),
+    "quoted fields": (CHAT, lambda: chat_history(json.dumps({"a": '":' * MB})), CONTEXT),
     "bias by n": (CHAT, lambda: biases(200_000) | {"n": 128}, VALUES),
     "bias of no token": (CHAT, lambda: biases(299_000) | {"n": 3}, "token id"),
     "bias by prompts": (
