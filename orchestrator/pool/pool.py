@@ -302,6 +302,7 @@ class Pool:
                 replica = replicas[0] if replicas else self._start(spec, model, state)
             if not replica.paused:
                 replica.leases += 1
+                replica.had_leases = True
                 state.last_used = clock.now()
                 replica.prefixes.note(hashes)
                 self._changes.announce()

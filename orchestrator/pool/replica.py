@@ -44,6 +44,7 @@ class Replica:
     footprint: MemoryFootprint = field(default_factory=MemoryFootprint)  # empty until admitted
     holds: str = ""  # the engine that it has to itself
     leases: int = 0
+    had_leases: bool = False
     started: float = field(default_factory=clock.now)
     last_used: float = field(default_factory=clock.now)
     paused: bool = False  # another model waits for its memory, so it takes no new request
@@ -72,6 +73,11 @@ class Replica:
     def is_extra(self) -> bool:
         """No request waits for it, so it displaces no model."""
         return self.has_siblings and not self.leases
+
+    @property
+    def is_deserted(self) -> bool:
+        """Its clients have left. One that was started to replace another has had none."""
+        return self.had_leases and not (self.leases or self.has_siblings)
 
     @property
     def is_movable(self) -> bool:

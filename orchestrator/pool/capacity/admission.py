@@ -116,7 +116,7 @@ class MemoryAdmission:
                         f"pinned there. Unpin it, or name another for {newcomer.spec.name!r}."
                     )
                 if holder.is_busy and not (newcomer.leases or holder.dismissed):
-                    raise self._abandon(newcomer)
+                    raise self.abandon(newcomer)
                 self._displace(newcomer, holders)
                 await self._changes.next()
         finally:
@@ -203,7 +203,7 @@ class MemoryAdmission:
             replica.footprint = claim.need
             return True
         if not claim.is_wanted:
-            raise self._abandon(replica)
+            raise self.abandon(replica)
         if claim.is_growth and (replica.dismissed or any(replica in one.victims for one in ahead)):
             why = "It is about to be unloaded itself, so it does not wait for other models."
             raise self._refusal(claim, why)
@@ -249,7 +249,7 @@ class MemoryAdmission:
         if before != [(other.paused, other.dismissed) for other in self._replicas]:
             self._changes.announce()
 
-    def _abandon(self, replica: Replica) -> Abandoned:
+    def abandon(self, replica: Replica) -> Abandoned:
         if replica.state != "ready":  # so that a request that comes now starts a load of its own
             replica.dismiss("as its clients have left")
         return Abandoned(

@@ -177,6 +177,8 @@ class RayPlacement:
         deadline = clock.now() + max(self._policy.room_seconds, RELEASE_SECONDS)
         needs = reservation.needs
         while replica.leases or not replica.dismissed:
+            if replica.is_deserted:
+                raise self._admission.abandon(replica)
             nodes = await asyncio.to_thread(live_nodes)
             large_enough = {
                 name for name, size in nodes.items() if needs.fits_in(size)
