@@ -9,8 +9,8 @@ from orchestrator.pool import clock
 CRASHES_BEFORE_ALONE = 2
 STRIKES = 2  # one might be chance
 MOST_CRASHES = 12
-# After one kill, the suspects divide this time among them while others wait for the model.
-PROBATION_SECONDS = 10
+# While others wait for the model, the suspects divide this time among them. The rest get as much.
+TURN_SECONDS = 10
 
 
 class TurnOver(Exception):
@@ -24,8 +24,9 @@ class CrashRecovery:
     num_tokens: int = 0  # generated so far
     _strikes: float = 0  # crashes in a row while it ran alone, with no token gained
     _num_tokens_at_crash: int = 0
-    _is_on_probation: bool = False
-    _generating_since: float | None = None  # on probation
+    _was_killed: bool = False
+    _is_on_probation: bool = False  # it runs alone, but only for one turn
+    _generating_since: float | None = None  # in its present turn
 
     @property
     def alone(self) -> bool:
@@ -37,12 +38,23 @@ class CrashRecovery:
         message = f"The worker died {times} during this reply, which went on from where it was."
         return [Notice(NoticeCode.WORKER_RESTARTED, message)] if self.crashes else []
 
-    def note(self, death: WorkerDied, *, was_sent: bool = True, may_isolate: bool = True) -> None:
+    def note(
+        self,
+        death: WorkerDied,
+        *,
+        was_sent: bool = True,
+        had_company: bool = True,
+        may_isolate: bool = True,
+    ) -> None:
         """Raises if there is to be no further try.
 
         A worker that died before the request `was_sent` to it is not held against the request.
+        `had_company` says whether the worker had other requests.
         """
-        is_kill, is_suspect = death.cause is ExitCause.KILLED, self.alone and was_sent
+        is_kill = death.cause is ExitCause.KILLED
+        is_suspect = was_sent and (self.alone or (self._was_killed and not had_company))
+        self._was_killed |= is_kill and was_sent
+        self._generating_since = None
         stuck = is_suspect and self.num_tokens == self._num_tokens_at_crash
         self._strikes = self._strikes + 1 if stuck else 0
         self._num_tokens_at_crash = self.num_tokens
@@ -58,9 +70,11 @@ class CrashRecovery:
 
     def check_turn(self, num_waiting: int, num_suspects: int) -> None:
         """After new tokens. Raises TurnOver if those who wait in the quarantine are to go first."""
-        if self._is_on_probation:
-            self._generating_since = self._generating_since or clock.now()
-            seconds = clock.now() - self._generating_since
-            self._is_on_probation = not num_waiting or seconds * num_suspects < PROBATION_SECONDS
-        if num_waiting and not self.alone:
+        if self._generating_since is None:
+            self._generating_since = clock.now()
+        share = TURN_SECONDS / (num_suspects if self.alone else 1)
+        if num_waiting and clock.now() - self._generating_since >= share:
             raise TurnOver
+
+    def end_turn(self) -> None:
+        self._is_on_probation, self._generating_since = False, None

@@ -221,8 +221,8 @@ class Service:
 
         def on_tokens(worker: Worker, count: int) -> None:
             tracked.num_tokens += count
-            quarantine = self._pool.quarantine(model)
-            if (recovery.alone or quarantine.num_waiting) and worker.can(pb.CAPABILITY_RESUME):
+            if worker.can(pb.CAPABILITY_RESUME):
+                quarantine = self._pool.quarantine(model)
                 recovery.check_turn(quarantine.num_waiting, quarantine.num_suspects)
 
         async def attempt(worker: Worker) -> RequestRunner:
@@ -263,13 +263,18 @@ class Service:
             try:
                 async with self._pool.lease(model, alone=recovery.alone, prompt=prompt) as worker:
                     # Replicas may die together, and the news of the second may come late.
-                    was_sent = not (recovery.alone and await worker.why_unreachable())
+                    was_sent = not (recovery.crashes and await worker.why_unreachable())
                     tracked.worker = worker
                     return await attempt(worker)
             except WorkerDied as death:
-                recovery.note(death, was_sent=was_sent, may_isolate=self._pool.may_isolate(model))
+                recovery.note(
+                    death,
+                    was_sent=was_sent,
+                    had_company=not (tracked.worker and tracked.worker.num_requests_at_exit == 1),
+                    may_isolate=self._pool.may_isolate(model),
+                )
             except TurnOver:
-                pass
+                recovery.end_turn()
             finally:
                 tracked.worker = None
 

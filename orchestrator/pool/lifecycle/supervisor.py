@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable
+from functools import partial
 
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry
@@ -46,7 +47,6 @@ class ReplicaSupervisor:
         self._changes = changes
         self._name = replica.spec.name
         self._watchdog: asyncio.Task[None] | None = None
-        self._had_requests = False  # when its worker ended
 
     async def run(self, backends: list[BackendEntry]) -> None:
         replica, started = self._replica, clock.now()
@@ -101,7 +101,7 @@ class ReplicaSupervisor:
             request = pb.LoadRequest.FromString(replica.spec.load_request)
             replica.state = "waiting"
             worker = replica.worker = await placement.launch(replica, backend, request)
-            worker.process.ended.add_done_callback(self._note_exit)
+            worker.process.ended.add_done_callback(partial(self._note_exit, worker))
             self._watchdog = asyncio.create_task(
                 watch(worker, self._has_waiters, self._policy.hang_seconds)
             )
@@ -151,7 +151,7 @@ class ReplicaSupervisor:
                 if self._idle_seconds_left() == 0:
                     replica.dismiss(f"after {replica.idle_limit(self._policy):g} idle seconds")
         log.error("%s: %s", self._name, ended.result())
-        if ended.result().cause is ExitCause.KILLED and self._had_requests:
+        if ended.result().cause is ExitCause.KILLED and worker.num_requests_at_exit:
             # One of them used the memory up, and fails by itself. The model is sound.
             self._model_state.num_crashes += 1
         else:
@@ -168,9 +168,9 @@ class ReplicaSupervisor:
             self._replica.state == "ready" and self._replica.leases > 0
         )
 
-    def _note_exit(self, _: object) -> None:
+    def _note_exit(self, worker: Worker, _: object) -> None:
         """It runs before any request learns of the exit and gives its lease back."""
-        self._had_requests = bool(self._replica.leases)
+        worker.num_requests_at_exit = self._replica.leases
         self._changes.announce()
 
     def _note_crash(self, cause: str) -> None:

@@ -48,6 +48,7 @@ class Worker:
         self.process = process
         self.facts = pb.ModelFacts()
         self.files: object = None  # differs between workers that loaded different model files
+        self.num_requests_at_exit = 0
         self.num_generated = 0
         self._channel = endpoint.open()
         self._stub = endpoint.signing(WorkerStub(self._channel))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -166,6 +167,22 @@ def test_a_reply_that_gains_tokens_between_kills_fails_by_its_second_death_too(s
         stream.read()
 
     assert "died 2 times" in stream.chunks[-1]["error"]["message"]
+
+
+@pytest.mark.slow
+def test_a_long_reply_that_met_two_kills_lets_others_have_a_turn(tmp_path):
+    short_turns = "from orchestrator.service import recovery; recovery.TURN_SECONDS = 0.2"
+    start = "import runpy; runpy.run_module('orchestrator', run_name='__main__')"
+    command = [sys.executable, "-P", "-c", f"{short_turns}; {start}"]
+    with running_server(tmp_path, command=command, env=os.environ | POISON) as server:
+        model = add_endless(server)
+
+        with streaming(server, model) as innocent:
+            for _ in range(2):
+                assert "died 2 times" in server.post(COMPLETIONS, model=model, prompt="$").text
+            assert server.complete(model, "x", max_tokens=2).text == "la-di"
+            assert len(server.http.get("/backend/requests").json()["requests"]) == 1
+            assert innocent.read(100).text.startswith("la-di" * 50)
 
 
 @pytest.mark.slow

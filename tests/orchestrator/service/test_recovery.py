@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.errors import ExitCause, PoisonRequest, WorkerDied
-from orchestrator.service.recovery import PROBATION_SECONDS, CrashRecovery, TurnOver
+from orchestrator.service.recovery import TURN_SECONDS, CrashRecovery, TurnOver
 from tests.support.virtual_time import elapse, in_virtual_time
 
 KILL = WorkerDied("Any words.", cause=ExitCause.KILLED)
@@ -48,7 +48,7 @@ async def test_a_suspect_that_generates_for_its_share_of_the_probation_makes_way
     recovery.note(KILL)
     await elapse(100)  # reading its prompt does not count
     recovery.check_turn(num_waiting=1, num_suspects=2)
-    await elapse(PROBATION_SECONDS * 0.6)
+    await elapse(TURN_SECONDS * 0.6)
     recovery.check_turn(num_waiting=0, num_suspects=2)
     recovery.check_turn(num_waiting=1, num_suspects=1)
     assert recovery.alone
@@ -56,8 +56,33 @@ async def test_a_suspect_that_generates_for_its_share_of_the_probation_makes_way
     with pytest.raises(TurnOver):
         recovery.check_turn(num_waiting=1, num_suspects=2)
 
+    recovery.end_turn()
     assert not recovery.alone
-    recovery.note(KILL)
-    await elapse(10 * PROBATION_SECONDS)
-    recovery.check_turn(num_waiting=1, num_suspects=2)
-    assert recovery.alone
+
+
+@pytest.mark.parametrize(("had_company", "deaths"), [(False, 2), (True, 3)])
+def test_a_suspect_that_made_way_fails_at_a_kill_that_none_shared(had_company, deaths):
+    recovery = CrashRecovery("m")
+    recovery.note(KILL, had_company=had_company)
+    recovery.end_turn()
+    for _ in range(deaths - 2):
+        recovery.note(KILL, had_company=had_company)
+
+    with pytest.raises(PoisonRequest, match=f"died {deaths} times"):
+        recovery.note(KILL, had_company=False)
+
+
+@pytest.mark.parametrize("num_crashes", [0, 2])
+@in_virtual_time
+async def test_suspects_and_the_others_take_turns_for_as_long_as_they_last(num_crashes):
+    recovery = CrashRecovery("m")
+    for _ in range(num_crashes):
+        recovery.note(WorkerDied("Any words.", cause=ExitCause.CRASHED))
+
+    for _ in range(3):
+        recovery.check_turn(num_waiting=1, num_suspects=1)
+        await elapse(TURN_SECONDS * 1.1)
+        with pytest.raises(TurnOver):
+            recovery.check_turn(num_waiting=1, num_suspects=1)
+        recovery.end_turn()
+        assert recovery.alone == bool(num_crashes)
