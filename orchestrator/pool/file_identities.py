@@ -12,7 +12,7 @@ class FileIdentities:
         """None if there is no such file. One that cannot be looked at counts as unchanged."""
         try:
             status = path.stat()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError:
             self._last_seen.pop(path, None)
         except OSError:
             pass

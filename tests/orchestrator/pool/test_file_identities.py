@@ -7,7 +7,7 @@ import pytest
 from orchestrator.pool.file_identities import FileIdentities
 
 
-@pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE, errno.EACCES])
+@pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE, errno.EACCES, errno.ENOTDIR])
 def test_only_an_edit_or_a_removal_changes_a_files_identity(tmp_path, number):
     (file := tmp_path / "m.gguf").write_text("one")
     identities = FileIdentities()
