@@ -44,7 +44,6 @@ class Replica:
     footprint: MemoryFootprint = field(default_factory=MemoryFootprint)  # empty until admitted
     holds: str = ""  # the engine that it has to itself
     leases: int = 0
-    had_leases: bool = False
     started: float = field(default_factory=clock.now)
     last_used: float = field(default_factory=clock.now)
     paused: bool = False  # another model waits for its memory, so it takes no new request
@@ -53,6 +52,7 @@ class Replica:
     is_scaled_down: bool = False  # it was dismissed only as fewer replicas are enough
     callers: list[int] = field(default_factory=list)  # the serial of each lease's request
     keep_alive_seconds: float | None = None  # what a request put in place of the policy's idle time
+    had_leases: bool = False
 
     @property
     def held(self) -> MemoryFootprint:
