@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from pathlib import Path
+from typing import Self
 
 from backends.llama import native
 from backends.llama.cache_growth import CacheGrowth
@@ -35,7 +36,7 @@ from backends.llama.prompt_cache import file_versions, open_prompt_cache, why_of
 from backends.llama.scoring import LlamaScorer
 from backends.machine import available_memory, usable_cores
 from backends.protocol import worker_pb2 as pb
-from backends.protocol.load_warnings import OptionWarning, warning_fields
+from backends.protocol.load_warnings import OptionWarning, add_warning, warning_fields
 from backends.protocol.memory import combined
 from backends.skeleton.backend import Backend, LoadedModel
 from backends.skeleton.errors import CannotLoad, FatalError, WorkerError
@@ -64,6 +65,11 @@ class ContextLayout:
     draft: ContextSizes | None = None
     kernels: CpuKernels = field(default=CpuKernels(""))
     projector: ProjectorPlan | None = None
+    projector_fault: str = ""
+
+    def without_projector(self, fault: WorkerError) -> Self:
+        """The model still serves text."""
+        return replace(self, projector=None, projector_fault=str(fault))
 
     @property
     def capabilities(self) -> list[pb.Capability.ValueType]:
@@ -98,8 +104,11 @@ class LlamaBackend(Backend):
                 if layout.draft
                 else layout.memory,
             )
-        if layout.projector:
-            check_belongs(layout.projector.header, layout.header)
+        try:
+            if layout.projector:
+                check_belongs(layout.projector.header, layout.header)
+        except WorkerError as fault:
+            layout = layout.without_projector(fault)
         with vocabulary_only(Path(request.model)) as model:
             return _facts(request, layout, LlamaVocabulary(model, layout.header))
 
@@ -114,8 +123,11 @@ class LlamaBackend(Backend):
         model = load_weights(Path(request.model), layout.contexts[0].placement, on_progress)
         sizes, plan = layout.generation, layout.projector
         media = None
-        if plan:
-            media = ProjectorReader(Projector(plan, model, layout.header, on_progress), plan)
+        try:
+            if plan:
+                media = ProjectorReader(Projector(plan, model, layout.header, on_progress), plan)
+        except WorkerError as fault:
+            layout = layout.without_projector(fault)
         # Clearing the cache takes a while, and leaves Python free meanwhile.
         with ThreadPoolExecutor(1) as aside:
             reading = aside.submit(LlamaVocabulary, model, layout.header)
@@ -229,19 +241,24 @@ def _measure(request: pb.LoadRequest) -> ContextLayout:
     kernels = choose_kernels(not request.no_cpu_kernels)
     free_ram = available_memory()
     generation = pooling = draft = projector = None
+    projector_fault = ""
     if purpose.pooling:
         pooling = choose_pooling_sizes(request, header, free_ram, pooling=purpose.pooling)
     if purpose.generates:
         beside = pooling.shape if pooling else None
         choose = partial(choose_sizes, request, header, free_ram, beside=beside)
-        if request.projector.path:
-            projector = plan_projector(request, header)
+        try:
+            projector = plan_projector(request, header) if request.projector.path else None
+        except WorkerError as fault:
+            projector_fault = str(fault)
         generation = choose(draft=_memory_of(projector))
         if request.drafting.model and not (request.drafting.off or generation.is_recurrent):
             with suppress(WorkerError):  # the load makes a warning of it
                 draft = plan_draft(request, generation.context_size)
                 generation = choose(draft=_memory_of(draft, projector))
-    return ContextLayout(header, purpose, generation, pooling, draft, kernels, projector)
+    return ContextLayout(
+        header, purpose, generation, pooling, draft, kernels, projector, projector_fault
+    )
 
 
 def _facts(
@@ -258,6 +275,7 @@ def _facts(
         chat_templates=header.chat_templates,
         vocabulary=vocabulary.facts,
         memory=layout.memory,
+        projector_fault=layout.projector_fault,
         **warning_fields(
             [
                 *sizes.warnings,
@@ -266,6 +284,8 @@ def _facts(
             ]
         ),
     )
+    if layout.projector_fault:
+        add_warning(facts, "mmproj", f"The model takes only text. {layout.projector_fault}")
     return with_sampling_defaults(facts, header, request.model)
 
 

@@ -750,6 +750,7 @@ class ModelFacts(_message.Message):
     SAMPLING_DEFAULTS_FIELD_NUMBER: _builtins.int
     WARNING_KEYS_FIELD_NUMBER: _builtins.int
     CPU_KERNELS_FIELD_NUMBER: _builtins.int
+    PROJECTOR_FAULT_FIELD_NUMBER: _builtins.int
     architecture: _builtins.str
     context_size: _builtins.int
     trained_context_size: _builtins.int
@@ -757,6 +758,8 @@ class ModelFacts(_message.Message):
     """for people: why context_size is what it is, if none was asked for"""
     cpu_kernels: _builtins.str
     """for people: whose kernels the CPU runs, and why"""
+    projector_fault: _builtins.str
+    """for people: why the model runs without its projector"""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[Global___Capability.ValueType]: ...
     @_builtins.property
@@ -797,10 +800,11 @@ class ModelFacts(_message.Message):
         sampling_defaults: Global___SamplingDefaults | None = ...,
         warning_keys: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         cpu_kernels: _builtins.str = ...,
+        projector_fault: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["memory", b"memory", "sampling_defaults", b"sampling_defaults", "vocabulary", b"vocabulary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "capabilities", b"capabilities", "chat_templates", b"chat_templates", "config_keys", b"config_keys", "context_reason", b"context_reason", "context_size", b"context_size", "cpu_kernels", b"cpu_kernels", "memory", b"memory", "sampling_defaults", b"sampling_defaults", "trained_context_size", b"trained_context_size", "vocabulary", b"vocabulary", "warning_keys", b"warning_keys", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "capabilities", b"capabilities", "chat_templates", b"chat_templates", "config_keys", b"config_keys", "context_reason", b"context_reason", "context_size", b"context_size", "cpu_kernels", b"cpu_kernels", "memory", b"memory", "projector_fault", b"projector_fault", "sampling_defaults", b"sampling_defaults", "trained_context_size", b"trained_context_size", "vocabulary", b"vocabulary", "warning_keys", b"warning_keys", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,7 +12,7 @@ from gallery.importer.bert import Bert, read_bert
 from gallery.importer.checkpoint import DTYPES, StoredTensor, list_tensors
 from gallery.importer.config import Config, exact_context_length, read_config, read_identity
 from gallery.importer.output_types import FLOAT_TYPES
-from gallery.importer.projector import Projector, read_projector, text_tensors
+from gallery.importer.projector import ProjectorCheckpoint, read_projector, text_tensors
 from gallery.importer.rope import Rope, read_rope
 from gallery.importer.sampling import Sampling, read_sampling
 from gallery.importer.tensors import Tensor, match_tensors
@@ -33,7 +33,7 @@ class DecoderModel:
     rope: Rope
     tokenizer: Tokenizer
     sampling: Sampling | None = None
-    projector: Projector | None = None
+    projector: ProjectorCheckpoint | None = None
 
     @property
     def architecture(self) -> str:
@@ -116,7 +116,7 @@ def convert(source: Path, destination: Path, output_type: str, on_progress: OnPr
 
 def _write_gguf(
     path: Path,
-    model: Model | Projector,
+    model: Model | ProjectorCheckpoint,
     tensors: list[Tensor],
     output_type: str,
     on_progress: OnProgress,

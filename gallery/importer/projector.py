@@ -57,7 +57,7 @@ class _ProcessorConfig(BaseModel):
 
 
 @dataclass(frozen=True)
-class Projector:
+class ProjectorCheckpoint:
     architecture: ClassVar = "clip"
 
     config: VisionConfig
@@ -123,7 +123,7 @@ class Projector:
         yield from linear(f"{CONNECTOR}modality_projection.proj", "mm.model.fc", merged, False)
 
 
-def read_projector(folder: Path, text_width: int) -> Projector:
+def read_projector(folder: Path, text_width: int) -> ProjectorCheckpoint:
     whole = read_json(_Config, folder / "config.json")
     config = whole.vision_config
     if config.hidden_act not in ("gelu_pytorch_tanh", "gelu_new", "gelu"):
@@ -134,7 +134,7 @@ def read_projector(folder: Path, text_width: int) -> Projector:
         raise unsupported(
             f"a scale_factor of {whole.scale_factor} for {config.patches_per_side} patches a side"
         )
-    return Projector(config, _read_preprocessing(folder), whole.scale_factor, text_width)
+    return ProjectorCheckpoint(config, _read_preprocessing(folder), whole.scale_factor, text_width)
 
 
 def text_tensors(checkpoint: dict[str, StoredTensor]) -> dict[str, StoredTensor]:

@@ -309,7 +309,7 @@ class Service:
             if not takes(facts, media):
                 listed = self.catalog.models()
                 known = await self._pool.known_facts([self._behind(other) for other in listed])
-                raise refusal(media, model, zip(listed, known, strict=True))
+                raise refusal(media, model, zip(listed, known, strict=True), facts.projector_fault)
         prompts = (await loader.load(conversation), *others)
         return replace(request, prompts=prompts, notices=request.notices + notices)
 

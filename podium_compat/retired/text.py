@@ -15,7 +15,7 @@ from orchestrator.prompt.template import ChatTemplate, Notices, TextTemplate
 from orchestrator.prompt.turn_end import TurnEnd
 from orchestrator.reply.edits import Edits
 from orchestrator.reply.processor import OutputRules
-from orchestrator.request import Request
+from orchestrator.request import LineLimits, Request
 from orchestrator.service.text.plan import GenerationPlan
 from orchestrator.service.text.prompting import PreparedPrompt, prepare_prompt
 from orchestrator.service.text.rendering import Renderer
@@ -90,6 +90,7 @@ class ReplyRules:
     splits_reasoning: bool = True
     shows_reasoning: bool = True
 
+    line_limits = LineLimits()
     buffers = OutputRules.buffers
     call_header = OutputRules.call_header
 

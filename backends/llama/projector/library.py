@@ -17,7 +17,7 @@ from backends.llama.model.header import GgufHeader
 from backends.llama.projector.planning import ProjectorPlan, check_belongs, unusable
 from backends.skeleton.errors import BadRequest, WorkerError
 from backends.skeleton.heartbeat import heartbeat
-from backends.text.media.tiles import Embeddings, GoOn
+from backends.text.media.tiles import EncodedTile, GoOn
 
 # The encoder can be paused after every so many nodes of its graph. A GPU must drain for each pause.
 NODES_ON_CPU, NODES_ON_GPU = 4, 64
@@ -88,7 +88,7 @@ class Projector:
     def segments(self, chunks: Chunks) -> list[Segment]:
         return [self._segment(chunks[index], index) for index in range(len(chunks))]
 
-    def encode(self, chunks: Chunks, index: int, go_on: GoOn) -> Embeddings:
+    def encode(self, chunks: Chunks, index: int, go_on: GoOn) -> EncodedTile:
         chunk, self._go_on = chunks[index], go_on
         if mtmd.mtmd_encode_chunk(self._context, chunk):
             raise WorkerError(
@@ -100,7 +100,7 @@ class Projector:
         output: Any = mtmd.mtmd_get_output_embd(self._context)
         offsets = self._positions(chunk, 0)
         follows = self._positions(chunk, 1) != offsets
-        return Embeddings(np.ctypeslib.as_array(output, shape).copy(), offsets, follows)
+        return EncodedTile(np.ctypeslib.as_array(output, shape).copy(), offsets, follows)
 
     def _cut(self, bitmap: Any) -> Chunks:
         chunks, part = Chunks(), ctypes.pointer(mtmd.mtmd_input_part(bitmap=bitmap))

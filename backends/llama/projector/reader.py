@@ -19,7 +19,7 @@ from backends.skeleton.errors import BadRequest
 from backends.text.media.prompt import MediaItem
 from backends.text.media.recent import Recent
 from backends.text.media.stand_ins import make_stand_ins
-from backends.text.media.tiles import Embeddings, GoOn, Tile
+from backends.text.media.tiles import EncodedTile, GoOn, Tile
 
 LOW_DETAIL_SIDE = 512  # as at OpenAI
 MOST_AUDIO_SECONDS, LEAST_SAMPLES = 600, 1600
@@ -140,7 +140,7 @@ class _Source:
         _, _, self._last = layout.tiles[-1]
         self._chunks: Chunks | None = None
 
-    def encode(self, shape: TileShape, go_on: GoOn) -> Embeddings:
+    def encode(self, shape: TileShape, go_on: GoOn) -> EncodedTile:
         chunks = self._chunks or self._cut()
         self._chunks = None if shape is self._last else chunks
         return self._projector.encode(chunks, shape.index, go_on)

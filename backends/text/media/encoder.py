@@ -8,7 +8,7 @@ from backends.skeleton.shares import Balances, shares_of
 from backends.text.generation import Generation
 from backends.text.media.encoding import Encoding
 from backends.text.media.recent import Recent
-from backends.text.media.tiles import Embeddings, Tile
+from backends.text.media.tiles import EncodedTile, Tile
 
 # A shorter slice would not repay the change of threads, and a longer one keeps newcomers waiting.
 SHORTEST_SLICE_SECONDS, LONGEST_SLICE_SECONDS = 0.02, 0.1
@@ -20,7 +20,7 @@ class TileEncoder:
 
     def __init__(self, kept_bytes: int) -> None:
         self.num_encoded = 0
-        self._kept: Recent[Embeddings] = Recent(kept_bytes)
+        self._kept: Recent[EncodedTile] = Recent(kept_bytes)
         self._encoding: Encoding | None = None
         self._served: dict[Generation, Tile] = {}
         self._balances = Balances()  # in tokens, among those who wait for a tile

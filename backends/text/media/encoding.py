@@ -10,7 +10,7 @@ from concurrent.futures import Future
 
 from backends.skeleton.errors import FatalError
 from backends.skeleton.heartbeat import LONGEST_SECONDS
-from backends.text.media.tiles import Embeddings, Tile
+from backends.text.media.tiles import EncodedTile, Tile
 
 # One operation on a large picture may take seconds, and replies then go on beside it.
 OVERRUN_SECONDS = 0.2
@@ -20,7 +20,7 @@ class Encoding:
     def __init__(self, tile: Tile) -> None:
         self.tile = tile
         self.is_dropped = False  # it ends at its next pause, and its result means nothing
-        self.result: Future[Embeddings] = Future()
+        self.result: Future[EncodedTile] = Future()
         self._turn = threading.Condition()
         self._is_paused = False
         self._until = self._seen_at = 0.0

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 GoOn = Callable[[], bool]
 
 
-class Embeddings(NamedTuple):
+class EncodedTile(NamedTuple):
     rows: NDArray[np.float32]  # one for each token
     # A token's position on each axis is its offset, plus that of its tile if the axis follows it.
     offsets: NDArray[np.int32]
@@ -25,8 +25,8 @@ class Tile:
     start: int  # among the ids
     num_tokens: int
     is_causal: bool  # if not, its tokens attend to each other, and one batch must hold them all
-    encode: Callable[[GoOn], Embeddings]
-    embeddings: Embeddings | None = None  # only while its request is at it
+    encode: Callable[[GoOn], EncodedTile]
+    embeddings: EncodedTile | None = None  # only while its request is at it
 
     @property
     def end(self) -> int:

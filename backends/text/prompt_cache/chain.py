@@ -13,7 +13,7 @@ BLOCK_SUFFIX, CHECKPOINT_SUFFIX = ".kv", ".state"
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """A block or a checkpoint. Those that follow the same whole blocks share a directory."""
 
     directory: str
@@ -42,15 +42,15 @@ class Chain:
     def directory(self, start: int) -> str:
         return self._directories[start // BLOCK_TOKENS]
 
-    def block(self, start: int, end: int) -> Entry:
+    def block(self, start: int, end: int) -> CacheEntry:
         directory = self.directory(start)
-        return Entry(directory, block_name(directory, self.packed(start, end)), start)
+        return CacheEntry(directory, block_name(directory, self.packed(start, end)), start)
 
-    def checkpoint(self, length: int) -> Entry:
+    def checkpoint(self, length: int) -> CacheEntry:
         start = block_start(length - 1)
         directory = self.directory(start)
         digest = _digest(directory.encode() + self.packed(start, length))
-        return Entry(directory, f"{length}-{digest}{CHECKPOINT_SUFFIX}", start)
+        return CacheEntry(directory, f"{length}-{digest}{CHECKPOINT_SUFFIX}", start)
 
 
 def block_start(position: int) -> int:

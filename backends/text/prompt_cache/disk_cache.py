@@ -10,7 +10,7 @@ from backends.protocol import worker_pb2 as pb
 from backends.text.batching.cache import PrefixCache, PrefixMatch, Slot, StateCheckpoint
 from backends.text.generation import Generation
 from backends.text.media.stand_ins import whole_tiles
-from backends.text.prompt_cache.chain import Chain, Entry
+from backends.text.prompt_cache.chain import CacheEntry, Chain
 from backends.text.prompt_cache.entry_file import DamagedEntry
 from backends.text.prompt_cache.faults import Faults
 from backends.text.prompt_cache.folder import CacheFolder
@@ -158,7 +158,7 @@ class DiskCache:
         timing.reading.warnings.extend(self._faults.take())
         generation.num_cached_tokens = timing.reading.memory_tokens + timing.reading.disk_tokens
 
-    def _discard(self, entry: Entry) -> None:
+    def _discard(self, entry: CacheEntry) -> None:
         self._faults.note_damage()
         if self._writer:
             self._writer.remove(entry)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from backends.text.batching.cache import State
-from backends.text.prompt_cache.chain import Entry
+from backends.text.prompt_cache.chain import CacheEntry
 from backends.text.prompt_cache.entry_file import entry_bytes, write_entry
 
 # Nothing outside this subfolder is ever written or deleted, whatever else the folder holds.
@@ -37,7 +37,7 @@ class CacheFolder:
         self.root = self.path / SUBFOLDER
         self._max_bytes = max_bytes
 
-    def path_of(self, entry: Entry) -> Path:
+    def path_of(self, entry: CacheEntry) -> Path:
         return self.root / entry.path
 
     def create(self) -> None:
@@ -53,7 +53,7 @@ class CacheFolder:
                     self.path.chmod(0o700)
             _write_ledger(ledger, self._evict(0, older_than=2**63))
 
-    def write(self, entry: Entry, tokens: bytes, state: State, used_at: int) -> bool:
+    def write(self, entry: CacheEntry, tokens: bytes, state: State, used_at: int) -> bool:
         """False if only entries that were used later could have made room."""
         size = entry_bytes(tokens, state) + OVERHEAD_BYTES
         path, partial = self.path_of(entry), self.root / "partial"
@@ -77,7 +77,7 @@ class CacheFolder:
                 partial.unlink(missing_ok=True)
         return True
 
-    def touch(self, entry: Entry, used_at: int) -> bool:
+    def touch(self, entry: CacheEntry, used_at: int) -> bool:
         """False if it is gone."""
         path = self.path_of(entry)
         try:
@@ -87,7 +87,7 @@ class CacheFolder:
             return False
         return True
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: CacheEntry) -> None:
         self.path_of(entry).unlink(missing_ok=True)
 
     @contextmanager

@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future, wait
 from backends.text.batching.cache import PrefixCache, Slot, State, StateCheckpoint
 from backends.text.generation import Generation
 from backends.text.media.stand_ins import whole_tiles, without_position
-from backends.text.prompt_cache.chain import BLOCK_TOKENS, Entry
+from backends.text.prompt_cache.chain import BLOCK_TOKENS, CacheEntry
 from backends.text.prompt_cache.entry_file import DamagedEntry, read_entry
 from backends.text.prompt_cache.folder import CacheFolder
 from backends.text.prompt_cache.lookup import StoredPrefix
@@ -37,7 +37,7 @@ class Loading:
         self._read_ahead()
 
     @property
-    def entry(self) -> Entry | None:
+    def entry(self) -> CacheEntry | None:
         """The next one, which is the one at fault if `advance` has raised."""
         return self._entries[0] if self._entries else None
 

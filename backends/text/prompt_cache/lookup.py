@@ -11,8 +11,8 @@ from backends.text.prompt_cache.chain import (
     BLOCK_TOKENS,
     CHECKPOINT_SUFFIX,
     TOKEN_BYTES,
+    CacheEntry,
     Chain,
-    Entry,
     block_name,
 )
 from backends.text.prompt_cache.entry_file import DamagedEntry, read_tokens
@@ -25,12 +25,12 @@ MOST_BLOCKS_COMPARED = 8
 class StoredPrefix:
     chain: Chain
     found_at: float = field(default_factory=time.monotonic)
-    blocks: list[Entry] = field(default_factory=list)  # the last may match only in part
+    blocks: list[CacheEntry] = field(default_factory=list)  # the last may match only in part
     num_common: int = 0
     num_seen: int = 0  # the same, if only a checkpoint's absence can keep them from being used
     length: int = 0  # how many tokens can be loaded, which leaves the prompt's last one out
-    checkpoint: Entry | None = None  # at that length
-    damaged: list[Entry] = field(default_factory=list)
+    checkpoint: CacheEntry | None = None  # at that length
+    damaged: list[CacheEntry] = field(default_factory=list)
 
 
 def find_prefix(folder: CacheFolder, chain: Chain, *, needs_checkpoint: bool) -> StoredPrefix:
@@ -51,7 +51,7 @@ def find_prefix(folder: CacheFolder, chain: Chain, *, needs_checkpoint: bool) ->
     return stored
 
 
-def _add_nearest(folder: CacheFolder, stored: StoredPrefix, wanted: Entry) -> None:
+def _add_nearest(folder: CacheFolder, stored: StoredPrefix, wanted: CacheEntry) -> None:
     """The block that starts most like the wanted one."""
     ours = stored.chain.packed(wanted.start, wanted.start + BLOCK_TOKENS)
     names = _names(folder, wanted.directory, BLOCK_SUFFIX)
@@ -59,7 +59,7 @@ def _add_nearest(folder: CacheFolder, stored: StoredPrefix, wanted: Entry) -> No
     for name in heapq.nlargest(
         MOST_BLOCKS_COMPARED, names, key=lambda name: common_prefix(os.fsencode(name), like)
     ):
-        block = Entry(wanted.directory, name, wanted.start)
+        block = CacheEntry(wanted.directory, name, wanted.start)
         try:
             theirs = read_tokens(folder.path_of(block))
         except DamagedEntry:
@@ -75,7 +75,7 @@ def _add_nearest(folder: CacheFolder, stored: StoredPrefix, wanted: Entry) -> No
         stored.num_common += most
 
 
-def _last_checkpoint(folder: CacheFolder, stored: StoredPrefix) -> tuple[int, Entry | None]:
+def _last_checkpoint(folder: CacheFolder, stored: StoredPrefix) -> tuple[int, CacheEntry | None]:
     for block in reversed(stored.blocks):
         if not (names := set(_names(folder, block.directory, CHECKPOINT_SUFFIX))):
             continue

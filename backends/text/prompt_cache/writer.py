@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from backends.text.batching.cache import State
-from backends.text.prompt_cache.chain import Entry
+from backends.text.prompt_cache.chain import CacheEntry
 from backends.text.prompt_cache.faults import Faults
 from backends.text.prompt_cache.folder import CacheFolder
 
@@ -26,7 +26,7 @@ class Use:
     started_at: int = field(default_factory=time.time_ns)
     has_failed: bool = False  # an entry was not written, so those after it would be useless
 
-    def time_of(self, entry: Entry) -> int:
+    def time_of(self, entry: CacheEntry) -> int:
         """The later in a prompt, the older, so that a chain is evicted from its end."""
         return self.started_at - entry.start * 10
 
@@ -37,7 +37,7 @@ class Writer:
         self._thread = ThreadPoolExecutor(1, "prompt-cache-writer")
         self._progress = threading.Condition()
         self._pending_bytes = 0
-        self._written_at: OrderedDict[Entry, float] = OrderedDict()  # infinity until it is
+        self._written_at: OrderedDict[CacheEntry, float] = OrderedDict()  # infinity until it is
         self._submit(folder.tidy)
 
     @property
@@ -52,16 +52,16 @@ class Writer:
         with self._progress:
             self._progress.wait_for(lambda: self.has_room, seconds)
 
-    def has_written(self, entry: Entry, since: float) -> bool:
+    def has_written(self, entry: CacheEntry, since: float) -> bool:
         """Or is about to. A look at the folder at that time may have missed it."""
         with self._progress:
             return self._written_at.get(entry, -math.inf) >= since
 
-    def write(self, use: Use, entry: Entry, tokens: bytes, state: State) -> None:
+    def write(self, use: Use, entry: CacheEntry, tokens: bytes, state: State) -> None:
         self._remember(entry, math.inf)
         self._submit(partial(self._write, use, entry, tokens, state), len(state))
 
-    def keep(self, use: Use, checkpoint: Entry, state: State) -> None:
+    def keep(self, use: Use, checkpoint: CacheEntry, state: State) -> None:
         """Writes one that was in the folder before only if it has been evicted."""
 
         def touch_or_write() -> None:
@@ -70,7 +70,7 @@ class Writer:
 
         self._submit(touch_or_write, len(state))
 
-    def touch(self, use: Use, entries: Sequence[Entry]) -> None:
+    def touch(self, use: Use, entries: Sequence[CacheEntry]) -> None:
         def touch_all() -> None:
             for entry in entries:
                 self._folder.touch(entry, use.time_of(entry))
@@ -78,10 +78,10 @@ class Writer:
         if entries and self.has_room:
             self._submit(touch_all)
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: CacheEntry) -> None:
         self._submit(partial(self._folder.remove, entry))
 
-    def _write(self, use: Use, entry: Entry, tokens: bytes, state: State) -> None:
+    def _write(self, use: Use, entry: CacheEntry, tokens: bytes, state: State) -> None:
         is_written = False
         try:
             if not use.has_failed:
@@ -92,7 +92,7 @@ class Writer:
             use.has_failed = not is_written
             self._remember(entry, time.monotonic() if is_written else -math.inf)
 
-    def _remember(self, entry: Entry, written_at: float) -> None:
+    def _remember(self, entry: CacheEntry, written_at: float) -> None:
         with self._progress:
             self._written_at[entry] = written_at
             self._written_at.move_to_end(entry)

@@ -156,7 +156,10 @@ class _Examination:
         report.context_reason = facts.context_reason or None
         report.placement = facts.memory.placement or None
         report.cpu_kernels = facts.cpu_kernels or None
-        if findings := check_memory(model, facts.memory, self._available, self._held_on_gpus):
+        findings = check_memory(model, facts.memory, self._available, self._held_on_gpus)
+        if fault := facts.projector_fault:
+            findings = [*findings, error(model, "bad_projector", place_of(model, "mmproj"), fault)]
+        if findings:
             self._findings += findings
             report.unchecked = _FIX_FIRST
         return not findings
@@ -182,8 +185,6 @@ class _Examination:
             code, place = "bad_template", chat_template_place(model, has_own=has_own)
         elif isinstance(fault, ContextOverflow):
             place = place_of(model, "context_size")
-        elif "mmproj" in fault.keys[:1]:
-            code = "bad_projector"
         self._findings.append(error(model, code, place, fault.message))
         self._reports[model.name].unchecked = _FIX_FIRST
 

@@ -78,6 +78,19 @@ def test_a_bad_grammar_is_the_yamls_fault(server, configure):
     assert ".yaml:1: grammar cannot be used" in error["message"]
 
 
+def test_a_model_whose_projector_is_missing_serves_text_and_refuses_images(server, configure):
+    model = configure(mmproj="absent.gguf")
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
+
+    answer = server.chat(model)
+    error = server.refusal(CHAT, 400, model=model, messages=[{"role": "user", "content": [image]}])
+
+    assert answer.text.endswith("42")
+    assert "takes only text. There is no projector" in answer.warnings[0]["message"]
+    assert error["param"] == "messages[0].content[0]"
+    assert "There is no projector" in error["message"]
+
+
 def test_a_backends_build_and_a_fraction_do_not_stop_a_model(server):
     config = {"backend": "cuda12-llama-cpp", "parameters": {"top_k": 0.95}}
 

@@ -64,7 +64,10 @@ def leave_out_of_results(
 
 
 def refusal(
-    media: Media, model: Model, others: Iterable[tuple[Model, pb.ModelFacts | None]]
+    media: Media,
+    model: Model,
+    others: Iterable[tuple[Model, pb.ModelFacts | None]],
+    projector_fault: str = "",
 ) -> UnsupportedModality:
     """Of a model that has not been inspected yet, a projector is taken to be one that sees."""
     modality = MODALITIES[media.kind]
@@ -82,6 +85,6 @@ def refusal(
         advice = "Ask a model whose projector (mmproj) takes audio"
     return UnsupportedModality(
         f"{media.param} is a {modality.noun}, but {model.name!r} cannot {modality.verb}: it takes "
-        f"no {media.kind} input. {advice}, or leave that part out.",
+        f"no {media.kind} input. {advice}, or leave that part out. {projector_fault}".rstrip(),
         param=media.param,
     )

@@ -7,7 +7,6 @@ from backends.llama.backend import LlamaBackend
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.channel import ERROR_DETAILS
 from backends.protocol.memory import total_bytes
-from backends.skeleton.errors import WorkerError
 from tests.support.gpus import fake_gpus, held_bytes
 from tests.support.models.media import audio_file, tone
 from tests.support.models.miniature import miniature_vocab, write_miniature
@@ -53,13 +52,13 @@ def test_inspecting_tells_the_senses_and_counts_the_memory(model):
 
 def test_a_wrong_projector_is_named_as_the_cause(model):
     def failure(call, **projector):
-        with pytest.raises(WorkerError) as caught:
-            call(pb.LoadRequest(model=str(model), context_size=256, projector=projector))
-        assert caught.value.keys == ["mmproj"]
-        return str(caught.value)
+        facts = call(pb.LoadRequest(model=str(model), context_size=256, projector=projector))
+        assert pb.CAPABILITY_GENERATE in facts.capabilities
+        assert pb.CAPABILITY_SEE not in facts.capabilities
+        return facts.projector_fault
 
     backend, other = LlamaBackend(), projector_for(model, "gemma3", width=96)
-    for call in backend.inspect, lambda request: backend.load(request, lambda: None):
+    for call in backend.inspect, lambda request: backend.load(request, lambda: None).facts:
         assert "width 96, and the model takes 64" in failure(call, **other)
     assert "There is no projector" in failure(backend.inspect, path="missing.gguf")
     assert "is no projector" in failure(backend.inspect, path=str(model))
