@@ -8,7 +8,7 @@ of a class's methods. A name with no entry of its own is looked up in its module
 ALIASES = {
     "backends.audio.encoding:Format": "backends.audio.encoding:AudioEncoding",
     "backends.diffusers.loader:Loader": "backends.diffusers.loader:PipelineLoader",
-    "backends.llama.backend:Layout": "backends.llama.backend:ContextLayout",
+    "backends.llama.backend:Layout": "backends.llama.layout:ContextLayout",
     "backends.llama.cache": "backends.text.batching.cache",
     "backends.llama.cache:Match": "backends.text.batching.cache:PrefixMatch",
     "backends.llama.cache:Memory": "backends.text.batching.cache:KvCache",

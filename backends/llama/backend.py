@@ -2,35 +2,28 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import partial, reduce
 from pathlib import Path
-from typing import Self
 
 from backends.llama import native
 from backends.llama.cache_growth import CacheGrowth
 from backends.llama.context import Context
-from backends.llama.drafting import make_speculator, plan_draft
+from backends.llama.drafting import make_speculator
 from backends.llama.engine import LlamaEngine
-from backends.llama.kernels.loader import CpuKernels, choose_kernels
+from backends.llama.kernels.loader import choose_kernels
+from backends.llama.layout import ContextLayout, memory_of, plan_layout
 from backends.llama.memory.fitting import is_offloaded
 from backends.llama.memory.sizing import (
     DEFAULT_BATCH_TOKENS,
     ContextSizes,
-    PoolingSizes,
     check_fits,
-    choose_pooling_sizes,
-    choose_sizes,
 )
-from backends.llama.model.header import GgufHeader, read_header
-from backends.llama.model.purpose import Purpose, choose_purpose
+from backends.llama.model.header import GgufHeader
 from backends.llama.model.sampling_defaults import with_sampling_defaults
 from backends.llama.model.vocabulary import LlamaVocabulary
 from backends.llama.model.weights import load_weights, vocabulary_only
 from backends.llama.pooling import PoolingContext
 from backends.llama.projector.library import Projector
-from backends.llama.projector.planning import ProjectorPlan, check_belongs, plan_projector
+from backends.llama.projector.planning import check_belongs
 from backends.llama.projector.reader import ProjectorReader
 from backends.llama.prompt_cache import file_versions, open_prompt_cache, why_off
 from backends.llama.scoring import LlamaScorer
@@ -44,7 +37,6 @@ from backends.skeleton.grants import Grants
 from backends.skeleton.heartbeat import heartbeat
 from backends.text.batching.boundaries import Boundaries
 from backends.text.batching.costs import CPU_COST, GPU_COST, KERNELS_COST, StepCost, on_cpu
-from backends.text.batching.speculation import Speculator
 from backends.text.media.encoder import TileEncoder
 from backends.text.model import TextModel
 from backends.text.prompt_cache.disk_cache import DiskCache
@@ -54,37 +46,6 @@ from backends.text.scoring import AlsoEmbeds
 GPU_WARM_UP_TOKENS = 64
 
 
-@dataclass(frozen=True)
-class ContextLayout:
-    """The contexts that a model gets: one to generate, one to embed or rerank, or both."""
-
-    header: GgufHeader
-    purpose: Purpose
-    generation: ContextSizes | None
-    pooling: PoolingSizes | None
-    draft: ContextSizes | None = None
-    kernels: CpuKernels = field(default=CpuKernels(""))
-    projector: ProjectorPlan | None = None
-    projector_fault: str = ""
-
-    def without_projector(self, fault: WorkerError) -> Self:
-        """The model still serves text."""
-        return replace(self, projector=None, projector_fault=str(fault))
-
-    @property
-    def capabilities(self) -> list[pb.Capability.ValueType]:
-        return self.purpose.capabilities + (self.projector.capabilities if self.projector else [])
-
-    @property
-    def contexts(self) -> list[ContextSizes]:
-        return [sizes for sizes in (self.generation, self.pooling) if sizes]
-
-    @property
-    def memory(self) -> pb.MemoryEstimate:
-        memory = self.contexts[0].memory  # it counts the other context too
-        return combined(memory, self.projector.memory) if self.projector else memory
-
-
 class LlamaBackend(Backend):
     def __init__(self) -> None:
         native.start()
@@ -92,7 +53,7 @@ class LlamaBackend(Backend):
         self._promised: tuple[object, ContextLayout] | None = None
 
     def inspect(self, request: pb.LoadRequest) -> pb.ModelFacts:
-        layout = _measure(request)
+        layout = plan_layout(request)
         if request.memory_only:
             self._promised = _identity(request), layout
             return pb.ModelFacts(
@@ -115,7 +76,7 @@ class LlamaBackend(Backend):
     def load(self, request: pb.LoadRequest, on_progress: Callable[[], None]) -> LoadedModel:
         promised, self._promised = self._promised, None
         layout = (
-            promised[1] if promised and promised[0] == _identity(request) else _measure(request)
+            promised[1] if promised and promised[0] == _identity(request) else plan_layout(request)
         )
         choose_kernels(not request.no_cpu_kernels)  # another model may have been inspected since
         check_fits(layout.contexts[0], available_memory())
@@ -175,17 +136,11 @@ def _text_model(
         request, facts, vocabulary.pieces, context, cost, on_progress, layout.draft
     )
     grants = Grants(has_budget=request.HasField("budget"))
-    fixed = _memory_of(speculator, layout.projector)
+    fixed = memory_of(speculator, layout.projector)
     growth, boundaries = CacheGrowth(context, sizes, grants, fixed), Boundaries(vocabulary)
     encoder = TileEncoder(layout.projector.kept_bytes) if layout.projector else None
     engine = LlamaEngine(context, sizes, cost, speculator, growth, boundaries, disk, encoder)
     return CachingTextModel(facts, vocabulary, engine, grants, disk, media)
-
-
-def _memory_of(*parts: Speculator | ContextSizes | ProjectorPlan | None) -> pb.MemoryEstimate:
-    """What a draft model and a projector take beside the model."""
-    estimates = (part.memory for part in parts if part and part.memory)
-    return reduce(combined, estimates, pb.MemoryEstimate())
 
 
 def _step_cost(request: pb.LoadRequest, layout: ContextLayout, sizes: ContextSizes) -> StepCost:
@@ -226,39 +181,6 @@ def _identity(request: pb.LoadRequest) -> object:
     plain.memory_only = False
     path = Path(request.model)
     return plain, path.exists() and path.stat().st_mtime_ns
-
-
-def _measure(request: pb.LoadRequest) -> ContextLayout:
-    header = read_header(Path(request.model))
-    if header.metadata.get("tokenizer.ggml.model", "none") in ("none", "no_vocab"):
-        raise CannotLoad(
-            f"{request.model} has no vocabulary: it may be an adapter, a projector or a later "
-            "part of a split model. Name the model's own (first) file in parameters.model."
-        )
-    if not header.weights_bytes:
-        raise CannotLoad(f"{request.model} holds a vocabulary but no weights. Download the model.")
-    purpose = choose_purpose(request, header)
-    kernels = choose_kernels(not request.no_cpu_kernels)
-    free_ram = available_memory()
-    generation = pooling = draft = projector = None
-    projector_fault = ""
-    if purpose.pooling:
-        pooling = choose_pooling_sizes(request, header, free_ram, pooling=purpose.pooling)
-    if purpose.generates:
-        beside = pooling.shape if pooling else None
-        choose = partial(choose_sizes, request, header, free_ram, beside=beside)
-        try:
-            projector = plan_projector(request, header) if request.projector.path else None
-        except WorkerError as fault:
-            projector_fault = str(fault)
-        generation = choose(draft=_memory_of(projector))
-        if request.drafting.model and not (request.drafting.off or generation.is_recurrent):
-            with suppress(WorkerError):  # the load makes a warning of it
-                draft = plan_draft(request, generation.context_size)
-                generation = choose(draft=_memory_of(draft, projector))
-    return ContextLayout(
-        header, purpose, generation, pooling, draft, kernels, projector, projector_fault
-    )
 
 
 def _facts(

@@ -4,17 +4,13 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry
 from orchestrator.config.catalog import Catalog, Model
-from orchestrator.config.settings import resolve_settings
-from orchestrator.conversation import Conversation
-from orchestrator.errors import InvalidRequest, PodiumError, WorkerDied, WorkerFailed
+from orchestrator.errors import PodiumError, WorkerDied, WorkerFailed
 from orchestrator.events import Event
 from orchestrator.pool.lifecycle.model_state import ModelCounts, WorkerStatus
 from orchestrator.pool.pool import Pool
@@ -28,18 +24,13 @@ from orchestrator.service.outbox import Emit, buffered_stream
 from orchestrator.service.recovery import CrashRecovery, TurnOver
 from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.tasks import GENERATE, ModelTask, require
-from orchestrator.service.text.biases import with_biased_tokens
 from orchestrator.service.text.cache_account.accountant import CacheAccountant
 from orchestrator.service.text.cache_account.history import PromptHistory
 from orchestrator.service.text.explanation import Explanation, explain
 from orchestrator.service.text.generation import RequestRunner
 from orchestrator.service.text.media_input.loader import MediaLoader
-from orchestrator.service.text.media_input.modalities import leave_out_of_results, refusal, takes
 from orchestrator.service.text.media_input.settings import MediaSettings
-from orchestrator.service.text.plan import GenerationPlan
-from orchestrator.service.text.profile import ModelProfile, build_profile
-from orchestrator.service.text.rendering import Renderer
-from orchestrator.service.text.truncation import PromptFitter
+from orchestrator.service.text.planner import KnownModels, RequestPlanner
 
 log = logging.getLogger("podium.service")
 
@@ -63,13 +54,11 @@ class Service:
         self._pool = pool
         self._media = media or MediaSettings()
         self._sandbox = Sandbox()
+        self._planner = RequestPlanner(self._sandbox, self._known_models)
         self._downloads = Downloads()
         self._history = PromptHistory()
         self._to_preload = list(preload)
         self._chores: list[asyncio.Task[None]] = []
-        self._profiles: WeakKeyDictionary[Worker, tuple[Model, asyncio.Task[ModelProfile]]] = (
-            WeakKeyDictionary()
-        )
 
     @property
     def still_to_load(self) -> list[str]:
@@ -124,7 +113,7 @@ class Service:
 
     async def explain(self, request: Request) -> Explanation:
         async def attempt(worker: Worker) -> Explanation:
-            plan = await self._plan(request, model, worker, loader)
+            plan = await self._planner.plan(request, model, worker, loader)
             return await explain(plan, worker, self._history)
 
         loader = MediaLoader(self._media)
@@ -162,7 +151,7 @@ class Service:
     async def load(self, name: str, context_size: int = 0) -> None:
         async def prepare(worker: Worker) -> None:
             if worker.can(pb.CAPABILITY_GENERATE):
-                await self._profile(model, worker)
+                await self._planner.profile(model, worker)
 
         async with self._admitted(name, "load", context_size=context_size) as (model, tracked):
             await self._despite_crashes(model, tracked, CrashRecovery(name), prepare)
@@ -233,7 +222,7 @@ class Service:
                     "the reply cannot go on. Try again."
                 )
             if generation is None or files != worker.files:
-                plan = await self._plan(request, model, worker, loader)
+                plan = await self._planner.plan(request, model, worker, loader)
                 generation = RequestRunner(plan, emit, CacheAccountant(self._history, plan, worker))
                 files = worker.files
             try:
@@ -278,49 +267,10 @@ class Service:
             finally:
                 tracked.worker = None
 
-    async def _plan(
-        self, request: Request, model: Model, worker: Worker, loader: MediaLoader
-    ) -> GenerationPlan:
-        require(GENERATE, model.name, worker.facts)
-        if request.top_logprobs is not None and not worker.can(pb.CAPABILITY_LOGPROBS):
-            message = f"The backend of {model.name!r} gives no logprobs. Leave the field out."
-            raise InvalidRequest(message, param="logprobs")
-        request = await self._with_media(request, model, worker.facts, loader)
-        is_chat = isinstance(request.prompts[0], Conversation)
-        profile = await self._profile(model, worker, for_chat=is_chat)
-        if request.replaces_stopwords:
-            profile = profile.without_stopwords()
-        renderer = Renderer(profile, self._sandbox)
-        request = await with_biased_tokens(request, worker)
-        settings = resolve_settings(model, request.settings, worker.facts.sampling_defaults)
-        fitter = PromptFitter(request, renderer, worker, settings["max_tokens"].value)
-        prompts = [await fitter.prepare(prompt) for prompt in request.prompts]
-        return GenerationPlan(request, profile, settings, prompts)
-
-    async def _with_media(
-        self, request: Request, model: Model, facts: pb.ModelFacts, loader: MediaLoader
-    ) -> Request:
-        """Nothing is decoded or fetched that the model cannot take."""
-        given, *others = request.prompts
-        if not (isinstance(given, Conversation) and given.media):
-            return request
-        conversation, notices = leave_out_of_results(given, facts)
-        for media in conversation.media:
-            if not takes(facts, media):
-                listed = self.catalog.models()
-                known = await self._pool.known_facts([self._behind(other) for other in listed])
-                raise refusal(media, model, zip(listed, known, strict=True), facts.projector_fault)
-        prompts = (await loader.load(conversation), *others)
-        return replace(request, prompts=prompts, notices=request.notices + notices)
-
-    async def _profile(
-        self, model: Model, worker: Worker, *, for_chat: bool = False
-    ) -> ModelProfile:
-        known = self._profiles.get(worker)
-        if known is None or known[0] is not model or _has_failed(known[1], for_chat):
-            building = asyncio.create_task(build_profile(model, worker.facts, self._sandbox))
-            known = self._profiles[worker] = (model, building)
-        return await asyncio.shield(known[1])
+    async def _known_models(self) -> KnownModels:
+        listed = self.catalog.models()
+        facts = await self._pool.known_facts([self._behind(model) for model in listed])
+        return zip(listed, facts, strict=True)
 
     async def _rescan(self) -> None:
         await asyncio.to_thread(self.catalog.refresh)
@@ -344,12 +294,3 @@ class Service:
             except PodiumError as error:
                 log.error("%s was not loaded at the start: %s", self._to_preload[0], error)
             del self._to_preload[0]
-
-
-def _has_failed(building: asyncio.Task[ModelProfile], for_chat: bool) -> bool:
-    """The cause may have passed, as a moment of swapping does. Only a chat needs the template."""
-    if not building.done():
-        return False
-    if building.cancelled() or building.exception():
-        return True
-    return for_chat and building.result().probe_failed
