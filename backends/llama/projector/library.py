@@ -4,7 +4,6 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import llama_cpp as llama
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from backends.llama import native
 from backends.llama.model.header import GgufHeader
+from backends.llama.projector.image_limit import Segment, TileShape
 from backends.llama.projector.planning import ProjectorPlan, check_belongs, unusable
 from backends.skeleton.errors import BadRequest, WorkerError
 from backends.skeleton.heartbeat import heartbeat
@@ -24,17 +24,6 @@ NODES_ON_CPU, NODES_ON_GPU = 4, 64
 MROPE_AXES = [0, 2, 1, 3]  # mtmd gives t, x, y and z, and a batch takes y before x
 
 Chunk = Any  # a pointer to an mtmd_input_chunk
-
-
-@dataclass(frozen=True)
-class TileShape:
-    index: int  # among all the chunks
-    num_tokens: int
-    num_positions: int
-    is_causal: bool
-
-
-Segment = list[int] | TileShape
 
 
 class Chunks:

@@ -13,6 +13,7 @@ from backends.llama.devices import CPU, Gpu, is_gpu
 from backends.llama.memory.breakdown import TREE_LAYOUT, drain_map
 from backends.llama.memory.sizing import DEFAULT_BATCH_TOKENS
 from backends.llama.model.header import GgufHeader, read_header
+from backends.llama.projector.image_limit import library_limit
 from backends.machine import usable_cores
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import CannotLoad, MissingFile
@@ -61,7 +62,7 @@ class ProjectorPlan:
         params.use_gpu, params.device = self.gpu is not None, self.gpu
         params.n_threads, params.print_timings = self.threads, False
         params.image_min_tokens = self.min_image_tokens or -1
-        params.image_max_tokens = self.max_image_tokens or -1
+        params.image_max_tokens = library_limit(self.header, self.max_image_tokens) or -1
         return params
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import threading
-from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from backends.image.decoding import Size, decode, resized, scaled
-from backends.llama.projector.library import Chunks, Projector, Segment, TileShape
+from backends.image.decoding import Size, decode, resized
+from backends.llama.projector.image_limit import Segment, TileShape, fit
+from backends.llama.projector.library import Chunks, Projector
 from backends.llama.projector.planning import ProjectorPlan
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import BadRequest
@@ -21,14 +21,10 @@ from backends.text.media.recent import Recent
 from backends.text.media.stand_ins import make_stand_ins
 from backends.text.media.tiles import EncodedTile, GoOn, Tile
 
-LOW_DETAIL_SIDE = 512  # as at OpenAI
 MOST_AUDIO_SECONDS, LEAST_SAMPLES = 600, 1600
 # Every turn of a conversation brings its pictures again, and these spare it the decoding.
 LAYOUTS_BYTES, PICTURES_BYTES = 16 * 2**20, 64 * 2**20
 ID_BYTES, PIXEL_BYTES = 40, 4
-# SmolVLM's family cuts even the smallest picture into tiles, and ends with an overview of it all.
-# Its makers' own way to save time is to give it only that, after the last two of its markers.
-ENDS_WITH_OVERVIEW, OVERVIEW_MARKERS = "idefics3", 2
 
 
 @dataclass(frozen=True)
@@ -83,26 +79,10 @@ class ProjectorReader:
             return layout
 
     def _fit(self, size: Size, *, low_detail: bool) -> tuple[Size, list[Segment]]:
-        """The largest size within the limit. If there is none, the largest of the cheapest."""
+        def cut(size: Size) -> list[Segment]:
+            return self._projector.segments(self._projector.cut_picture(size))
 
-        def segments_at(side: int) -> list[Segment]:
-            return self._projector.segments(self._projector.cut_picture(scaled(size, side)))
-
-        def tokens_at(side: int) -> int:
-            return _num_tokens(segments_at(side))
-
-        side = min(max(size), LOW_DETAIL_SIDE) if low_detail else max(size)
-        limit = self._plan.max_image_tokens
-        if limit and tokens_at(side) > limit:
-            sides = range(min(side, -(-max(size) // min(size))), side + 1)
-            side = sides[bisect_right(sides, max(limit, tokens_at(sides[0])), key=tokens_at) - 1]
-        segments = segments_at(side)
-        family = self._plan.header.metadata.get("clip.projector_type")
-        if family == ENDS_WITH_OVERVIEW and (low_detail or 0 < limit < _num_tokens(segments)):
-            markers, *rest = segments[-3:]
-            assert isinstance(markers, list)
-            segments = [markers[-OVERVIEW_MARKERS:], *rest]
-        return scaled(size, side), segments
+        return fit(self._plan.header, cut, size, self._plan.max_image_tokens, low_detail=low_detail)
 
     def _check(self, segments: list[Segment]) -> None:
         shapes = [segment for segment in segments if isinstance(segment, TileShape)]
@@ -144,10 +124,6 @@ class _Source:
         chunks = self._chunks or self._cut()
         self._chunks = None if shape is self._last else chunks
         return self._projector.encode(chunks, shape.index, go_on)
-
-
-def _num_tokens(segments: list[Segment]) -> int:
-    return sum(len(one) if isinstance(one, list) else one.num_tokens for one in segments)
 
 
 def _join(

@@ -241,12 +241,14 @@ def test_a_limit_and_low_detail_scale_a_picture_down(make_rig, rig):
 
 @SLOW
 def test_smolvlms_family_gets_fewer_tiles_and_then_only_the_overview(make_rig):
-    def num_tiles(rig, **fields):
-        media = pb.Media(kind="MEDIA_KIND_IMAGE", data=picture(0, (300, 300)), **fields)
+    def num_tiles(rig, size=(300, 300), **fields):
+        media = pb.Media(kind="MEDIA_KIND_IMAGE", data=picture(0, size), **fields)
         generation = rig.run([media], 1)
         assert generation.num_reply_tokens == 1
         return len(generation.tiles.unread(0))
 
     rig = make_rig("tiles")
     assert (num_tiles(rig), num_tiles(rig, low_detail=True)) == (5, 1)
-    assert [num_tiles(make_rig("tiles", limit)) for limit in (50, 20, 1)] == [2, 1, 1]
+    assert [num_tiles(make_rig("tiles", limit)) for limit in (96, 50, 20, 1)] == [5, 2, 1, 1]
+    limited = make_rig("tiles", 50)
+    assert {num_tiles(limited, size) for size in [(512, 320), (2000, 100), (3, 90)]} == {2}
