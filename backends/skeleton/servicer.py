@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, NoReturn
 
@@ -56,6 +57,8 @@ class Servicer(WorkerServicer):
         self._loading = asyncio.Lock()
         self._load_progress = 0
         self._jobs = Jobs()
+        # Large pictures take a while to decode, and must leave the usual threads to text.
+        self._media_threads = ThreadPoolExecutor(thread_name_prefix="media")
 
     @property
     def _model(self) -> LoadedModel:
@@ -105,7 +108,9 @@ class Servicer(WorkerServicer):
 
     async def Tokenize(self, request: pb.TokenizeRequest, context: Context) -> pb.TokenIds:
         async with _failures_as_status(context):
-            return await asyncio.to_thread(self._model.tokenize, request)
+            threads = self._media_threads if request.media else None
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(threads, self._model.tokenize, request)
 
     async def Detokenize(self, request: pb.TokenIds, context: Context) -> pb.Pieces:
         async with _failures_as_status(context):
