@@ -24,6 +24,7 @@ MOST_OF_A_GPU = 0.5  # the model's own layers need the rest more
 # Embeddings are kept for a question that comes before its picture, where no prefix is shared.
 KEPT_TOKENS, MOST_KEPT_BYTES = 8192, 256 * 2**20
 FLOAT_BYTES = 4
+PROBE_TOKENS = 64, 256
 
 
 class _Usage(ctypes.Structure):
@@ -84,16 +85,17 @@ def plan_projector(request: pb.LoadRequest, model: GgufHeader) -> ProjectorPlan:
     if limit:
         plan = replace(plan, max_image_tokens=limit)
         try:
-            used, _ = _measure(plan)
+            used, usage = _measure(plan)
         except CannotLoad:  # the projector's own least number lies above it
             plan = replace(plan, min_image_tokens=1)
-            used, _ = _measure(plan)
+            used, usage = _measure(plan)
+    used |= _at_full_size(plan, usage.max_image_tokens)
     gpu = None if plan.gpu is None else Gpu.measure(plan.gpu)
     if gpu:
         usable = gpu.usable_bytes(request.budget.reclaimable_bytes.get(gpu.name, 0))
         if used[gpu.name] > MOST_OF_A_GPU * usable:
             plan, gpu = replace(plan, gpu=None), None
-            used, _ = _measure(plan)
+            used = _measure(plan)[0] | _at_full_size(plan, usage.max_image_tokens)
     return replace(plan, memory=_estimate(plan, used, gpu))
 
 
@@ -147,6 +149,20 @@ def _measure(plan: ProjectorPlan) -> tuple[Counter[str], _Usage]:
     if not used:
         raise unusable(plan.header)
     return used, usage
+
+
+def _at_full_size(plan: ProjectorPlan, num_tokens: int) -> Counter[str]:
+    """A dry run may try less than the largest picture, so this goes on from two small ones."""
+    fewer, more = PROBE_TOKENS
+    if num_tokens <= more:
+        return Counter()
+    probes = (replace(plan, max_image_tokens=count, min_image_tokens=1) for count in PROBE_TOKENS)
+    try:
+        (small, _), (large, _) = map(_measure, probes)
+    except CannotLoad:  # it takes no picture that small
+        return Counter()
+    steps = (num_tokens - more) / (more - fewer)
+    return large + Counter({name: int(size * steps) for name, size in (large - small).items()})
 
 
 def _estimate(plan: ProjectorPlan, used: Counter[str], gpu: Gpu | None) -> pb.MemoryEstimate:

@@ -155,6 +155,16 @@ def test_the_disk_keeps_pictures_that_lie_across_blocks(make_rig, family, tmp_pa
     check(rig, rig.run(parts := [opening, *asking("What is it?", large, DOG)]), parts)
 
 
+@SLOW
+def test_keys_take_turns_at_the_encoder_however_many_pictures_one_sends(make_rig):
+    rig = make_rig("m-rope")
+    flood = [rig.add([picture(n), "?"], 1, caller={"key_name": "flood"}) for n in range(8)]
+    other = rig.add([picture(8), "?"], 1, caller={"key_name": "other"})
+    while not other.over:
+        rig.step()
+    assert sum(one.over for one in flood) <= 1
+
+
 @pytest.fixture(scope="module")
 def rig(make_rig):
     return make_rig("m-rope")

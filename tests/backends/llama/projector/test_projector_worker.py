@@ -96,6 +96,16 @@ def test_a_picture_on_a_gpu_is_counted_answered_resumed_and_refused(model, tmp_p
 
 
 @pytest.mark.slow
+def test_the_estimate_holds_for_the_largest_picture(model, tmp_path):
+    with running_worker("backends.llama", **fake_gpus(tmp_path, 2**29)) as worker:
+        limited = projector_for(model, "qwen2vl") | {"max_image_tokens": 2600}
+        memory = worker.load(model, context_size=4096, threads=1, projector=limited).memory
+        (at_load,) = held_bytes(tmp_path)
+        collect(start(worker, picture(0, (800, 800)), "?"))
+        assert at_load < held_bytes(tmp_path)[0] <= memory.gpus[0].used_bytes
+
+
+@pytest.mark.slow
 def test_a_projector_that_hears_takes_sound_and_no_picture(model):
     def sound(samples, kind="wav"):
         return pb.Media(kind=pb.MEDIA_KIND_AUDIO, data=audio_file(samples, 16000, kind))
