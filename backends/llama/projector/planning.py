@@ -60,7 +60,7 @@ class ProjectorPlan:
     @property
     def params(self) -> mtmd.mtmd_context_params:
         params: mtmd.mtmd_context_params = mtmd.mtmd_context_params_default()
-        params.use_gpu, params.device = self.gpu is not None, self.gpu
+        params.use_gpu, params.device = self.gpu is not None, ctypes.c_void_p(self.gpu)
         params.n_threads, params.print_timings = self.threads, False
         params.image_min_tokens = self.min_image_tokens or -1
         params.image_max_tokens = library_limit(self.header, self.max_image_tokens) or -1
