@@ -49,11 +49,13 @@ def _read_head(file: BinaryIO) -> tuple[bytes, bytes]:
     if len(head) < HEADER.size:
         raise DamagedEntry
     checksum, num_tokens = HEADER.unpack(head)
-    return checksum, file.read(min(num_tokens, BLOCK_TOKENS) * TOKEN_BYTES)
+    if num_tokens > BLOCK_TOKENS:
+        raise DamagedEntry
+    return checksum, file.read(num_tokens * TOKEN_BYTES)
 
 
 def _checksum(name: str, tokens: bytes, state: State) -> bytes:
-    """It covers the name, so that one entry cannot pass for another."""
-    checksum = xxhash.xxh3_128(name.encode() + tokens)
+    """It covers the name, so that one entry cannot pass for another, and where the tokens end."""
+    checksum = xxhash.xxh3_128(name.encode() + tokens, seed=len(tokens))
     checksum.update(state.data)
     return checksum.digest()

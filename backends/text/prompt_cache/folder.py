@@ -20,6 +20,7 @@ OVERHEAD_BYTES = 8192  # a file's last page, and its directory
 # Finding the oldest entries takes a look at all of them, so some more go than must.
 SHARE_AFTER_EVICTION = 0.9
 LEAST_FREE_BYTES = 256 * 2**20  # that the cache leaves on its disk, whatever its limit
+LEAST_FREE_SHARE = 0.1  # instead, of a disk that is small
 
 
 class _File(NamedTuple):
@@ -100,7 +101,9 @@ class CacheFolder:
             yield ledger
 
     def _room(self, total: int) -> int:
-        return min(self._max_bytes - total, shutil.disk_usage(self.root).free - LEAST_FREE_BYTES)
+        disk = shutil.disk_usage(self.root)
+        spared = min(LEAST_FREE_BYTES, int(disk.total * LEAST_FREE_SHARE))
+        return min(self._max_bytes - total, disk.free - spared)
 
     def _evict(self, size: int, older_than: int) -> int:
         """Drops the oldest entries if that makes room for `size`. Returns what the rest take."""

@@ -32,7 +32,9 @@ class Saving:
         self._end = len(stored.chain)
         self._checkpoints_seen: set[int] = set()
         self._use = Use()
-        writer.touch(self._use, [*stored.blocks, *filter(None, [stored.checkpoint])])
+        # A block that it leaves midway is another prompt's, and this one will write its own.
+        num_used = None if stored.num_common == self._end else stored.num_common // BLOCK_TOKENS
+        writer.touch(self._use, [*stored.blocks[:num_used], *filter(None, [stored.checkpoint])])
 
     @property
     def has_failed(self) -> bool:

@@ -264,14 +264,17 @@ def test_a_prompt_larger_than_the_limit_keeps_its_start(plain, start, files):
 
 
 @pytest.mark.slow
-def test_old_entries_go_before_the_disk_is_full(plain, start, files, monkeypatch):
+@pytest.mark.parametrize(("total", "spared"), [(2**40, 2**28), (10**7, 10**6)])
+def test_old_entries_go_before_the_disk_is_full(plain, start, files, monkeypatch, total, spared):
     def used():
         return sum(size + folder_module.OVERHEAD_BYTES for _, size in files().values())
 
-    old, new, rig = words(500), words(500), start(plain)
+    old, new, rig = f"Note: {words(500)}", f"Note: {words(500)}", start(plain)  # they start alike
     rig.run(old)
-    disk = folder_module.LEAST_FREE_BYTES + int(1.2 * used())
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=disk - used()))
+    room = spared + int(1.2 * used())
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda path: SimpleNamespace(total=total, free=room - used())
+    )
 
     rig.run(new)
 
