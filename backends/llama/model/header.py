@@ -5,10 +5,12 @@ import os
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from backends.llama import native
+from backends.llama.model.ollama_only import FileTraits, why_only_ollama
 from backends.skeleton.errors import CannotLoad, MissingFile
 
 STRING, ARRAY = 8, 9
@@ -79,7 +81,13 @@ def read_header(path: Path) -> GgufHeader:
         keys = range(native.gguf_get_n_kv(file))
         metadata = {_text(native.gguf_get_key(file, key)): _value(file, key) for key in keys}
         tensors = range(native.gguf_get_n_tensors(file))
-        names = frozenset(_text(native.gguf_get_tensor_name(file, tensor)) for tensor in tensors)
+        rows = {
+            _text(native.gguf_get_tensor_name(file, one)): native.gguf_get_tensor_ne(file, one)[1]
+            for one in tensors
+        }
+        names = frozenset(rows)
+        if reason := why_only_ollama(FileTraits(metadata, rows, partial(_text_at, file))):
+            raise CannotLoad(f"{path} {reason}")
         main_type = _main_type(file)
         # The first part of a split model may hold metadata alone.
         has_weights = names or metadata.get("split.count", 1) > 1
@@ -170,6 +178,15 @@ def _value(file: int, key: int) -> Any:
     if element is None or not count or (count > LONGEST_ARRAY and not is_wanted):
         return []
     return list((element * count).from_address(native.gguf_get_arr_data(file, key)))
+
+
+def _text_at(file: int, name: str, index: int) -> str | None:
+    key = native.gguf_find_key(file, name.encode())
+    is_array = key >= 0 and native.gguf_get_kv_type(file, key) == ARRAY
+    if not (is_array and native.gguf_get_arr_type(file, key) == STRING):
+        return None
+    is_there = index < native.gguf_get_arr_n(file, key)
+    return _text(native.gguf_get_arr_str(file, key, index)) if is_there else None
 
 
 def _text(raw: bytes) -> str:
