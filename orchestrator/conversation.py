@@ -96,6 +96,7 @@ class Conversation:
     under_grammar: bool = False  # Go templates can ask whether the reply must be a call
     # A template gets these in place of the messages' media: the same, but without their files.
     placeholders: tuple[Media, ...] = ()
+    closes_final: bool = False  # the last message is the assistant's, and a new turn must follow
 
     @property
     def media(self) -> tuple[Media, ...]:

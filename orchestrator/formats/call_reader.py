@@ -64,13 +64,18 @@ class CallReader:
         self._name = ""
         self._arguments: list[str] = []
         self._repairs = Repairs()
+        self._met_closer = False
 
     def read(self) -> Reading[None]:
         scanner, syntax = self._scanner, self._syntax
         self._content((yield from scanner.space()))
         if syntax.bare and self._tools:
             yield from self.read_section(announced=False)
-        while self._tools and (yield from self._read_content()):
+        if syntax.only_first and (
+            yield from scanner.ahead(self._read_envelope_start(syntax.start))
+        ):
+            yield from self.read_section()
+        while self._tools and not syntax.only_first and (yield from self._read_content()):
             yield from self.read_section()
         yield from scanner.stream_until((), self._content)
         self._content.flush()
@@ -98,6 +103,9 @@ class CallReader:
             if not goes_on:
                 break
             yield from scanner.space()
+            if (yield from self._sees_unparted_call()):
+                lead = ""
+                continue
             lead = syntax.separator + syntax.opener
             if not (syntax.start and words(lead) and (yield from scanner.sees(words(lead)[0]))):
                 yield from self._read_closing(syntax.end)
@@ -107,6 +115,19 @@ class CallReader:
                 break
         made = (repair_notice(name, some) for name, some in repairs.items() if some)
         self.notices += [notice for notice in made if notice not in self.notices]
+
+    def _sees_unparted_call(self) -> Reading[bool]:
+        """Ollama's templates write several objects within one pair of tags, and with no comma."""
+        if self._met_closer or not (self._lenient and isinstance(self._syntax.body, JsonCall)):
+            return False
+        return (yield from self._scanner.ahead(self._read_envelope_start()))
+
+    def _read_envelope_start(self, lead: str = "") -> Reading[bool]:
+        body = self._syntax.body
+        key = body.name_key if isinstance(body, JsonCall) else ""
+        if not (yield from self._scanner.accept_layout(f'{lead}\n{{\n"{key}"\n:\n"')):
+            return False
+        return bool((yield from self._read_name()))
 
     def _read_lead(self, layout: str) -> Reading[bool]:
         scanner = self._scanner
@@ -158,7 +179,9 @@ class CallReader:
                 f"The arguments that the model wrote for {self._name} are not a JSON object. "
                 "Set strict on the tool.",
             )
+        num_read = scanner.num_read
         yield from self._read_closing(self._syntax.closer)
+        self._met_closer = scanner.num_read > num_read
         return True
 
     def _read_call(self, announced: bool) -> Reading[bool]:
@@ -234,24 +257,25 @@ class CallReader:
         """Its members may come in any order. Arguments that come before the name must wait."""
         scanner = self._scanner
         name, arguments = "", "{}"
+        argument_keys = (*_ARGUMENT_KEYS, envelope.arguments_key)
         if not (yield from scanner.accept("{")):
             return False
         while key := (yield from self._read_key()):
             if not (yield from scanner.accept_layout(":")):
                 return False
             yield from scanner.space()
-            if key in _ARGUMENT_KEYS and name and (yield from scanner.sees("{")):
+            if key in argument_keys and name and (yield from scanner.sees("{")):
                 return (yield from self._stream_envelope(name))
             value = yield from self._read_value()
             if key == envelope.name_key:
                 name = str(load(value))
                 if name not in self._tools:
                     return False
-            elif key in _ARGUMENT_KEYS and value != "null":
+            elif key in argument_keys and value != "null":
                 inner = load(value)
                 text = inner if isinstance(inner, str) else value
                 arguments = repaired_json(text, self._repairs) or text
-            elif key not in (*_ARGUMENT_KEYS, "type", "id", envelope.id_first):
+            elif key not in (*argument_keys, "type", "id", envelope.id_first):
                 return False  # it may be a misplaced argument, which must not be lost
             if not (yield from scanner.accept_layout(",")):
                 break

@@ -75,6 +75,7 @@ class CallSyntax:
     own_message: bool = False  # `start` is the end of the answer's message, and a new header
     ends_reasoning: bool = False  # the model may go from a thought to a call with no closing tag
     handover: str = ""  # a token after which the tool speaks, so it ends the reply
+    only_first: bool = False  # its trigger is ordinary text anywhere but at an answer's start
 
     @property
     def trigger(self) -> str:

@@ -47,6 +47,9 @@ class ToolCallGrammar:
     def optional(self) -> str:
         """Free text, up to a trigger if there is one."""
         rules, trigger = self._rules, self._syntax.trigger
+        if self._syntax.only_first:
+            text = rules.lexeme(rf"{ANY} & ~(/\s*/ {literal(trigger)} {ANY})")
+            return rules.either([text, self.forced()])
         calls = f"{rules.text_through(trigger)} {self._after_trigger()}"
         return rules.either([rules.text_without(trigger), calls, *self._bare(), *self._no_call()])
 

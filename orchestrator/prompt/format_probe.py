@@ -41,18 +41,24 @@ _CALL = Message(
     "assistant", tool_calls=(ToolCall("probe0001", _TOOL.name, json.dumps(_ARGUMENTS)),)
 )
 TOOL_PROBE = Conversation((_QUESTION,), (_TOOL,))
+PROBE_CALL = _CALL.tool_calls[0]
 
 
-def probe_format(render: Render, source: str, markers: frozenset[str]) -> ChatFormat:
-    """`markers` are the vocabulary's, which tell of reasoning where the template does not."""
-    reasoning = _reasoning_of_template(source) or reasoning_of_vocabulary(markers)
+def probe_format(
+    render: Render, source: str, markers: frozenset[str], tags: ThinkTags | None = None
+) -> ChatFormat:
+    """`tags` are the template's own, and `markers` the vocabulary's, for one that has none."""
+    known = _reasoning_of_template(source)
+    if tags and isinstance(known, ThinkTags) and known.opener != tags.opener:
+        known = None
+    reasoning = known or tags or reasoning_of_vocabulary(markers)
     format = ChatFormat(reasoning, GENERIC, _turn_header(render, reasoning))
     prompt = render((_QUESTION,), (_TOOL,), True)
     if _TOOL.name not in prompt:
         return format
     answer = _answer(format, render((_QUESTION, _CALL), (_TOOL,), False))
     for syntax in CALL_SYNTAXES:
-        if _reads_back(syntax, answer):
+        if reads_back(syntax, answer):
             return replace(format, calls=syntax)
     for sign, syntax in UNWRITTEN_SYNTAXES:
         if sign in prompt and syntax.trigger not in answer:
@@ -102,7 +108,7 @@ def _answer(format: ChatFormat, rendered: str) -> str:
     return "".join(parts)
 
 
-def _reads_back(syntax: CallSyntax, answer: str) -> bool:
+def reads_back(syntax: CallSyntax, answer: str) -> bool:
     reader = CallReader(syntax, [_TOOL], Scanner.over(answer))
     next(reader.read(), None)
     calls = [part for part in reader.parts if isinstance(part, CallOpened)]

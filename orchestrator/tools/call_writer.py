@@ -21,7 +21,7 @@ def write_calls(calls: Iterable[ToolCall], syntax: CallSyntax, markers: Iterable
         body_of, separator = _python_call, separator + " "
     tags = [marker for marker in markers if marker.startswith("<")]
     bodies = (opener + _escaped(body_of(call), tags) + closer for call in calls)
-    return start + separator.join(bodies) + end
+    return ("" if syntax.bare else start) + separator.join(bodies) + end
 
 
 def _escaped(text: str, tags: list[str]) -> str:

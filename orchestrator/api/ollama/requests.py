@@ -98,7 +98,9 @@ class OllamaGenerateBody(OllamaTextBody):
             return replace(self._request(self.prompt), raw=True)
         if self.suffix:
             self._refuse_beside("suffix", "context", "images")
-            return replace(self._request(Infill(self.prompt, self.suffix)), raw=True)
+            return replace(
+                self._request(Infill(self.prompt, self.suffix)), raw=True, template=self.template
+            )
         system = [Message("system", self.system)] if self.system else []
         asking = with_images(Message("user", self.prompt), self.images, "images")
         request = self._request(Conversation((*system, asking), reasoning_effort=self._effort()))

@@ -7,7 +7,8 @@ from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
 from orchestrator.notice import NoticeCode
 from orchestrator.prompt.go.localai import GoTemplates
-from orchestrator.service.doctor.findings import Finding, place_of, warning
+from orchestrator.prompt.go.ollama.template import UnknownRenderer
+from orchestrator.service.doctor.findings import Finding, error, place_of, warning
 from orchestrator.service.text.templates import (
     ChosenTemplate,
     choose_backend_template,
@@ -23,6 +24,9 @@ def check_idle_keys(model: Model, facts: pb.ModelFacts) -> Iterator[Finding]:
     ours = choose_chat_template(model, facts, "default")
     chosen = choose_backend_template(model, facts, ours) or ours
     template = chosen.template
+    if isinstance(template, UnknownRenderer):
+        message = f"It cannot chat: {template.fault}. Install that, or set template.jinja."
+        yield error(model, "bad_template", place_of(model, "template", "renderer"), message)
     idle = (
         _under_go(model, template) if isinstance(template, GoTemplates) else _go_keys(model, chosen)
     )

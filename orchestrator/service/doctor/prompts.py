@@ -92,7 +92,7 @@ class PromptChecks:
         if notice.code == NoticeCode.OPTION_IGNORED:
             return place_of_first(self._model, [notice.key])
         if notice.code == NoticeCode.FOREIGN_MARKERS:  # its way out is to change the YAML's key
-            for key in ("jinja", "chat", "chat_message"):
+            for key in ("jinja", "chat", "chat_message", "ollama"):
                 if getattr(self._model.templates, key):
                     return place_of(self._model, "template", key)
         return self._place(of_message=notice.key == "template.chat_message")

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from orchestrator.errors import TemplateRefused
 from orchestrator.prompt.go.interpreter import GoTemplateError, parse
+from orchestrator.prompt.go.interpreter.functions import SPRIG
+from orchestrator.prompt.go.ollama.functions import OLLAMA_FUNCTIONS
 from orchestrator.prompt.jinja.environment import BrokenTemplate, render_jinja
 
 
@@ -12,9 +14,9 @@ class SyntaxFault(NamedTuple):
     line: int | None = None  # in the template's own text
 
 
-def check_go(source: str) -> SyntaxFault | None:
+def check_go(source: str, *, is_ollamas: bool = False) -> SyntaxFault | None:
     try:
-        parse(source)
+        parse(source, OLLAMA_FUNCTIONS if is_ollamas else SPRIG)
     except GoTemplateError as error:
         return SyntaxFault(str(error), error.line)
     return None

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 
 from orchestrator.config.catalog import Model
 from orchestrator.location import FileLocation
@@ -15,10 +16,9 @@ async def check_syntax(model: Model, sandbox: Sandbox) -> list[Finding]:
     for key, source in asdict(model.templates).items():
         if not source:
             continue
+        check = check_jinja if key == "jinja" else partial(check_go, is_ollamas=key == "ollama")
         try:
-            fault = await sandbox.call(
-                model.name, check_jinja if key == "jinja" else check_go, source
-            )
+            fault = await sandbox.call(model.name, check, source)
         except LimitExceeded as limit:
             fault = SyntaxFault(str(limit))
         if fault:
@@ -39,6 +39,8 @@ def chat_template_place(model: Model, *, has_own: bool, of_message: bool = False
         for key in ["chat_message", *outer] if of_message else [*outer, "chat_message"]:
             if getattr(texts, key):
                 return template_place(model, key)
+        if texts.ollama and not model.config.template.renderer:
+            return template_place(model, "ollama")
     return place_of(model, "parameters", "model")
 
 

@@ -55,7 +55,10 @@ async def prepare_prompt(
         text = b"".join(await worker.detokenize(prompt)).decode(errors="replace")
         prepared = PreparedPrompt(RenderedPrompt(PromptText(text)), list(prompt))
     elif isinstance(prompt, Infill):
-        prepared = await _filled_in(prompt, request, profile, worker)
+        if templated := await renderer.infill(prompt, request):
+            prepared = await _tokenized(templated, profile, worker)
+        else:
+            prepared = await _filled_in(prompt, request, profile, worker)
     else:
         if isinstance(prompt, Conversation):
             _check_length(prompt, profile)

@@ -14,18 +14,29 @@ from orchestrator.grammar.builder import gbnf_as_lark
 from orchestrator.grammar.reply import ReplyGrammar
 from orchestrator.notice import Notice
 from orchestrator.prompt.go.localai import render_completion, render_edit
+from orchestrator.prompt.go.ollama.template import takes_suffix
 from orchestrator.prompt.jinja.environment import BrokenTemplate
 from orchestrator.prompt.markers import PromptText
-from orchestrator.request import Edit, Request
+from orchestrator.request import Edit, Infill, Request
 from orchestrator.service.sandbox import LimitExceeded, Sandbox
-from orchestrator.service.text.probing import ProbedTemplate
+from orchestrator.service.text.overrides import apply_overrides
+from orchestrator.service.text.probing import ProbedTemplate, probe_template
 from orchestrator.service.text.profile import ModelProfile
 from orchestrator.service.text.schema_check import SchemaCheck
 from orchestrator.service.text.stored_messages import with_stored_messages
-from orchestrator.service.text.templates import NO_TEMPLATE, completion_template, go_templates
+from orchestrator.service.text.templates import (
+    NO_TEMPLATE,
+    REQUESTS_TEMPLATE,
+    ChosenTemplate,
+    completion_template,
+    go_templates,
+    ollama_template,
+)
 from orchestrator.tools.calling import ToolCalling
 from orchestrator.tools.function_block.planning import plan_calling
 from orchestrator.tools.generic import calling_for
+
+REQUESTS_LANE = ""  # in the sandbox, whose other lanes have the names of models
 
 
 @dataclass(frozen=True)
@@ -76,14 +87,17 @@ class Renderer:
     async def chat(self, conversation: Conversation, request: Request) -> RenderedPrompt:
         profile, tools = self.profile, conversation.tools
         conversation = with_stored_messages(conversation, request, profile.model.config)
-        probed = profile.template_for(conversation)
+        probed = await self._requests_own(request) or profile.template_for(conversation)
         template, continues = probed.template, request.continue_final
+        last = conversation.messages[-1]
+        closes = continues is False and _is_unfinished(last)
         if continues is None:
-            last = conversation.messages[-1]
             continues = template.continues_final_message and _is_unfinished(last)
         effort = conversation.reasoning_effort or profile.model.config.reasoning_effort or ""
         calling = self._tool_calling(probed.format, tools, request.demands)
-        conversation = replace(conversation, continue_final=continues, reasoning_effort=effort)
+        conversation = replace(
+            conversation, continue_final=continues, closes_final=closes, reasoning_effort=effort
+        )
         if not profile.backend_chat:  # a backend reads the calls of only the tools that it is sent
             conversation = conversation.without_deferred_tools()
         conversation = calling.prepare(conversation, request.demands)
@@ -92,13 +106,32 @@ class Renderer:
                 raise LimitExceeded(probed.failure)
             markers = profile.markers, probed.format.markers
             prompt, adapted = await self._sandbox.call(
-                self._name, template.build_prompt, conversation, *markers
+                self._lane(probed.setting), template.build_prompt, conversation, *markers
             )
         notices = (*probed.notices, *(probed.tool_notices if tools else ()), *adapted)
-        opens_turn = not (continues and conversation.messages[-1].content)
+        is_left_open = _is_unfinished(last) and prompt.text.endswith(last.content)
+        opens_turn = not ((continues or is_left_open) and last.content)
         return RenderedPrompt(
             prompt, probed.setting, notices, probed, calling.tools, opens_turn, calling
         )
+
+    async def infill(self, infill: Infill, request: Request) -> RenderedPrompt | None:
+        """None unless one of Ollama's templates has a place for the suffix."""
+        model = self.profile.model
+        source = request.template or model.templates.ollama
+        if not (source and infill.suffix and infill.other_files is None):
+            return None
+        setting = Setting("ollama", model.where("template", "ollama"))
+        setting = REQUESTS_TEMPLATE if request.template else setting
+        template, lane = ollama_template(source, model, self.profile.facts), self._lane(setting)
+        with self._blaming(setting):
+            if await self._sandbox.call(lane, takes_suffix, source):
+                texts = infill.prefix, infill.suffix, self.profile.markers
+                prompt = await self._sandbox.call(lane, template.build_infill, *texts)
+                return RenderedPrompt(prompt, setting)
+            if request.template:
+                raise BrokenTemplate("it does not parse, or has no .Suffix")
+        return None
 
     async def grammar(self, rendered: RenderedPrompt, constraints: OutputConstraints) -> str:
         return (await self.reply_grammar(rendered, constraints)).text
@@ -136,6 +169,19 @@ class Renderer:
             return None
         has_gaps = bool(grammar.notices)
         return SchemaCheck(self._sandbox, constraints.json_schema, rendered.tools, has_gaps)
+
+    async def _requests_own(self, request: Request) -> ProbedTemplate | None:
+        if not request.template:
+            return None
+        model, markers = self.profile.model, self.profile.markers
+        template = ollama_template(request.template, model, self.profile.facts)
+        chosen, lane = ChosenTemplate(template, REQUESTS_TEMPLATE), self._lane(REQUESTS_TEMPLATE)
+        probed = await probe_template(lane, chosen, markers, self._sandbox)
+        return apply_overrides(probed, model, markers)
+
+    def _lane(self, template: Setting) -> str:
+        """A client's slow template must not hold up those who use the model's."""
+        return REQUESTS_LANE if template == REQUESTS_TEMPLATE else self._name
 
     def _tool_calling(
         self, format: ChatFormat, tools: tuple[Tool, ...], constraints: OutputConstraints
@@ -175,6 +221,9 @@ class Renderer:
             message = f"{which} refused the conversation: {error}"
             raise TemplateRefused(message, param="messages") from None
         except (BrokenTemplate, LimitExceeded) as error:
+            if template == REQUESTS_TEMPLATE:
+                message = f"template cannot be used: {error}. Correct it, or leave it out."
+                raise InvalidRequest(message, param="template") from None
             raise BrokenConfig(
                 f"{which} cannot be used: {error}. Correct it, or set another as template.jinja "
                 f"in {self.profile.model.where('template', 'jinja')}."

@@ -1,5 +1,6 @@
 """Chooses a model's chat template, and records where it came from."""
 
+import os
 from dataclasses import dataclass, replace
 
 from backends.protocol import worker_pb2 as pb
@@ -8,12 +9,15 @@ from orchestrator.config.settings import Setting
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.prompt.backend_template import BackendTemplate
 from orchestrator.prompt.go.localai import GoTemplates
-from orchestrator.prompt.jinja.template import JinjaTemplate
+from orchestrator.prompt.go.ollama.precedence import jinja_wins
+from orchestrator.prompt.go.ollama.template import OllamaTemplate, UnknownRenderer
+from orchestrator.prompt.jinja.template import THINKING_SWITCHES, JinjaTemplate
 from orchestrator.prompt.template import ChatTemplate
 
 NO_TEMPLATE = Setting("none", "default")
 OWN_TEMPLATE = Setting("jinja", "the model's own")
 BACKENDS_TEMPLATE = Setting("unknown", "the backend's own")
+REQUESTS_TEMPLATE = Setting("ollama", "request")
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ def choose_chat_template(model: Model, facts: pb.ModelFacts, name: str) -> Chose
     go, go_source = replace(go_templates(model), backend_finds_media=takes_text), _go_source(model)
     own = facts.chat_templates.get(name) or facts.chat_templates.get("default")
     wants_own = model.config.template.use_tokenizer_template
+    has_localais = model.templates.chat or model.templates.chat_message
+    if not (has_localais or (own and wants_own)) and (ollamas := _as_ollama(model, facts, own)):
+        return ollamas
     if own and (wants_own or not go_source):
         return ChosenTemplate(_jinja(own, model, facts), OWN_TEMPLATE)
     if not go_source:
@@ -66,6 +73,40 @@ def choose_chat_template(model: Model, facts: pb.ModelFacts, name: str) -> Chose
         notice = Notice(NoticeCode.NO_TEMPLATE, message, location=place)
         return ChosenTemplate(go, Setting("go", go_source), (notice,))
     return ChosenTemplate(go, Setting("go", go_source))
+
+
+def ollama_template(source: str, model: Model, facts: pb.ModelFacts) -> OllamaTemplate:
+    config = model.config
+    variables = config.chat_template_kwargs
+    switches = (bool(variables[key]) for key in THINKING_SWITCHES if key in variables)
+    return OllamaTemplate(
+        source,
+        thinks=next(switches, False if config.reasoning.disable else None),
+        drops_old_thoughts=facts.architecture == "qwen3" or "deepseek-r1" in model.name.lower(),
+    )
+
+
+def _as_ollama(model: Model, facts: pb.ModelFacts, own: str | None) -> ChosenTemplate | None:
+    """The template that Ollama would run, for a model that has one of its keys."""
+    settings, source = model.config.template, model.templates.ollama
+    if not (settings.renderer or source):
+        return None
+    if own and (settings.renderer or _prefers_own(model, own, facts.architecture)):
+        return ChosenTemplate(_jinja(own, model, facts), OWN_TEMPLATE)
+    if settings.renderer:
+        setting = Setting("none", model.where("template", "renderer"))
+        return ChosenTemplate(UnknownRenderer(settings.renderer), setting)
+    setting = Setting("ollama", model.where("template", "ollama"))
+    return ChosenTemplate(ollama_template(source, model, facts), setting)
+
+
+def _prefers_own(model: Model, own: str, architecture: str) -> bool:
+    settings = model.config.template
+    if "use_tokenizer_template" in settings.model_fields_set:
+        return settings.use_tokenizer_template
+    if (forced := os.environ.get("OLLAMA_GO_TEMPLATE", "").lower()) in ("0", "1", "false", "true"):
+        return forced in ("0", "false")
+    return jinja_wins(model.templates.ollama, own, architecture)
 
 
 def choose_backend_template(

@@ -5,7 +5,7 @@ import math
 from datetime import datetime
 
 from orchestrator.prompt.go.interpreter.printing import float_text
-from orchestrator.prompt.go.interpreter.values import NilSlice, Struct, Value
+from orchestrator.prompt.go.interpreter.values import NilSlice, Struct, Value, spelling_of
 
 
 def to_json(value: Value, *, escape_html: bool = True, indent: str = "") -> str:
@@ -20,6 +20,9 @@ def to_json(value: Value, *, escape_html: bool = True, indent: str = "") -> str:
 
 def _write(parts: list[str], value: Value, margin: str, indent: str) -> None:
     members: list[tuple[str | None, Value]]
+    if spelling := spelling_of(value):
+        parts.append(spelling.json)
+        return
     if isinstance(value, Struct):
         members = [(value.json_keys.get(name, name), item) for name, item in value.fields.items()]
     elif isinstance(value, dict):

@@ -6,7 +6,12 @@ from datetime import datetime
 from orchestrator.prompt.go.interpreter import nodes
 from orchestrator.prompt.go.interpreter.budget import RenderBudget
 from orchestrator.prompt.go.interpreter.errors import GoTemplateError, check_depth
-from orchestrator.prompt.go.interpreter.functions import FUNCTIONS, SHORT_CIRCUITS, TIME_METHODS
+from orchestrator.prompt.go.interpreter.functions import (
+    SHORT_CIRCUITS,
+    SPRIG,
+    TIME_METHODS,
+    FunctionLibrary,
+)
 from orchestrator.prompt.go.interpreter.printing import show
 from orchestrator.prompt.go.interpreter.values import Struct, Value, type_name
 
@@ -14,7 +19,13 @@ from orchestrator.prompt.go.interpreter.values import Struct, Value, type_name
 class Evaluator:
     """One rendering. Python's idea of truth is Go's for every value that it can meet."""
 
-    def __init__(self, definitions: Mapping[str, nodes.Block], budget: RenderBudget) -> None:
+    def __init__(
+        self,
+        definitions: Mapping[str, nodes.Block],
+        budget: RenderBudget,
+        library: FunctionLibrary = SPRIG,
+    ) -> None:
+        self.functions = library.functions
         self.definitions = definitions
         self.budget = budget
         self.output: list[str] = []
@@ -114,7 +125,7 @@ class Evaluator:
             arguments.append(self.evaluate(argument, dot))
         arguments += piped
         if isinstance(node, nodes.CallNode):
-            return FUNCTIONS[node.name].call(node.name, arguments, self.budget)
+            return self.functions[node.name].call(node.name, arguments, self.budget)
         return self.fields(self.evaluate(node.receiver, dot), node.names, arguments)
 
     def pipeline(self, node: nodes.PipeNode, dot: Value) -> Value:

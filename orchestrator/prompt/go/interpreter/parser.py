@@ -8,15 +8,17 @@ from itertools import count
 
 from orchestrator.prompt.go.interpreter import literals, nodes
 from orchestrator.prompt.go.interpreter.errors import GoTemplateError, check_depth
-from orchestrator.prompt.go.interpreter.functions import FUNCTIONS, SHORT_CIRCUITS
+from orchestrator.prompt.go.interpreter.functions import SHORT_CIRCUITS, SPRIG, FunctionLibrary
 from orchestrator.prompt.go.interpreter.lexer import Token, tokenize
 
 _NAMED_CONSTANTS = {"true": True, "false": False, "nil": None}
 
 
-def parse_tree(source: str) -> tuple[nodes.Block, dict[str, nodes.Block]]:
+def parse_tree(
+    source: str, library: FunctionLibrary = SPRIG
+) -> tuple[nodes.Block, dict[str, nodes.Block]]:
     """The template's body, and the templates that it defines."""
-    parser = _Parser(list(tokenize(source)))
+    parser = _Parser(list(tokenize(source)), library)
     try:
         body = parser.block()
         if parser.peek().kind != "eof":
@@ -27,7 +29,8 @@ def parse_tree(source: str) -> tuple[nodes.Block, dict[str, nodes.Block]]:
 
 
 class _Parser:
-    def __init__(self, tokens: list[Token]) -> None:
+    def __init__(self, tokens: list[Token], library: FunctionLibrary) -> None:
+        self.functions = library.functions
         self.tokens = tokens
         self.position = 0
         self.definitions: dict[str, nodes.Block] = {}
@@ -220,7 +223,7 @@ class _Parser:
                 return nodes.ConstantNode(literals.number_value(token.text))
             case "word" if token.text in _NAMED_CONSTANTS:
                 return nodes.ConstantNode(_NAMED_CONSTANTS[token.text])
-            case "word" if token.text in FUNCTIONS or token.text in SHORT_CIRCUITS:
+            case "word" if token.text in self.functions or token.text in SHORT_CIRCUITS:
                 return nodes.CallNode(token.text)
             case "word":
                 raise GoTemplateError(f"function {token.text!r} is not defined", token.line)

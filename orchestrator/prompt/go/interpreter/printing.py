@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from orchestrator.prompt.go.interpreter.budget import RenderBudget
-from orchestrator.prompt.go.interpreter.values import Struct, Value, type_name, utf8
+from orchestrator.prompt.go.interpreter.values import Struct, Value, spelling_of, type_name, utf8
 
 _VERB = re.compile(
     r"%(?P<flags>[-+# 0]*+)(?P<width>[0-9]{1,18}+|\*)?(?:\.(?P<precision>[0-9]{1,18}+|\*|))?"
@@ -97,6 +97,8 @@ def sprintf(budget: RenderBudget, layout: str, *values: Value) -> str:
 
 
 def _compose(value: Value, scalar: Callable[[Value], str], name_fields: bool = False) -> str:
+    if spelling := spelling_of(value):
+        return scalar(spelling.text)
     parts = []
     if isinstance(value, list):
         for item in value:

@@ -8,6 +8,7 @@ from orchestrator.prompt.go.interpreter import nodes
 from orchestrator.prompt.go.interpreter.budget import RenderBudget
 from orchestrator.prompt.go.interpreter.errors import GoTemplateError
 from orchestrator.prompt.go.interpreter.evaluator import Evaluator
+from orchestrator.prompt.go.interpreter.functions import SPRIG, FunctionLibrary
 from orchestrator.prompt.go.interpreter.parser import parse_tree
 from orchestrator.prompt.go.interpreter.values import adopt
 
@@ -18,11 +19,12 @@ MAX_SOURCE_CHARS = 200_000
 class ParsedTemplate:
     body: nodes.Block
     definitions: Mapping[str, nodes.Block]
+    library: FunctionLibrary = SPRIG
 
     def render(self, data: object, budget: RenderBudget | None = None) -> str:
         """`data` is JSON-like, with `Struct` where Go would have one. It is never changed."""
         budget = budget or RenderBudget()
-        evaluator = Evaluator(self.definitions, budget)
+        evaluator = Evaluator(self.definitions, budget, self.library)
         try:
             value = adopt(data)
             budget.allow_for(value)
@@ -33,10 +35,10 @@ class ParsedTemplate:
 
 
 @lru_cache(maxsize=256)
-def parse(source: str) -> ParsedTemplate:
+def parse(source: str, library: FunctionLibrary = SPRIG) -> ParsedTemplate:
     if len(source) > MAX_SOURCE_CHARS:
         raise GoTemplateError(
             f"the template has {len(source):,} characters, over the limit of {MAX_SOURCE_CHARS:,}",
             line=source.count("\n", 0, MAX_SOURCE_CHARS) + 1,
         )
-    return ParsedTemplate(*parse_tree(source))
+    return ParsedTemplate(*parse_tree(source, library), library)

@@ -4,14 +4,21 @@ None, bool, int, float, str, list, dict and datetime stand for nil, bool, int, f
 slice, map and time.Time. A template meets no other object, bar the classes below.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from orchestrator.prompt.go.interpreter.errors import GoTemplateError, check_depth
 
 Value: TypeAlias = Any
+
+
+class Spelling(NamedTuple):
+    """What a Go type's own String and MarshalJSON methods give."""
+
+    text: str
+    json: str
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,19 @@ class Struct:
     name: str
     fields: Mapping[str, Value]
     json_keys: Mapping[str, str] = field(default_factory=dict)  # by field name
+    spelling: Spelling | None = None
+
+
+class SpelledSlice(list[Value]):
+    def __init__(self, items: Iterable[Value], spelling: Spelling) -> None:
+        super().__init__(items)
+        self.spelling = spelling
+
+
+class SpelledMap(dict[str, Value]):
+    def __init__(self, items: Mapping[str, Value], spelling: Spelling) -> None:
+        super().__init__(items)
+        self.spelling = spelling
 
 
 class StringMap(dict[str, str]):
@@ -39,7 +59,9 @@ _KINDS: dict[type, str] = {
     str: "string",
     list: "slice",
     NilSlice: "slice",
+    SpelledSlice: "slice",
     dict: "map",
+    SpelledMap: "map",
     StringMap: "map",
     Struct: "struct",
     datetime: "struct",
@@ -52,6 +74,10 @@ _TYPE_NAMES: dict[type, str] = {
     StringMap: "map[string]string",
     datetime: "time.Time",
 }
+
+
+def spelling_of(value: Value) -> Spelling | None:
+    return getattr(value, "spelling", None)
 
 
 def kind_of(value: Value) -> str:
@@ -82,10 +108,14 @@ def adopt(data: object, depth: int = 0) -> Value:
         return StringMap({str(key): str(item) for key, item in data.items()})
     if isinstance(data, NilSlice):
         return NilSlice()
+    if isinstance(data, SpelledSlice):
+        return SpelledSlice(adopt(list(data), depth), data.spelling)
+    if isinstance(data, SpelledMap):
+        return SpelledMap(adopt(dict(data), depth), data.spelling)
     if isinstance(data, list | tuple):
         return [adopt(item, depth + 1) for item in data]
     if isinstance(data, Struct):
-        return Struct(data.name, adopt(data.fields, depth), data.json_keys)
+        return replace(data, fields=adopt(data.fields, depth))
     if type(data) in _KINDS and not isinstance(data, dict):
         return data
     if isinstance(data, Mapping):

@@ -89,7 +89,7 @@ def _from_json(budget: RenderBudget, text: str) -> Value:
 _to_raw_json = TemplateFunction(partial(to_json, escape_html=False), object)
 _to_pretty_json = TemplateFunction(partial(to_json, indent="  "), object)
 
-FUNCTIONS = {
+GO_FUNCTIONS = {
     "eq": TemplateFunction(_equals, object, object, rest=object, shallow=True),
     "ne": TemplateFunction(lambda a, b: not _equals(a, b), object, object, shallow=True),
     "lt": TemplateFunction(_less, object, object),
@@ -105,6 +105,10 @@ FUNCTIONS = {
     "html": TemplateFunction(lambda *values: sprint(*values).translate(_HTML_ESCAPES), rest=object),
     "js": TemplateFunction(_js, rest=object),
     "urlquery": TemplateFunction(lambda *values: quote_plus(utf8(sprint(*values))), rest=object),
+}
+
+FUNCTIONS = {
+    **GO_FUNCTIONS,
     "default": TemplateFunction(
         lambda fallback, given=None, *_: given or fallback, object, rest=object, shallow=True
     ),
