@@ -7,6 +7,7 @@ from orchestrator.api.open_responses.items import InputItem
 from orchestrator.api.open_responses.requests import ResponseBody
 from orchestrator.api.open_responses.store import ResponseStore, StoredResponse, StoredTurn
 from orchestrator.api.settings import Limits
+from orchestrator.caller import current_caller
 from orchestrator.errors import InvalidRequest
 from orchestrator.notice import Notice, NoticeCode
 
@@ -24,7 +25,7 @@ class ResponseContext:
         if isinstance(items := data.get("input"), list):
             _check_count(len(items), limits)  # before validation, which is far slower
         self.body = body = validated(ResponseBody, data)
-        self._store = store
+        self._store, self._key_name = store, current_caller().key_name
         self._earlier = self._earlier_turn()
         self._referenced: set[str] = set()
         self._own = [self._resolved(item, f"input[{n}]") for n, item in enumerate(body.items)]
@@ -34,15 +35,23 @@ class ResponseContext:
         request, self.toolbox = body.translate(earlier, self._own)
         self.request = check_request(limits, request)
 
+    def check_author(self) -> None:
+        """Before the prompt is shown. Any key may continue a response, but not read its input."""
+        if self._earlier and self._earlier.author != self._key_name:
+            raise InvalidRequest(
+                "The previous response holds another key's text, which cannot be shown. "
+                "Use that key, or send the whole conversation as input.",
+                param="previous_response_id",
+            )
+
     def keep(self, response: Json) -> None:
         """If it cannot be kept, the response is changed to say so."""
         if not self.body.store:
             return
         asked = [item.model_dump_json(exclude_unset=True).encode() for item in self._own]
         output = {item["id"]: json_bytes(item) for item in response["output"]}
-        stored = StoredResponse(
-            json_bytes(response), StoredTurn(self._earlier, [*asked, *output.values()]), output
-        )
+        turn = StoredTurn(self._earlier, [*asked, *output.values()], self._key_name)
+        stored = StoredResponse(json_bytes(response), turn, output)
         if not self._store.add(response["id"], stored):
             message = f"The conversation is too large to be stored. {self._store.terms}"
             response["store"] = False

@@ -12,8 +12,12 @@ MAX_BYTES = 64 * 2**20
 class StoredTurn:
     """What one response added to a conversation. Each item is JSON, and is kept once."""
 
-    def __init__(self, earlier: "StoredTurn | None", items: Iterable[bytes]) -> None:
+    def __init__(
+        self, earlier: "StoredTurn | None", items: Iterable[bytes], key_name: str = ""
+    ) -> None:
         self.earlier = earlier
+        # The key that wrote all of the conversation so far, or None if several did.
+        self.author: str | None = key_name if not earlier or earlier.author == key_name else None
         self.items = tuple(items)
         self.num_bytes = getsizeof(self.items) + sum(map(getsizeof, self.items))
         self.chain_bytes: int = self.num_bytes + (earlier.chain_bytes if earlier else 0)

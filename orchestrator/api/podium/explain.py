@@ -57,7 +57,9 @@ def explain_routes(
 
     async def translate(request: HttpRequest, route: Route, data: Json) -> Request:
         if route == "/v1/responses":
-            return ResponseContext(data, store, limits_of(request)).request
+            exchange = ResponseContext(data, store, limits_of(request))
+            exchange.check_author()
+            return exchange.request
         if route in OLLAMA_BODIES:
             given = validated(OLLAMA_BODIES[route], data)
             model = await service.model(given.model)

@@ -153,3 +153,21 @@ def test_a_key_is_shown_only_its_own_prompts(tmp_path):
     assert other.returncode == 0
     assert "SECRET" not in other.stdout + explained.text + server.log
     assert "differs_from" not in line
+
+
+@pytest.mark.slow
+def test_a_stored_response_is_explained_only_to_its_key(tmp_path):
+    with running_server(tmp_path, "--api-keys", "first-key,second-key") as server:
+        model = server.add_puppet(["Fine"])
+
+        def send(key, path, earlier=None, text="More"):
+            server.http.headers["authorization"] = f"Bearer {key}"
+            return server.post(path, model=model, input=text, previous_response_id=earlier).json()
+
+        first = send("first-key", "/v1/responses", text="SECRET")["id"]
+        second = send("second-key", "/v1/responses", first)["id"]
+
+        assert "SECRET" in send("first-key", "/v1/explain", first)["prompt"]
+        for earlier in (first, second):
+            error = send("second-key", "/v1/explain", earlier)["error"]
+            assert error["param"] == "previous_response_id"
