@@ -21,6 +21,14 @@ class NotFound(GalleryError):
     """The host has nothing at that address."""
 
 
+class InvalidModel(GalleryError):
+    """A name, a Modelfile or a request to make a model is at fault."""
+
+
+class CloudModel(GalleryError):
+    """The model runs on another's servers, and has no weights to fetch."""
+
+
 class UntrustedSource(GalleryError):
     """The trust policy does not allow this address or path."""
 

@@ -60,6 +60,11 @@ def is_uri(text: str) -> bool:
     return bool(_SCHEME.match(text))
 
 
+def is_image(uri: str) -> bool:
+    """Whether it names a manifest of layers in a registry."""
+    return uri.lower().startswith(("ollama://", "oci://"))
+
+
 def hub_path(uri: str) -> HubPath | None:
     found = next(filter(None, (form.fullmatch(uri) for form in _HUB_FORMS)), None)
     if found is None:
@@ -108,7 +113,7 @@ def url_of(uri: str) -> str:
         return uri
     raise GalleryError(
         f"Podium cannot fetch {without_password(uri)}. Name a file with http(s)://, file://, "
-        "hf://owner/repo/file or github:owner/repo/file. OCI and Ollama images are not supported."
+        "hf://owner/repo/file or github:owner/repo/file. Other schemes are not supported."
     )
 
 
@@ -125,6 +130,9 @@ def local_name(written: str) -> str:
     """The path in the models folder for a YAML key that holds a path, or a URI to fetch."""
     if not is_uri(written):
         return written
+    if is_image(written):  # with its tag, it is the name of no folder
+        name = written.partition("://")[2]
+        return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
     repository = hub_repository(written)
     return repository.reference() if repository else filename_of(written)
 

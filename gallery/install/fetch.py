@@ -4,20 +4,32 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gallery.errors import GalleryError, NotFound, UntrustedSource
+from gallery.install.images import manifest_of, weights_layer
 from gallery.install.plan import InstallPlan, PlannedDownload
-from gallery.progress import OnProgress, Progress
-from gallery.sources.entry import Artifact
+from gallery.ollama.archives import extract_gguf
+from gallery.ollama.registry import remote_image
+from gallery.ollama.store import OllamaStore, find_blob
+from gallery.progress import FileProgress, OnProgress, Progress
+from gallery.sources.entry import Artifact, GalleryFile
 from gallery.sources.hub import Hub
 from gallery.store.disk import require_free_space, sha256_of
 from gallery.transfer.download import RemoteFile, bytes_on_disk, download, probe
 from gallery.transfer.network import HttpClient
 from gallery.transfer.trust import TrustPolicy
-from gallery.uris import HubPath, hub_path, local_path, url_of, without_password
+from gallery.uris import (
+    HubPath,
+    hub_path,
+    is_image,
+    is_projector,
+    local_path,
+    url_of,
+    without_password,
+)
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +42,8 @@ class PendingFile:
     uri: str
     remote: RemoteFile
     trust: TrustPolicy
+    held: Path | None = None  # the blob of an Ollama store that has the same bytes
+    packed: GalleryFile | None = None  # what to take out of it, if it is a container's layer
 
 
 @dataclass(frozen=True)
@@ -42,8 +56,37 @@ class FetchedFile:
     uri: str | None = None
 
 
-def locate(item: PlannedDownload) -> PendingFile:
+def locate(item: PlannedDownload, stores: Sequence[OllamaStore] = ()) -> PendingFile:
     """Asks the file's host for its size, and the hub for a checksum if there is none."""
+    file = item.file
+    if held := _held(stores, file.sha256):
+        remote = RemoteFile(file.uri, held.stat().st_size, file.sha256)
+        return PendingFile(file.filename, without_password(file.uri), remote, item.trust, held)
+    pending = _locate_layer(item, stores) if is_image(file.uri) else _locate_file(item)
+    return pending if file.sha256 else replace(pending, held=_held(stores, pending.remote.digest))
+
+
+def _held(stores: Sequence[OllamaStore], sha256: str) -> Path | None:
+    """Ollama can leave a damaged blob under its final name, so it is checked like a download."""
+    if not (blob := find_blob(stores, sha256)):
+        return None
+    if sha256_of(blob) == sha256:
+        return blob
+    log.warning(f"{blob} does not match its checksum, so the file is downloaded.")
+    return None
+
+
+def _locate_layer(item: PlannedDownload, stores: Sequence[OllamaStore]) -> PendingFile:
+    file, image = item.file, remote_image(item.file.uri, item.trust)
+    manifest = manifest_of(image, stores)
+    layer = weights_layer(manifest, file.uri, of_projector=is_projector(file.filename))
+    packed = file if layer.kind == "archive" else None
+    digest = layer.sha256 if packed else file.sha256 or layer.sha256
+    remote = RemoteFile(image.blob_url(layer), layer.size or None, digest)
+    return PendingFile(file.filename, file.uri, remote, image.trust, packed=packed)
+
+
+def _locate_file(item: PlannedDownload) -> PendingFile:
     file, remote = item.file, None
     with HttpClient(item.trust) as network:
         hub = hub_path(file.uri)
@@ -110,28 +153,44 @@ def fetch(
 ) -> list[FetchedFile]:
     paths = [_download_path(file, workspace) for file in wanted]
     sizes = [file.remote.size or 0 for file in wanted]
-    missing = (max(0, size - bytes_on_disk(path)) for size, path in zip(sizes, paths, strict=True))
+    missing = (
+        max(0, size - bytes_on_disk(path))
+        for file, size, path in zip(wanted, sizes, paths, strict=True)
+        if not file.held
+    )
     require_free_space(workspace, sum(missing))
     total = 0 if any(file.remote.size is None for file in wanted) else sum(sizes)
     ready, before = [], 0
 
     def report(file_bytes: int) -> None:
-        on_progress(Progress("downloading", before + file_bytes, total, "bytes"))
+        own = FileProgress(sha256, file_bytes, remote.size or 0)
+        on_progress(Progress("downloading", before + file_bytes, total, "bytes", own))
 
     for file, path in zip(wanted, paths, strict=True):
         remote = file.remote
+        sha256 = remote.digest if remote.algorithm == "sha256" else ""
         if not remote.digest:
             log.warning(f"No checksum is known for {file.filename}, so it is not verified.")
-        with HttpClient(file.trust) as network:
-            download(network, remote, path, report)
+        if file.held:
+            path = _link_beside(path, file.held)
+            report(path.stat().st_size)
+        else:
+            with HttpClient(file.trust) as network:
+                download(network, remote, path, report)
         before += path.stat().st_size
-        is_known = remote.digest and remote.algorithm == "sha256"
-        ready.append(
-            FetchedFile(
-                file.filename, path, remote.digest if is_known else sha256_of(path), file.uri
-            )
-        )
+        if file.packed:
+            path, sha256 = extract_gguf(path, file.packed)
+        ready.append(FetchedFile(file.filename, path, sha256 or sha256_of(path), file.uri))
     return ready
+
+
+def _link_beside(download_path: Path, blob: Path) -> Path:
+    """Under a name of its own, since a download that resumed through it would write to the blob."""
+    link = download_path.with_suffix(".link")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(blob)
+    return link
 
 
 def _download_path(file: PendingFile, workspace: Path) -> Path:

@@ -1,12 +1,13 @@
 """Runs the steps of an install for a name, a URI or an entry. Everything here blocks."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gallery.errors import GalleryError, UnknownEntry, explaining_file_errors
 from gallery.install.plan import HasBackend, InstallOptions, InstallPlan, plan_install
+from gallery.ollama.store import OllamaStore
 from gallery.progress import OnProgress
 from gallery.sources.entry import Entry
 from gallery.sources.galleries import Galleries
@@ -14,10 +15,11 @@ from gallery.store.disk import publish_text, sha256_of
 from gallery.store.folder_configs import model_file, read_configs
 from gallery.store.layout import ModelPaths, is_valid_name
 from gallery.store.record import InstalledFile, InstallRecord, read_record, read_records
+from gallery.store.removal import remove_superseded
 from gallery.store.workspace import locked_workspace
 from gallery.transfer.read import parse_yaml
 from gallery.transfer.trust import OPERATOR, TrustPolicy
-from gallery.uris import is_uri, projector_name, without_password
+from gallery.uris import is_image, is_uri, projector_name, without_password
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +34,14 @@ class Installer:
     galleries: Galleries
     has_backend: HasBackend
     memory_bytes: int = 0  # if unknown, a variant is not chosen for its size
+    stores: Sequence[OllamaStore] = ()  # a file that one of them has is not downloaded
 
     def resolve(self, reference: str, trust: TrustPolicy = OPERATOR) -> Entry:
-        """A gallery's entry, a hub repository or file, a file's URL, or a config's."""
+        """A gallery's entry, a hub repository or file, a file's URL, a config's, or an image."""
+        if is_image(reference):
+            from gallery.install.images import entry_for_image
+
+            return entry_for_image(reference, trust, self.stores)
         if not (is_uri(reference) or reference.lower().endswith((".yaml", ".yml"))):
             try:
                 return self.galleries.find(reference)
@@ -69,8 +76,8 @@ class Installer:
         # An install that is repaired or changed keeps its build.
         earlier = record.podium.variant or entry.name if record and record.podium else ""
         build = self.choose_build(entry, choices.variant or (earlier if entry.variants else ""))
-        install(build, self.folder, on_progress, choices, self.has_backend)
-        return layout.name
+        install(build, self.folder, on_progress, choices, self.has_backend, self.stores)
+        return choices.served_name(entry)
 
     def choose_build(self, entry: Entry, variant: str = "") -> Entry:
         """The entry, or one of its variants under the entry's name."""
@@ -127,6 +134,7 @@ def install(
     on_progress: OnProgress,
     choices: InstallOptions | None = None,
     has_backend: HasBackend = lambda _: True,
+    stores: Sequence[OllamaStore] = (),
 ) -> Path:
     """Make whatever is missing of the entry's files, and return its YAML.
 
@@ -151,12 +159,17 @@ def install(
         folder.mkdir(parents=True, exist_ok=True)
         with locked_workspace(layout.workspace, on_progress) as workspace:
             if not is_done():
-                _install(plan, layout, workspace, choices.change_the_model, on_progress)
+                _install(plan, layout, workspace, choices.change_the_model, on_progress, stores)
     return layout.config
 
 
 def _install(
-    plan: InstallPlan, layout: ModelPaths, workspace: Path, is_change: bool, on_progress: OnProgress
+    plan: InstallPlan,
+    layout: ModelPaths,
+    workspace: Path,
+    is_change: bool,
+    on_progress: OnProgress,
+    stores: Sequence[OllamaStore],
 ) -> None:
     earlier = read_record(layout.record)
     _refuse_clashes(plan, layout, earlier)
@@ -175,10 +188,11 @@ def _install(
     known = {name: file for record in records for name, file in record.files_by_name.items()}
     if earlier or not layout.config.exists():  # a YAML of the user's own has chosen the path
         plan = _with_projector_apart(plan, layout.folder, own, known)
-    stager = Stager(layout.folder, workspace, own, known, on_progress)
+    stager = Stager(layout.folder, workspace, own, known, on_progress, stores)
     staged = stager.prepare(plan)
     plan = plan.completed_by([file.filename for file in staged])
     publish_install(plan, layout, stager, staged, earlier, is_change=is_change)
+    remove_superseded(layout, workspace)
 
 
 def _with_projector_apart(
@@ -233,7 +247,7 @@ def _refuse_clashes(plan: InstallPlan, layout: ModelPaths, record: InstallRecord
             f"Run `podium models remove {layout.name}` first."
         )
     for config in read_configs(layout.folder):
-        model = config.model(layout.name)
+        model = config.model(plan.config["name"])
         if config.path != layout.config:
             clashes = model is not None
         else:

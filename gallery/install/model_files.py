@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 from gallery.documents import validate
 from gallery.errors import GalleryError, explaining_file_errors
 from gallery.install.plan import InstallPlan, PlannedDownload, plan_install, with_shards
+from gallery.ollama.store import OllamaStore
 from gallery.progress import OnProgress
 from gallery.sources.entry import GalleryFile
 from gallery.store.disk import publish, publish_text
@@ -20,7 +23,7 @@ from gallery.store.repositories import (
 )
 from gallery.store.workspace import locked_workspace
 from gallery.transfer.trust import OPERATOR, TrustPolicy
-from gallery.uris import HubPath, hub_path
+from gallery.uris import HubPath, hub_path, is_image
 
 
 def fetch_model_file(
@@ -30,6 +33,7 @@ def fetch_model_file(
     folder: Path,
     on_progress: OnProgress,
     trust: TrustPolicy = OPERATOR,
+    stores: Sequence[OllamaStore] = (),
 ) -> Path:
     """Download the file unless it is there, with the other parts of a split GGUF.
 
@@ -52,7 +56,7 @@ def fetch_model_file(
         destination(folder, filename)
         folder.mkdir(parents=True, exist_ok=True)
         with locked_workspace(_workspace_for(filename, folder), on_progress) as workspace:
-            wanted = [locate(PlannedDownload(part, trust)) for part in missing()]
+            wanted = [locate(PlannedDownload(part, trust), stores) for part in missing()]
             files = fetch(wanted, workspace, on_progress)
             # An archive comes last, since its presence says that the work is done.
             for ready in reversed(files + unpack_archives(files, folder, workspace, on_progress)):
@@ -61,7 +65,9 @@ def fetch_model_file(
     return folder / filename
 
 
-def fetch_repository(reference: str, folder: Path, on_progress: OnProgress) -> Path:
+def fetch_repository(
+    reference: str, folder: Path, on_progress: OnProgress, stores: Sequence[OllamaStore] = ()
+) -> Path:
     """Fetch what an install of a `HubPath.reference` would, and return the file or folder to load.
 
     A file that an install has already brought is used, and not downloaded again.
@@ -70,7 +76,30 @@ def fetch_repository(reference: str, folder: Path, on_progress: OnProgress) -> P
         raise GalleryError(f"{reference!r} is not a repository. Write it as owner/repo.")
     # Two revisions have files of the same names.
     prefix = "" if where.revision == "main" else f"@{quote(where.revision, safe='')}/"
+    make_plan = partial(_plan_repository, where, as_folder=reference.endswith("/"))
+    return _fetch_recorded(reference, make_plan, folder, prefix, on_progress, stores)
 
+
+def fetch_image(
+    uri: str, folder: Path, on_progress: OnProgress, stores: Sequence[OllamaStore] = ()
+) -> Path:
+    """Likewise for an `ollama://` or `oci://` URI. Its record keeps what its other layers say."""
+    from gallery.install.images import entry_for_image
+
+    def make_plan() -> InstallPlan:
+        return plan_install(entry_for_image(uri, OPERATOR, stores))
+
+    return _fetch_recorded(uri, make_plan, folder, "", on_progress, stores)
+
+
+def _fetch_recorded(
+    reference: str,
+    make_plan: Callable[[], InstallPlan],
+    folder: Path,
+    prefix: str,
+    on_progress: OnProgress,
+    stores: Sequence[OllamaStore],
+) -> Path:
     from gallery.install.stage import Stager  # httpx is slow to import
 
     with explaining_file_errors(folder):
@@ -79,9 +108,9 @@ def fetch_repository(reference: str, folder: Path, on_progress: OnProgress) -> P
             record = read_repository_record(folder, reference)
             if record and all((folder / file.filename).exists() for file in record.files):
                 return folder / record.model
-            plan = _plan_repository(where, as_folder=reference.endswith("/"))
+            plan = make_plan()
             own = {f.filename.removeprefix(prefix): f for f in (record.files if record else ())}
-            staged = Stager(root, workspace, own, own, on_progress).prepare(plan)
+            staged = Stager(root, workspace, own, own, on_progress, stores).prepare(plan)
             plan = plan.completed_by([file.filename for file in staged])
             files = [
                 InstalledFile(filename=prefix + file.filename, sha256=file.sha256, uri=file.uri)
@@ -92,6 +121,7 @@ def fetch_repository(reference: str, folder: Path, on_progress: OnProgress) -> P
                 model=prefix + plan.model_file,
                 files=files,
                 projector=prefix + plan.projector_file if plan.projector_file else None,
+                settings=plan.entry.overrides if is_image(reference) else {},
             )
             # The record comes first, so that whatever a kill leaves is known.
             publish_text(

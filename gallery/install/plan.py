@@ -46,13 +46,17 @@ class InstallOptions:
     files: Sequence[GalleryFile] = ()
     variant: str = ""
     trust: TrustPolicy = OPERATOR
+    update: bool = False  # an earlier install takes the entry as it is now
 
     @property
     def change_the_model(self) -> bool:
-        return bool(self.overrides or self.files or self.variant)
+        return bool(self.overrides or self.files or self.variant or self.update)
 
     def name_for(self, entry: Entry) -> str:
         return flat_name(self.name or entry.name)
+
+    def served_name(self, entry: Entry) -> str:
+        return (entry.served_as and (self.name or entry.served_as)) or self.name_for(entry)
 
 
 @dataclass(frozen=True)
@@ -149,7 +153,7 @@ def plan_install(entry: Entry, choices: InstallOptions | None = None) -> Install
         groups = {key: group for key, group in groups.items() if key not in needs}
         for key, group in (*needs.items(), (number, files)):
             groups[key] = [PlannedDownload(file, trust) for file in group]
-    config["name"] = name
+    config["name"] = choices.served_name(entry)
 
     own_files = [artifact.source.repo for artifact, _ in artifacts if artifact.target == "model"]
     if entry.podium_import:

@@ -7,7 +7,7 @@ from gallery.install.fetch import FetchedFile
 from gallery.install.plan import InstallPlan
 from gallery.install.stage import Stager
 from gallery.store.disk import already_exists, publish, publish_text, sha256_of
-from gallery.store.layout import ModelPaths, destination
+from gallery.store.layout import ModelPaths, blob_sha256, destination
 from gallery.store.record import VERSION, InstalledFile, InstallRecord, Provenance
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def publish_install(
             moves.append((ready.path, path))
         elif ready.path != path and not (path.is_file() and sha256_of(path) == ready.sha256):
             raise already_exists(path)  # it came while we were downloading
-        elif ready.filename not in known:
+        elif ready.filename not in known and not blob_sha256(ready.filename):
             continue  # the user's own copy, which a removal must leave
         files[ready.filename] = InstalledFile(
             filename=ready.filename, sha256=ready.sha256, uri=ready.uri

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gallery.errors import GalleryError
@@ -11,11 +11,12 @@ from gallery.importer.process import check_checkpoint, import_checkpoint
 from gallery.install.fetch import FetchedFile, fetch, locate, locate_artifact
 from gallery.install.plan import InstallPlan
 from gallery.install.unpack import unpack_archives
+from gallery.ollama.store import OllamaStore
 from gallery.progress import OnProgress
 from gallery.sources.entry import HubImport
 from gallery.sources.hub import Hub
 from gallery.store.disk import refuse_existing, require_free_space, sha256_of
-from gallery.store.layout import destination
+from gallery.store.layout import blob_sha256, destination, is_store_link
 from gallery.store.record import InstalledFile
 from gallery.transfer.network import HttpClient
 from gallery.uris import projector_beside, without_password
@@ -34,7 +35,9 @@ class Stager:
         own: Mapping[str, InstalledFile],
         known: Mapping[str, InstalledFile],
         on_progress: OnProgress,
+        stores: Sequence[OllamaStore] = (),
     ) -> None:
+        self.stores = stores
         self.folder, self.workspace = folder, workspace
         self.own, self.known = own, known
         self.on_progress = on_progress
@@ -61,7 +64,7 @@ class Stager:
                 refuse_existing(self.folder / file.filename)
             absent.append(item)
 
-        located = [locate(item) for item in absent]
+        located = [locate(item, self.stores) for item in absent]
         located += [file for artifact in plan.artifacts for file in locate_artifact(*artifact)]
         wanted = []
         for pending in located:
@@ -86,7 +89,11 @@ class Stager:
         """The file, if it is in place and is known to be the one that is meant."""
         path = destination(self.folder, filename)
         if not path.is_file():
+            if is_store_link(path):
+                path.unlink()  # Ollama has deleted the blob
             return None
+        if sha256 and blob_sha256(filename) == sha256 and not path.is_symlink():
+            return FetchedFile(filename, path, sha256, uri)  # it was checked before it got the name
         own, known = self.own.get(filename), self.known.get(filename)
         # Even if the user has since replaced it, or the entry has a new address for it.
         if own and (own.uri == uri or (sha256 and own.sha256 == sha256)):

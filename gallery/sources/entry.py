@@ -99,6 +99,7 @@ class Entry(BaseConfig, frozen=True, extra="allow"):
     gallery: str = ""
     location: str = ""  # of the document, which relative references start from
     source: str = ""  # what to ask for to get this entry again
+    served_as: str = ""  # if that has a slash, which the names of its files cannot
     variant: str = ""  # the build that stands in for it
     trust: TrustPolicy = OPERATOR
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from gallery.errors import GalleryError
 from gallery.store.repositories import read_repository_record
-from gallery.uris import hub_repository, possible_names, shards_of
+from gallery.uris import hub_repository, is_image, possible_names, shards_of
 from gallery.yaml_reader import YamlError, read_yaml
 
 
@@ -89,6 +89,8 @@ def named_files(data: Any, folder: Path) -> Iterator[Path]:
 
 
 def _repository_files(text: str, folder: Path) -> Iterator[str]:
+    if is_image(text) and (record := read_repository_record(folder, text)):
+        yield from (file.filename for file in record.files)
     with suppress(GalleryError):
         if repository := hub_repository(text):
             for as_folder in (False, True):

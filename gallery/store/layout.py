@@ -11,6 +11,7 @@ from gallery.errors import GalleryError, UntrustedSource
 # a name must still fit the usual limit of 255 bytes.
 NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
 MAX_NAME_BYTES = 200
+_BLOB = re.compile(r"ollama/sha256-([0-9a-f]{64})\.gguf")
 
 
 def is_valid_name(name: str) -> bool:
@@ -20,6 +21,20 @@ def is_valid_name(name: str) -> bool:
 def flat_name(name: str) -> str:
     """`owner/model` is `owner__model`, as in LocalAI. A path is left as it is, to be refused."""
     return name.replace("/", "__") if stays_inside(name) else name
+
+
+def blob_name(sha256: str) -> str:
+    """The path in the models folder of a file that is known by its digest."""
+    return f"ollama/sha256-{sha256}.gguf"
+
+
+def blob_sha256(filename: str) -> str | None:
+    return found[1] if (found := _BLOB.fullmatch(filename)) else None
+
+
+def is_store_link(path: Path) -> bool:
+    """Whether it is a link to a blob of an Ollama store, as an install makes to spare a copy."""
+    return path.is_symlink() and path.readlink().match("blobs/sha256[-:]*")
 
 
 def stays_inside(filename: str) -> bool:

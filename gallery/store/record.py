@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from gallery.documents import validate
 from gallery.errors import GalleryError
+from gallery.ollama_names import name_key
 from gallery.yaml_reader import YamlError, dump_yaml, read_yaml
 
 VERSION = 1
@@ -87,6 +88,13 @@ def read_record(path: Path) -> InstallRecord | None:
             "Upgrade Podium."
         )
     return validate(InstallRecord, data, path)
+
+
+def recorded_name(name: str, folder: Path) -> str | None:
+    """The name that an installed model's files have, for any spelling of the model's."""
+    names = [path.stem.removeprefix("._gallery_") for path in folder.glob("._gallery_*.yaml")]
+    alike = (other for other in sorted(names) if name_key(other) == name_key(name))
+    return name if name in names else next(alike, None)
 
 
 def read_records(folder: Path) -> dict[str, InstallRecord]:

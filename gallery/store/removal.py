@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from gallery.errors import GalleryError, explaining_file_errors
-from gallery.store.disk import sha256_of
+from gallery.store.disk import publish_text, sha256_of
 from gallery.store.folder_configs import named_files, read_configs
-from gallery.store.layout import ModelPaths
-from gallery.store.record import InstallRecord, read_record, read_records
+from gallery.store.layout import ModelPaths, blob_sha256, is_store_link
+from gallery.store.record import InstallRecord, read_record, read_records, recorded_name
 from gallery.store.workspace import locked_workspace
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def remove(name: str, folder: Path, config_file: Path | None = None) -> list[Path]:
     """Delete what installing `name` made, and return it. What stays is logged as a warning."""
-    layout = ModelPaths(folder, name)
+    layout = ModelPaths(folder, recorded_name(name, folder) or name)
 
     def refuse_to_wait(_: object) -> None:
         raise GalleryError(f"{name} is being installed. Stop that or let it end, then try again.")
@@ -31,6 +31,22 @@ def remove(name: str, folder: Path, config_file: Path | None = None) -> list[Pat
             record = read_record(layout.record)
             deleted = _remove_recorded(layout, record, config_file) if record else []
     return [*deleted, layout.workspace] if unfinished else deleted
+
+
+def remove_superseded(layout: ModelPaths, workspace: Path) -> None:
+    """Deletes the blobs that a model had before it was replaced, unless something names them."""
+    if (record := read_record(layout.record)) is None:
+        return
+    blobs = [name for name in record.files_by_name if blob_sha256(name)]
+    if not (blobs := [name for name in blobs if name not in (record.config_file or "")]):
+        return
+    configs = read_configs(layout.folder)
+    for name in blobs:
+        path = layout.recorded_path(name)
+        if not (path.exists() and any(config.uses(path) for config in configs)):
+            path.unlink(missing_ok=True)
+    record.files = [file for file in record.files or [] if (layout.folder / file.filename).exists()]
+    publish_text(record.dump(), layout.record, workspace)
 
 
 def _remove_recorded(
@@ -49,14 +65,15 @@ def _remove_recorded(
     deleted = _remove_config(layout.config, record)
     shared = False
     for path, sha256 in files.items():
-        if not path.is_file():
+        is_link = is_store_link(path)
+        if not (path.is_file() or is_link):
             continue
         if path in other_installs:
             log.warning(f"Kept {path}: it was installed with {other_installs[path]} too.")
-        elif users := [config.path.name for config in others if config.uses(path)]:
+        elif users := [one.path.name for one in others if path.exists() and one.uses(path)]:
             log.warning(f"Kept {path}: it is named in {', '.join(users)}.")
             shared = True
-        elif path.is_symlink() or (sha256 and sha256_of(path) != sha256.lower()):
+        elif not is_link and (path.is_symlink() or (sha256 and sha256_of(path) != sha256.lower())):
             log.warning(f"Kept {path}: it is not the file that was installed.")
         else:
             path.unlink()

@@ -6,6 +6,7 @@ kept in `.hub/`, so that the model later loads without the network and stays at 
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,10 +14,11 @@ from gallery.store.record import InstalledFile
 
 
 class RepositoryRecord(BaseModel):
-    reference: str  # as `HubPath.reference` writes it
+    reference: str  # as `HubPath.reference` writes it, or an image's URI
     model: str  # the file or folder to load, inside the models folder
     files: list[InstalledFile]
     projector: str | None = None  # the model's `mmproj`, unless its YAML names one
+    settings: dict[str, Any] = {}  # of an image: the YAML that its layers amount to
 
 
 def repository_record_path(folder: Path, reference: str) -> Path:

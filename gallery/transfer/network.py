@@ -1,6 +1,8 @@
 """HTTP under a trust policy, which is applied at every hop."""
 
 import functools
+import json
+import re
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ from gallery.transfer.trust import TrustPolicy, require_public
 from gallery.uris import hub_endpoint, without_password
 
 TIMEOUT_SECONDS = 60
+MAX_TOKEN_BYTES = 100_000
 
 _HUB_ADVICE = {
     401: "Check the name. If the model is private or gated, set HF_TOKEN to a valid token.",
@@ -53,7 +56,24 @@ class HttpClient:
                 # httpx drops this header when a redirect leads to another origin.
                 headers["Authorization"] = f"Bearer {token}"
         with self._client.stream("GET", url, headers=headers) as response:
+            if not (challenge := _registry_challenge(response)):
+                yield response.raise_for_status()
+                return
+        headers["Authorization"] = f"Bearer {self._anonymous_token(challenge)}"
+        with self._client.stream("GET", url, headers=headers) as response:
             yield response.raise_for_status()
+
+    def _anonymous_token(self, challenge: dict[str, str]) -> str:
+        """An OCI registry wants one even for a public image. No credentials are sent for it."""
+        asked = {name: value for name, value in challenge.items() if name != "realm"}
+        url = httpx.URL(challenge["realm"]).copy_merge_params(asked)
+        with self._client.stream("GET", url) as response:
+            content = next(response.raise_for_status().iter_bytes(MAX_TOKEN_BYTES), b"")
+        try:
+            answer = json.loads(content)
+            return str(answer.get("token") or answer["access_token"])
+        except (ValueError, KeyError, AttributeError, RecursionError):
+            raise GalleryError(f"{url.host} gave no token for its registry. Try again.") from None
 
     def _guard(self, request: httpx.Request) -> None:
         check_socket = check_url(request.url, self.trust)
@@ -66,6 +86,13 @@ class HttpClient:
                 raise
 
         request.extensions = {**request.extensions, "trace": trace}
+
+
+def _registry_challenge(response: httpx.Response) -> dict[str, str] | None:
+    scheme, _, rest = response.headers.get("WWW-Authenticate", "").partition(" ")
+    fields = dict(re.findall(r'(realm|service|scope)="([^"]*)"', rest))
+    is_registry = "/v2/" in response.url.path and scheme.lower() == "bearer" and "realm" in fields
+    return fields if is_registry and response.status_code == httpx.codes.UNAUTHORIZED else None
 
 
 def check_url(url: httpx.URL, trust: TrustPolicy) -> Callable[[str, dict[str, Any]], None]:
@@ -107,6 +134,8 @@ def _is_hub(url: httpx.URL) -> bool:
 
 
 def _advice(url: str, refusal: httpx.Response) -> str:
+    if refusal.status_code == httpx.codes.PRECONDITION_FAILED:
+        return "Ollama's registry keeps such a model for its newest release. Take it from the hub."
     if refusal.status_code not in _HUB_ADVICE:
         return "Try again later: a download will resume."
     if not _is_hub(httpx.URL(url)):

@@ -86,6 +86,7 @@ def _add_middleware(app: FastAPI, settings: HttpSettings, metrics: Metrics) -> N
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
+            allow_origin_regex=settings.access.origin_pattern,
             allow_methods=["*"],
             allow_headers=["*"],
             expose_headers=["*"],

@@ -12,8 +12,12 @@ class Access:
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     admin_keys: tuple[str, ...] = field(default=(), repr=False)
     allowed_hosts: tuple[str, ...] = ()  # patterns, such as *.example.com
-    cors_origins: tuple[str, ...] = ()  # "*" is all of them
+    cors_origins: tuple[str, ...] = ()  # in each, "*" is any text
     key_names: tuple[str, ...] = ()  # of the API keys and then the admin keys, or of none
+
+    @property
+    def origin_pattern(self) -> str:
+        return "|".join(re.escape(one).replace(r"\*", ".*") for one in self.cors_origins)
 
     @property
     def named_keys(self) -> list[tuple[str, str]]:

@@ -19,6 +19,7 @@ from orchestrator.errors import PodiumError, UnknownModel
 if TYPE_CHECKING:  # slow to import, and each command needs only some
     from gallery.install.installer import Installer
     from gallery.install.plan import InstallOptions
+    from gallery.ollama.store import OllamaStore
     from gallery.sources.galleries import Galleries
     from orchestrator.config.catalog import Catalog
     from orchestrator.service.models.gallery import InstallRequest
@@ -51,13 +52,16 @@ def what_is_missing(backend: str, external: Sequence[BackendEntry] = ()) -> str:
 
 
 def make_installer(
-    folder: Path, galleries: "Galleries | None" = None, external: Sequence[BackendEntry] = ()
+    folder: Path,
+    galleries: "Galleries | None" = None,
+    external: Sequence[BackendEntry] = (),
+    stores: Sequence["OllamaStore"] = (),
 ) -> "Installer":
     from gallery.install.installer import Installer
 
     memory_bytes = total_memory()
     has_backend = partial(find_backend, external=external)
-    return Installer(folder, galleries or open_galleries(""), has_backend, memory_bytes)
+    return Installer(folder, galleries or open_galleries(""), has_backend, memory_bytes, stores)
 
 
 def catalog_with(
@@ -65,13 +69,14 @@ def catalog_with(
     folder: Path,
     installer: Callable[[], "Installer"] | None = None,
     config_file: Path | None = None,
+    stores: Sequence["OllamaStore"] = (),
 ) -> tuple["Catalog", list[str]]:
     """The catalog, and the name in it of each model, file or thing to install that was named."""
     from orchestrator.config.catalog import Catalog
 
     paths = {name: Path(name) for name in names if not is_uri(name) and Path(name).is_file()}
     files = {name: path for name, path in paths.items() if path.suffix not in (".yaml", ".yml")}
-    catalog = Catalog(folder, list(files.values()), config_file)
+    catalog = Catalog(folder, list(files.values()), config_file, stores)
     served = []
     for name in names:
         if name in paths and (own := _defined_by(paths[name], catalog)):
@@ -109,6 +114,16 @@ def install_by_name(
             note(f"Installing {name} in {folder}")
         with progress_bars() as show:
             return installer.install(entry, show, choices)
+
+
+def install_modelfile(path: Path, name: str, catalog: "Catalog", installer: "Installer") -> str:
+    """Without a name, it is called after its file or its folder."""
+    from gallery.ollama.modelfile import default_name, read_modelfile
+    from orchestrator.service.models.making import ModelMaker
+
+    maker = ModelMaker(catalog, installer, OPERATOR)
+    with failing_on_gallery_errors(), progress_bars() as show:
+        return maker.create_from(read_modelfile(path), name or default_name(path), show)
 
 
 def preload_models(orders: list["InstallRequest"], installer: "Installer") -> None:

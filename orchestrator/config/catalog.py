@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from gallery.ollama_names import name_key
 from orchestrator.config.downloads import ModelDownload, are_one_file
 from orchestrator.config.files import cannot_read, is_passing
 from orchestrator.config.last_good import keep_last_good
@@ -21,6 +23,9 @@ from orchestrator.config.sources import (
 from orchestrator.config.templates import TemplateTexts
 from orchestrator.errors import BrokenConfig, ModelDisabled, UnknownModel
 from orchestrator.location import FileLocation
+
+if TYPE_CHECKING:  # most servers have no store, and all should start quickly
+    from gallery.ollama.store import OllamaStore
 
 __all__ = ["Catalog", "Model", "TemplateTexts"]
 
@@ -39,6 +44,16 @@ class _Scan:
     problems: dict[str, FileLocation | None] = field(default_factory=dict)
     aliases: dict[str, list[Model]] = field(default_factory=dict)  # by the name they stand for
     loose_projectors: list[Path] = field(default_factory=list)
+    stored: dict[str, Path] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)  # each name, by its `name_key`
+
+    def spelled(self, name: str) -> str:
+        """The name as its model has it. As in Ollama, case and `:latest` make no difference."""
+        return name if name in self.entries else self.spellings.get(name_key(name), name)
+
+    def note_spellings(self) -> None:
+        for name in sorted(self.entries, key=lambda name: name in self.unlisted):
+            self.spellings.setdefault(name_key(name), name)
 
     def add_unlisted(self, name: str, entry: Model | BrokenModel) -> None:
         if name not in self.entries:
@@ -71,8 +86,9 @@ class _Scan:
     def link_aliases(self) -> None:
         models = {name: entry for name, entry in self.entries.items() if isinstance(entry, Model)}
         for name, alias in models.items():
-            if not (wanted := alias.config.alias):
+            if not alias.config.alias:
                 continue
+            wanted = self.spelled(alias.config.alias)
             target = models.get(wanted)
             if wanted not in self.entries or (target and target.config.alias):
                 cause = "is an alias too" if target else "is not a model here"
@@ -112,11 +128,17 @@ class Catalog:
 
     `extra_files` are model files outside the folder. Each also answers to its name's stem.
     `config_file` is one more YAML, which may be anywhere and wins over the folder's.
+    The models of Ollama's `stores` are served too, but for those whose names are taken.
     """
 
     def __init__(
-        self, folder: Path, extra_files: Sequence[Path] = (), config_file: Path | None = None
+        self,
+        folder: Path,
+        extra_files: Sequence[Path] = (),
+        config_file: Path | None = None,
+        stores: Sequence["OllamaStore"] = (),
     ) -> None:
+        self.stores = tuple(stores)
         self.folder = folder
         self._config_file = config_file
         self.problems: list[str] = []
@@ -153,6 +175,19 @@ class Catalog:
         """Those at the top of the folder that no YAML names."""
         return self._scan.loose_projectors
 
+    @property
+    def stored(self) -> Mapping[str, Path]:
+        """The manifest of each model that comes from a store, be it sound or not."""
+        return self._scan.stored
+
+    def spelled(self, name: str) -> str:
+        """The name as it is listed. Unlike `get`, it does not follow an alias."""
+        return self._scan.spelled(name)
+
+    def manifest_of(self, name: str) -> Path | None:
+        scan = self._scan
+        return scan.stored.get(scan.spelled(name))
+
     def models(self) -> list[Model]:
         """The models to list, by name, aliases too. Disabled and broken ones are left out."""
         scan = self._scan
@@ -167,7 +202,8 @@ class Catalog:
 
         A name is only compared with those found by the scan, so it cannot leave the folder.
         """
-        entry = self._scan.entries.get(name)
+        scan = self._scan
+        entry = scan.entries.get(scan.spelled(name))
         if entry is None:
             raise UnknownModel(self._describe_unknown(name), param="model")
         if isinstance(entry, BrokenModel):
@@ -183,7 +219,8 @@ class Catalog:
         """Whether one of its own files, or of its aliases', has changed since the last refresh."""
         scan = self._scan
         models = [model, *scan.aliases.get(model.name, ())]
-        sources = (scan.sources.get(each.file or Path(each.location)) for each in models)
+        paths = (each.file or each.manifest or Path(each.location) for each in models)
+        sources = (scan.sources.get(path) for path in paths)
         return any(source and source.files.changed() for source in sources)
 
     def _read(self, paths: list[Path]) -> _Scan:
@@ -193,6 +230,9 @@ class Catalog:
         self._add_loose(scan, paths)
         scan.refuse_clashing_downloads()
         scan.add_file_names()
+        scan.note_spellings()
+        for store in self.stores:
+            self._add_stored(scan, store)
         scan.link_aliases()
         return scan
 
@@ -245,11 +285,26 @@ class Catalog:
             elif is_file or _is_true((path / "config.json").is_file, if_unknown=was_model):
                 scan.add_unlisted(path.name, self._loose_entry(scan, path))
 
+    def _add_stored(self, scan: _Scan, store: "OllamaStore") -> None:
+        from orchestrator.config.ollama_models import read_manifest_source, store_faults
+
+        scan.problems |= dict.fromkeys(store_faults(store), FileLocation(str(store.root)))
+        for name, path in store.manifests():
+            if scan.spellings.setdefault(name_key(str(name)), str(name)) not in scan.entries:
+                read = partial(read_manifest_source, name=name, store=store, folder=self.folder)
+                scan.entries[str(name)] = self._entries(scan, path, read, keeps_last_good=False)[0]
+                scan.stored[str(name)] = path
+
     def _loose_entry(self, scan: _Scan, path: Path) -> Model | BrokenModel:
         return self._entries(scan, path, partial(read_loose_source, folder=self.folder))[0]
 
     def _entries(
-        self, scan: _Scan, path: Path, read: Callable[[Path], ModelSource]
+        self,
+        scan: _Scan,
+        path: Path,
+        read: Callable[[Path], ModelSource],
+        *,
+        keeps_last_good: bool = True,
     ) -> list[Model | BrokenModel]:
         source = self._scan.sources.get(path)
         if source is None or source.files.changed():
@@ -258,7 +313,8 @@ class Catalog:
             if earlier and source.files.interrupted:
                 source = earlier  # it still counts as changed, so the next scan tries again
             elif earlier:
-                keep_last_good(source, earlier)
+                if keeps_last_good:
+                    keep_last_good(source, earlier)
                 before = {entry: entry for entry in earlier.entries}
                 source.entries = [before.get(entry, entry) for entry in source.entries]
         scan.sources[path] = source

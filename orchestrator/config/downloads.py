@@ -15,6 +15,7 @@ from gallery.store.repositories import RepositoryRecord, repository_record_path
 from gallery.uris import (
     HubPath,
     hub_repository,
+    is_image,
     is_uri,
     legacy_name,
     local_name,
@@ -37,8 +38,14 @@ class ModelDownload(NamedTuple):
 
     @property
     def is_repository(self) -> bool:
-        """Whether the hub has yet to say which files are meant."""
+        """Whether the hub or a registry has yet to say which files are meant."""
         return self.uri == f"hf://{self.filename}" and hub_repository(self.uri) is not None
+
+
+class ImageDownload(ModelDownload):
+    """All the layers of an `ollama://` or `oci://` URI."""
+
+    is_repository = True
 
 
 def are_one_file(files: Collection[ModelDownload]) -> bool:
@@ -88,6 +95,11 @@ def resolve_uris(
         name, earlier = local_name(written), legacy_name(written)
         if is_uri(written) and earlier != name and _has_only(folder, earlier, name, files):
             name = earlier
+        elif is_image(written) and not files.exists(folder / name):
+            record = whole_record(written, folder, files)
+            downloads = _hosted(record) if record else [ImageDownload(name, written, "")]
+            found.update((file.filename, file) for file in downloads)
+            return record.model if record else name
         elif repository := hub_repository(written):
             name, projectors[name], downloads = _resolve_repository(
                 repository, as_folder, folder, files
@@ -148,12 +160,23 @@ def _resolve_repository(
     if as_folder and repository == HubPath(repository.repository):
         return repository.repository, "", []
     reference = repository.reference(as_folder=as_folder)
-    record = _read_record(repository_record_path(folder, reference), files)
-    if record and all(files.exists(folder / file.filename) for file in record.files):
-        # A Ray node that does not share the folder fetches these.
-        hosted = [(file.filename, file.uri, file.sha256 or "") for file in record.files if file.uri]
-        return record.model, record.projector or "", [ModelDownload(*file) for file in hosted]
+    if record := whole_record(reference, folder, files):
+        return record.model, record.projector or "", _hosted(record)
     return reference, "", [ModelDownload(reference, f"hf://{reference}", "")]
+
+
+def whole_record(reference: str, folder: Path, files: WatchedFiles) -> RepositoryRecord | None:
+    """What a repository or an image was resolved to, if all its files are here."""
+    record = _read_record(repository_record_path(folder, reference), files)
+    is_whole = record and all(files.exists(folder / file.filename) for file in record.files)
+    return record if is_whole else None
+
+
+def _hosted(record: RepositoryRecord) -> list[ModelDownload]:
+    """A Ray node that does not share the folder fetches these."""
+    return [
+        ModelDownload(one.filename, one.uri, one.sha256 or "") for one in record.files if one.uri
+    ]
 
 
 def _read_record(path: Path, files: WatchedFiles) -> RepositoryRecord | None:

@@ -71,6 +71,14 @@ def parse_config(document: YamlDocument, at: Key, data: Any) -> tuple[ModelConfi
     return config, notices
 
 
+def validate_config(data: dict[str, Any]) -> ModelConfig:
+    """For settings that come from no YAML file. Raises BrokenConfig."""
+    try:
+        return ModelConfig.model_validate(data)
+    except ValidationError as error:
+        raise BrokenConfig(_explain(error.errors()[0])) from None
+
+
 def key_lines(document: YamlDocument, at: Key, data: dict[str, Any]) -> dict[tuple[str, ...], int]:
     """The line of the model itself, and of the keys and items in it."""
     lines = {tuple(map(str, key)): document.line(*at, *key) for key in _keys(data, ())}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gallery.uris import is_image
 from gallery.yaml_reader import YamlDocument, YamlError, load_yaml, resolve
 from orchestrator.config.downloads import ModelDownload, resolve_uris
 from orchestrator.config.files import UnreadableTemplate, WatchedFiles, cannot_read
@@ -38,19 +39,28 @@ class Model:
     raw: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
     # The files to fetch into `folder` before a load. `config` holds their names, not their URIs.
     downloads: tuple[ModelDownload, ...] = ()
+    manifest: Path | None = None  # of a model in an Ollama store, which has no YAML
+    manifest_digest: str = ""
+    # The kind of layer that sets a key, in that manifest or in the image that the YAML names.
+    layers: Mapping[tuple[str, ...], str] = field(default_factory=dict, hash=False, repr=False)
 
     def where(self, *key: str | int) -> str:
         """Where a key is set, or would be, in words that can follow "in"."""
+        if layer := self._layer_of(key):
+            return f"the {layer} layer of {self.manifest or self.raw['parameters']['model']}"
         return str(self.locate(*key) or f"a new YAML file for {self.name!r} in {self.folder}")
 
     def locate(self, *key: str | int) -> FileLocation | None:
         """The line of a key, or of its nearest parent. None if the model has no YAML."""
         if self.file is None:
-            return None
+            return FileLocation(str(self.manifest)) if self._layer_of(key) else None
         path = tuple(map(str, key))
         while path and path not in self.lines:
             path = path[:-1]
         return FileLocation(str(self.file), self.lines.get(path, 1))
+
+    def _layer_of(self, key: tuple[str | int, ...]) -> str | None:
+        return self.layers.get(tuple(step for step in key if isinstance(step, str)))
 
 
 @dataclass(frozen=True)
@@ -120,6 +130,11 @@ def _configured_model(
     path: Path, folder: Path, document: YamlDocument, at: Key, data: Any, files: WatchedFiles
 ) -> Model:
     config, notices = parse_config(document, at, data)
+    layers: dict[tuple[str, ...], str] = {}
+    if is_image(config.parameters.model):
+        from orchestrator.config.images import with_image_settings  # slow to import
+
+        config, layers = with_image_settings(config, data, folder, files)
     config, downloads = resolve_uris(config, folder, files)
     written = config.parameters.model
     key = ("parameters", "model")
@@ -144,6 +159,7 @@ def _configured_model(
         lines=key_lines(document, at, data),
         raw=resolve(data),
         downloads=downloads,
+        layers=layers,
     )
 
 

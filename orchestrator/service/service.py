@@ -20,6 +20,7 @@ from orchestrator.service.in_flight import RequestInFlight, RequestsInFlight
 from orchestrator.service.models.cards import ModelInfo, model_info
 from orchestrator.service.models.downloads import Downloads, missing_files
 from orchestrator.service.models.gallery import GalleryService, GallerySettings
+from orchestrator.service.models.library import ModelLibrary
 from orchestrator.service.outbox import Emit, buffered_stream
 from orchestrator.service.recovery import CrashRecovery, TurnOver
 from orchestrator.service.sandbox import Sandbox
@@ -49,13 +50,16 @@ class Service:
         media: MediaSettings | None = None,
     ) -> None:
         self.gallery = gallery and GalleryService(gallery, self._rescan)
+        self.library = None
+        if gallery and self.gallery:
+            self.library = ModelLibrary(catalog, gallery, self.gallery.jobs, self._rescan)
         self.catalog = catalog
         self.in_flight = RequestsInFlight(pool.is_serving)
         self._pool = pool
         self._media = media or MediaSettings()
         self._sandbox = Sandbox()
         self._planner = RequestPlanner(self._sandbox, self._known_models)
-        self._downloads = Downloads()
+        self._downloads = Downloads(catalog.stores)
         self._history = PromptHistory()
         self._to_preload = list(preload)
         self._chores: list[asyncio.Task[None]] = []
@@ -78,6 +82,8 @@ class Service:
         await asyncio.gather(self._pool.close(), self._sandbox.close())
         if self.gallery:
             await self.gallery.jobs.close()
+        if self.library:
+            await self.library.close()
 
     async def models(self) -> list[Model]:
         await self._rescan()
@@ -89,6 +95,7 @@ class Service:
             listed = await self.models()
         else:
             model = await self.model(name)
+            name = self.catalog.spelled(name)
             listed = [other for other in self.catalog.models() if other.name == name] or [model]
         served = [self._behind(model) for model in listed]
         return list(map(model_info, listed, served, await self._pool.known_facts(served)))

@@ -6,6 +6,7 @@ this machine too, so its Origin is checked, and so is Host, which gives DNS rebi
 
 import hashlib
 import hmac
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from ipaddress import ip_address
@@ -32,7 +33,7 @@ class AccessMiddleware:
         self._api_keys = _Keys(access.named_keys[: len(access.api_keys)])
         self._admin_keys = _Keys(access.named_keys[len(access.api_keys) :])
         self._names = (*LOOPBACK_NAMES, *access.allowed_hosts)
-        self._origins = access.cors_origins
+        self._origins = re.compile(access.origin_pattern or "(?!)")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -74,7 +75,7 @@ class AccessMiddleware:
             if not (self._is_allowed(host) or _is_address(_name_of(host))):
                 raise _foreign("Host", host, "--allowed-hosts")
         origin = headers.get("origin")
-        if origin is None or "*" in self._origins or origin in self._origins:
+        if origin is None or self._origins.fullmatch(origin):
             return
         host = origin.partition("://")[2]
         if not (host and (host in hosts or self._is_allowed(host))):

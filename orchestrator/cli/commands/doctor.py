@@ -12,6 +12,7 @@ import typer
 from orchestrator.cli.flags.backends import BackendFlags
 from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsConfigFile, ModelsPath
 from orchestrator.cli.flags.groups import with_flag_groups
+from orchestrator.cli.flags.ollama import OllamaFlags
 from orchestrator.cli.flags.pool import ModelFlags
 from orchestrator.cli.output import note, printable, start_logging
 
@@ -39,6 +40,7 @@ def doctor(
     models_config_file: ModelsConfigFile = None,
     model_flags: ModelFlags,
     backend_flags: BackendFlags,
+    ollama_flags: OllamaFlags = OllamaFlags(),  # noqa: B008  (it is frozen)
 ) -> None:
     """Find what would spoil a model's answers, and the line to change."""
     from orchestrator.config.catalog import Catalog
@@ -46,7 +48,8 @@ def doctor(
     start_logging(logging.CRITICAL)  # whatever goes wrong is a finding
     files = {name: Path(name) for name in models or [] if Path(name).is_file()}
     names = [files[name].name if name in files else name for name in models or []]
-    catalog = Catalog(models_path, list(files.values()), models_config_file)
+    stores, model_flags = ollama_flags.stores(models_path), ollama_flags.with_context(model_flags)
+    catalog = Catalog(models_path, list(files.values()), models_config_file, stores)
     # A backend at an address may be serving, so no model is tried on it.
     external = tuple(
         replace(backend, tries_any=False) if backend.single else backend

@@ -17,10 +17,12 @@ from orchestrator.cli.flags.backends import BackendFlags
 from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsConfigFile, ModelsPath
 from orchestrator.cli.flags.gallery import GalleriesText
 from orchestrator.cli.flags.groups import with_flag_groups
+from orchestrator.cli.flags.ollama import OllamaFlags
 from orchestrator.cli.help import HelpCommand, HelpGroup
 from orchestrator.cli.installing import (
     failing_on_gallery_errors,
     install_by_name,
+    install_modelfile,
     make_installer,
     open_galleries,
     what_is_missing,
@@ -36,6 +38,7 @@ Names = Annotated[list[str], typer.Argument(metavar="MODEL...", show_default=Fal
 Variant = Annotated[str, typer.Option(help="Which build of a gallery's model.", show_default=False)]
 
 MAX_NAME_COLUMNS = 48
+NO_OLLAMA = OllamaFlags()
 
 
 @app.callback()
@@ -54,14 +57,22 @@ def list_models(
     models_config_file: ModelsConfigFile = None,
     galleries: GalleriesText = "",
     backend_flags: BackendFlags,
+    ollama_flags: OllamaFlags = NO_OLLAMA,
 ) -> None:
     """Show the models in the folder, and those that can be installed."""
     from orchestrator.config.catalog import Catalog
 
-    catalog = Catalog(models_path, config_file=models_config_file)
+    catalog = Catalog(
+        models_path, config_file=models_config_file, stores=ollama_flags.stores(models_path)
+    )
     installed = {model.name: model for model in catalog.models()}
     rows = [
-        (name, "installed", _size_on_disk(model.folder / model.location), model.config.description)
+        (
+            name,
+            "in Ollama" if model.manifest else "installed",
+            _size_on_disk(model.folder / model.location),
+            model.config.description,
+        )
         for name, model in installed.items()
     ]
     entries = open_galleries(galleries).entries()
@@ -140,31 +151,47 @@ def install(
     models_path: ModelsPath = DEFAULT_MODELS_PATH,
     galleries: GalleriesText = "",
     backend_flags: BackendFlags,
+    ollama_flags: OllamaFlags = NO_OLLAMA,
 ) -> None:
-    """Download models: by gallery name, owner/repo[:QUANT], hf://owner/repo/file, or URL."""
+    """Add models: by gallery name, owner/repo[:QUANT], hf://, ollama://, a URL or a Modelfile."""
     from gallery.install.plan import InstallOptions
+    from gallery.ollama.modelfile import is_modelfile
+    from gallery.uris import is_uri
+    from orchestrator.config.catalog import Catalog
 
     choices = InstallOptions(name=name, variant=variant) if name or variant else None
     if choices and len(names) > 1:
         fail("--name and --variant are for one model. Install the models one at a time.")
     external = backend_flags.backends(models_path)
-    installer = make_installer(models_path, open_galleries(galleries), external)
+    stores = ollama_flags.stores(models_path)
+    installer = make_installer(models_path, open_galleries(galleries), external, stores)
     for reference in names:
-        note(f"`podium run` serves it as {install_by_name(reference, installer, choices)}.")
+        if not is_uri(reference) and is_modelfile(path := Path(reference)):
+            served = install_modelfile(path, name, Catalog(models_path, stores=stores), installer)
+        else:
+            served = install_by_name(reference, installer, choices)
+        note(f"`podium run` serves it as {served}.")
 
 
 @app.command(cls=HelpCommand)
+@with_flag_groups
 def remove(
     names: Names,
     models_path: ModelsPath = DEFAULT_MODELS_PATH,
     models_config_file: ModelsConfigFile = None,
+    ollama_flags: OllamaFlags = NO_OLLAMA,
 ) -> None:
     """Delete the files that installing these models made."""
     from gallery.store.removal import remove
+    from orchestrator.config.catalog import Catalog
+    from orchestrator.service.models.library import refuse_stored
 
+    stores = ollama_flags.stores(models_path)
     installer = make_installer(models_path)
     with failing_on_gallery_errors():
         for name in names:
+            if stores:
+                refuse_stored(name, Catalog(models_path, (), models_config_file, stores))
             for path in remove(
                 installer.installed_as(name) or name, models_path, models_config_file
             ):

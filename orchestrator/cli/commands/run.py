@@ -26,6 +26,7 @@ from orchestrator.cli.flags.groups import with_flag_groups
 from orchestrator.cli.flags.http import HttpFlags, LimitFlags
 from orchestrator.cli.flags.ignored import IgnoredFlags, warn_of_ignored
 from orchestrator.cli.flags.media import MediaFlags
+from orchestrator.cli.flags.ollama import OllamaFlags
 from orchestrator.cli.flags.pool import ModelFlags, PoolFlags
 from orchestrator.cli.flags.units import listed
 from orchestrator.cli.installing import catalog_with, preload_models
@@ -85,6 +86,7 @@ def run(
     proxy_flags: ProxyFlags,
     limit_flags: LimitFlags,
     media_flags: MediaFlags = MediaFlags(),  # noqa: B008  (it is frozen)
+    ollama_flags: OllamaFlags = OllamaFlags(),  # noqa: B008
     ignored_flags: IgnoredFlags,
 ) -> None:
     """Install what is named, and serve the models folder."""
@@ -93,17 +95,24 @@ def run(
     start_logging(logging.DEBUG if debug else log_level.number)
     warn_of_ignored(ignored_flags, context)
     wanted = parse_address(address)
+    source = getattr(context.get_parameter_source("address"), "name", "")
+    if source == "DEFAULT":
+        wanted = ollama_flags.address() or wanted
+    model_flags = ollama_flags.with_context(model_flags)
+    policy = pool_flags.policy(ollama_flags.idle_seconds())
+    stores = ollama_flags.stores(models_path)
     proxy = proxy_flags.proxy()
-    access = access_flags.access(wanted, proxy)
+    access = access_flags.access(wanted, proxy, ollama_flags.origins())
     external = backend_flags.backends(models_path)
-    gallery = gallery_flags.settings(models_path, external, models_config_file)
+    gallery = gallery_flags.settings(models_path, external, models_config_file, stores)
     media = media_flags.settings(gallery.trust)
     settings = http_flags.settings(access, proxy, limit_flags.limits(media.base64_megabytes))
     if orders := gallery_flags.orders():
         preload_models(orders, gallery.make_installer())
 
     def catalog_of(names: list[str]) -> "Catalog":
-        return catalog_with(names, models_path, gallery.make_installer, models_config_file)[0]
+        installer = gallery.make_installer
+        return catalog_with(names, models_path, installer, models_config_file, stores)[0]
 
     extra = [name for name in listed(wished_for) if _can_serve(name, catalog_of)]
     catalog = catalog_of([*(models or []), *extra])
@@ -111,7 +120,7 @@ def run(
         catalog,
         model_flags.defaults(external),
         settings,
-        pool_flags.policy(),
+        policy,
         preload=listed(pool_flags.load_to_memory),
         gallery=None if gallery_flags.disable_gallery_endpoint else gallery,
         remote=cluster_flags.connect(),
@@ -119,6 +128,9 @@ def run(
     )
     listener = listen(wanted)
     names = [model.name for model in catalog.models()]
+    for store in stores:
+        count = sum(path.is_relative_to(store.root) for path in catalog.stored.values())
+        log.info("Ollama's store, %s, has %d models.", store.root, count)
     if names:
         more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
         log.info("Models: %s%s", ", ".join(names[:NAMES_SHOWN]), more)

@@ -82,9 +82,10 @@ class AccessFlags:
         ),
     ] = None
 
-    def access(self, address: Address, proxy: Proxy) -> Access:
+    def access(self, address: Address, proxy: Proxy, more_origins: tuple[str, ...] = ()) -> Access:
         api_keys = _keys("--api-keys", self.api_keys)
         origins = listed(self.cors_allow_origins) or (("*",) if self.cors else ())
+        origins += more_origins
         hosts = listed(self.allowed_hosts)
         _check("--allowed-hosts", hosts, NAME_PATTERN, "llm.example.com or *.example.com")
         if not api_keys:

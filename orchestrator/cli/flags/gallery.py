@@ -20,6 +20,7 @@ from orchestrator.cli.output import fail
 from orchestrator.errors import InvalidRequest
 
 if TYPE_CHECKING:
+    from gallery.ollama.store import OllamaStore
     from orchestrator.service.models.gallery import GallerySettings, InstallRequest
 
 _flag = partial(flag, rich_help_panel="Galleries")
@@ -73,13 +74,17 @@ class GalleryFlags:
     ] = False
 
     def settings(
-        self, folder: Path, external: tuple[BackendEntry, ...], config_file: Path | None
+        self,
+        folder: Path,
+        external: tuple[BackendEntry, ...],
+        config_file: Path | None,
+        stores: tuple["OllamaStore", ...] = (),
     ) -> "GallerySettings":
         from orchestrator.service.models.gallery import GallerySettings
 
         galleries = open_galleries(self.galleries) if self.galleries else None
         return GallerySettings(
-            make_installer=partial(make_installer, folder, galleries, external),
+            make_installer=partial(make_installer, folder, galleries, external, stores),
             needs=partial(what_is_missing, external=external),
             trust=TrustPolicy(hosts=listed(self.allowed_download_hosts)),
             config_file=config_file,

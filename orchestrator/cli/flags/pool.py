@@ -126,11 +126,12 @@ class PoolFlags:
         ),
     ] = PoolPolicy.max_queue
 
-    def policy(self) -> PoolPolicy:
+    def policy(self, idle_seconds: float = 0) -> PoolPolicy:
+        """`idle_seconds` holds without --enable-watchdog-idle."""
         return PoolPolicy(
             max_models=1 if self.single_active_backend else self.max_active_backends,
             max_memory_bytes=self.max_memory,
-            idle_seconds=self.watchdog_idle_timeout if self.enable_watchdog_idle else 0,
+            idle_seconds=self.watchdog_idle_timeout if self.enable_watchdog_idle else idle_seconds,
             room_seconds=self.room_timeout,
             hang_seconds=self.hang_timeout,
             max_queue=self.max_queue,

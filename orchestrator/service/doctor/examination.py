@@ -97,6 +97,7 @@ class _Examination:
 
     def choose(self, catalog: Catalog, names: Sequence[str]) -> list[Model]:
         catalog.refresh()
+        names = [catalog.spelled(name) for name in names]
         problems, folder = list(check_catalog(catalog)), FileLocation(str(catalog.folder))
         self._findings += [found for found in problems if not names or found.model in names]
         self._findings += () if names else check_loose_projectors(catalog)

@@ -31,6 +31,8 @@ _WEIGHTS_ON_HUB = (
 def check_catalog(catalog: Catalog) -> Iterator[Finding]:
     """The faults that keep models out of the catalog."""
     causes: dict[str, dict[FileLocation, tuple[str, str]]] = {}
+    for stored, manifest in catalog.stored.items():
+        causes[str(manifest)] = {FileLocation(str(manifest)): (stored, "broken_manifest")}
     for problem, location in catalog.problem_locations.items():
         place = location or FileLocation(str(catalog.folder))
         if place.file not in causes:

@@ -3,12 +3,17 @@
 import asyncio
 import logging
 import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from gallery.errors import GalleryError
 from gallery.progress import Progress
 from orchestrator.config.catalog import Model
-from orchestrator.config.downloads import ModelDownload
+from orchestrator.config.downloads import ImageDownload, ModelDownload
 from orchestrator.errors import LoadFailed, ShuttingDown
+
+if TYPE_CHECKING:
+    from gallery.ollama.store import OllamaStore
 
 log = logging.getLogger("podium.service")
 
@@ -20,7 +25,8 @@ def missing_files(model: Model, *, runs_elsewhere: bool = False) -> list[ModelDo
 
 
 class Downloads:
-    def __init__(self) -> None:
+    def __init__(self, stores: Sequence["OllamaStore"] = ()) -> None:
+        self._stores = stores
         self._running: dict[ModelDownload, asyncio.Task[None]] = {}
         self._closed = False
 
@@ -44,15 +50,18 @@ class Downloads:
         self._running[file].add_done_callback(forget)
 
     def _fetch(self, file: ModelDownload, model: Model) -> None:
-        from gallery.install.model_files import fetch_model_file, fetch_repository
+        from gallery.install.model_files import fetch_image, fetch_model_file, fetch_repository
 
         log.info("%s: downloading %s", model.name, file.filename)
+        folder, report, stores = model.folder, self._stop_if_closed, self._stores
         try:
-            if file.is_repository:
-                fetch_repository(file.filename, model.folder, self._stop_if_closed)
+            if isinstance(file, ImageDownload):
+                fetch_image(file.uri, folder, report, stores)
+            elif file.is_repository:
+                fetch_repository(file.filename, folder, report, stores)
             else:
                 fetch_model_file(
-                    file.uri, file.filename, file.sha256, model.folder, self._stop_if_closed
+                    file.uri, file.filename, file.sha256, folder, report, stores=stores
                 )
         except GalleryError as error:
             raise LoadFailed(f"{model.name!r} needs {file.filename}. {error}") from None

@@ -95,6 +95,7 @@ async def explain(
             "context_size": Setting(profile.facts.context_size, source("context_size", "default")),
             **_load_settings(model, profile.facts),
             "template": prompt.rendered.template,
+            **_part_settings(model),
             **_format_settings(prompt.rendered),
             **plan.settings,
         },
@@ -140,6 +141,20 @@ def _load_settings(model: Model, facts: pb.ModelFacts) -> Settings:
         source = model.where(keys[0]) if keys else "default"
         settings["placement"] = Setting(facts.memory.placement, source)
     return settings
+
+
+def _part_settings(model: Model) -> Settings:
+    """What the model brings beside its weights and its template."""
+    config = model.config
+    values = {
+        "mmproj": config.mmproj,
+        "lora_adapter": config.lora_adapter,
+        "lora_adapters": list(config.lora_adapters),
+        "draft_model": config.draft_model,
+        "system_message": config.system_message,
+        "messages": [message.model_dump() for message in config.messages],
+    }
+    return {key: Setting(value, model.where(key)) for key, value in values.items() if value}
 
 
 def _format_settings(rendered: RenderedPrompt) -> Settings:

@@ -69,7 +69,7 @@ def test_a_gguf_on_the_hub_is_installed(ggufs, installer, folder, reference, nam
         ("hf://owner/tiny/absent.gguf", "404"),
         ("hf://owner/tiny/t-BF16.gguf", "checksum"),
         ("hf://owner/tiny/../../api/x.gguf", "leads out"),
-        ("ollama://gemma:2b", "not supported"),
+        ("ocifile://gemma.tar", "not supported"),
         ("some/deep/path", "is not a gallery's model"),
     ],
 )

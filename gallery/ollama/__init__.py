@@ -1,0 +1,1 @@
+"""Ollama's formats: its names, manifests, store, registry and Modelfiles."""
