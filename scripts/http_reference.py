@@ -88,6 +88,12 @@ PURPOSES = {
         "GET /api/ps": "Lists the loaded models.",
         "POST /api/show": "Describes one model.",
         "GET /api/version": "Gives the release of Ollama whose API this is.",
+        "POST /api/pull": "[Installs](ollama-api.md#managing-models) a model.",
+        "POST /api/create": "Makes a model of another, or of uploaded files.",
+        "POST /api/copy": "Gives a model a second name.",
+        "DELETE /api/delete": "Removes a model.",
+        "HEAD /api/blobs/{digest}": "Says whether a file is here.",
+        "POST /api/blobs/{digest}": "Uploads a file, for a model that is to be made.",
     },
     "The server": {
         "GET /healthz": "Answers 200 while the server runs.",

@@ -5,11 +5,15 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from stat import S_ISREG
+from typing import Any
+
+from pydantic import RootModel
 
 from backends.protocol import worker_pb2 as pb
 from gallery.errors import GalleryError
@@ -34,6 +38,7 @@ class ModelFiles:
     header: GgufFile | None = None
     projector: GgufFile | None = None
     num_parameters: int = 0  # in all parts of a split file
+    labels: Mapping[str, str] = field(default_factory=dict)  # the config blob's, in Ollama's store
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class ModelDescription:
     files: ModelFiles
     facts: pb.ModelFacts  # a worker's, or as much of them as the header tells
 
-    @property
+    @cached_property
     def template(self) -> str:
         chosen = choose_chat_template(self.model, self.facts, "default")
         return "" if chosen.setting == NO_TEMPLATE else chosen.template.text
@@ -56,6 +61,8 @@ class ModelDescription:
     def digest(self) -> str:
         """It changes with the YAML and the weights, but not with the name, and reads no weights."""
         model = self.model
+        if model.manifest_digest:
+            return model.manifest_digest
         settings = model.config.model_dump_json(exclude={"name"}, exclude_defaults=True)
         identity = (settings, model.templates, model.location, self.files.size_bytes)
         return hashlib.sha256(ascii(identity).encode()).hexdigest()
@@ -108,7 +115,7 @@ class Inventory:
             for path in (*weights, *projector)
             if path in statuses and not Path(model.location).is_dir()
         }
-        return ModelFiles(
+        files = ModelFiles(
             size_bytes=sum(status.st_size for status in statuses.values()),
             modified_at=max((status.st_mtime for status in changed), default=0),
             header=headers.get(weights[0]) if weights else None,
@@ -117,6 +124,7 @@ class Inventory:
                 one.num_parameters for path in weights if (one := headers.get(path))
             ),
         )
+        return _as_in_store(files, model.manifest) if model.manifest else files
 
     def _header(self, path: Path, status: os.stat_result, may_read: bool) -> GgufFile | None:
         version, header = self._headers.get(path, (None, None))
@@ -129,6 +137,24 @@ class Inventory:
                 header = None  # another engine's file, or one whose load says what is wrong
             self._headers[path] = now, header
         return header
+
+
+def _as_in_store(files: ModelFiles, path: Path) -> ModelFiles:
+    """With the size, the time and the labels that Ollama lists for that manifest."""
+    from gallery.documents import parse_json  # most servers have no store
+    from gallery.ollama.manifest import Manifest
+    from gallery.ollama.store import OllamaStore, read_small
+
+    with suppress(GalleryError, OSError):
+        manifest = parse_json(Manifest, read_small(path), path)
+        layers = [*manifest.layers, *filter(None, [manifest.config])]
+        size_bytes = sum(layer.size for layer in layers)
+        files = replace(files, size_bytes=size_bytes, modified_at=path.stat().st_mtime)
+        if manifest.config:
+            blob = OllamaStore(path.parents[4]).blob(manifest.config.sha256)
+            config = parse_json(RootModel[dict[str, Any]], read_small(blob), blob).root
+            return replace(files, labels={k: v for k, v in config.items() if isinstance(v, str)})
+    return files
 
 
 def _parts_of(location: Path) -> list[Path]:

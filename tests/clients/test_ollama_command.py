@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.clients.agent import THOUGHT
+from tests.support.models.puppet import write_puppet
 from tests.support.models.tiny_bert import WIDTH, write_tiny_bert
 from tests.support.programs import program
 
@@ -66,3 +67,21 @@ def test_run_thinks_and_embeds(ollama, server, agent):
     assert THOUGHT in ollama("run", agent, "Weather?")
     assert THOUGHT not in ollama("run", agent, "--hidethinking", "Weather?")
     assert len(json.loads(ollama("run", embedder, "a"))) == WIDTH
+
+
+def test_create_cp_and_rm(ollama, tmp_path):
+    write_puppet(tmp_path / "counter.gguf", ["One", ", two", ", three."])
+    lines = ["FROM ./counter.gguf", 'SYSTEM """Be', 'brief."""', "PARAMETER temperature 0"]
+    (tmp_path / "Modelfile").write_text("\n".join([*lines, 'PARAMETER stop ", three"']))
+
+    ollama("create", "counter")
+    ollama("cp", "counter", "me/copied")
+    (tmp_path / "Shown").write_text(ollama("show", "--modelfile", "counter"))
+    ollama("create", "again", "--file", "Shown")
+    ollama("rm", "counter")
+
+    assert row_of(ollama("list"), "counter") is None
+    for name in ("me/copied", "again"):
+        assert ollama("run", name, "Count") == "One, two"
+        assert ollama("show", "--system", name) == "Be\nbrief."
+    assert "not found" in ollama("rm", "counter", fails=True)

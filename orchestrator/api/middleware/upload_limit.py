@@ -1,6 +1,7 @@
 """Enforces --upload-limit and --body-timeout, the size and the pace of a request's body."""
 
 import asyncio
+import math
 import time
 
 from starlette.datastructures import Headers
@@ -15,6 +16,7 @@ MEDIA_PATHS = frozenset(
     {"/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"}
     | {"/v1/explain", "/api/chat", "/api/generate"}
 )
+BLOBS = "/api/blobs/"  # a model's files, which go to the disk as they come, and need an admin
 
 
 class UploadLimitMiddleware:
@@ -40,7 +42,8 @@ class UploadLimitMiddleware:
         extra = self._media_megabytes if scope["path"] in MEDIA_PATHS else 0
         megabytes, flags = self._megabytes + extra, " or --media-limit" if extra else ""
         refusal = f"The body is over {megabytes} MB. Send less, or raise --upload-limit{flags}."
-        if int(Headers(scope=scope).get("content-length", 0)) > megabytes * 2**20:
+        most_bytes = math.inf if scope["path"].startswith(BLOBS) else megabytes * 2**20
+        if int(Headers(scope=scope).get("content-length", 0)) > most_bytes:
             await error_response(TooLarge(refusal), scope)(scope, receive, send)
             return
         num_bytes, pace = 0, _Pace(receive, self._seconds)
@@ -49,7 +52,7 @@ class UploadLimitMiddleware:
             nonlocal num_bytes
             message = await pace.receive()
             num_bytes += len(message.get("body", b""))
-            if num_bytes > megabytes * 2**20:
+            if num_bytes > most_bytes:
                 raise TooLarge(refusal)
             return message
 

@@ -99,15 +99,18 @@ def shown_json(
 def _details(description: ModelDescription) -> Json:
     files, facts = description.files, description.facts
     header = files.header or GgufFile({}, ())
-    family = header.architecture or facts.architecture or UNKNOWN
+    family = (
+        files.labels.get("model_family") or header.architecture or facts.architecture or UNKNOWN
+    )
+    counted = _human_count(files.num_parameters) if files.header else UNKNOWN
     sizes = {key: header.hyperparameter(key) for key in ("context_length", "embedding_length")}
     return {
         "parent_model": "",
         "format": "gguf" if files.header else "",
         "family": family,
         "families": [family],
-        "parameter_size": _human_count(files.num_parameters) if files.header else UNKNOWN,
-        "quantization_level": _quantization(header),
+        "parameter_size": files.labels.get("model_type") or counted,
+        "quantization_level": files.labels.get("file_type") or _quantization(header),
         **{key: size for key, size in sizes.items() if type(size) is int},
     }
 

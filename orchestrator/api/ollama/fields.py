@@ -74,6 +74,13 @@ class OllamaNamedBody(OllamaFields):
         others = {key: value for key, value in data.items() if key.lower() not in ("model", "name")}
         return others | {"model": names.get("model") or names.get("name")}
 
+    def ignored(self) -> IgnoredFields:
+        omissions = IgnoredFields()
+        for name, value in (self.model_extra or {}).items():
+            if value:  # Ollama's own command sends each field that it does not use as ""
+                omissions.add(NoticeCode.FIELD_IGNORED, name)
+        return omissions
+
 
 class OllamaOptions(SamplingFields):
     model_config = ConfigDict(strict=True)
@@ -98,9 +105,6 @@ class OllamaRunBody(OllamaNamedBody):
     keep_alive: KeepAlive | None = None
 
     def ignored(self) -> IgnoredFields:
-        omissions = IgnoredFields()
-        for name, value in (self.model_extra or {}).items():
-            if value:  # Ollama's own command sends each field that it does not use as ""
-                omissions.add(NoticeCode.FIELD_IGNORED, name)
+        omissions = super().ignored()
         omissions.add_unread("options", self.options)
         return omissions

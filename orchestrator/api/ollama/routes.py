@@ -5,6 +5,7 @@ from fastapi import APIRouter
 from orchestrator.api.ollama.embedding import embedding_routes
 from orchestrator.api.ollama.generation import generation_routes
 from orchestrator.api.ollama.listing import listing_routes
+from orchestrator.api.ollama.management import management_routes
 from orchestrator.service.inventory import Inventory
 from orchestrator.service.service import Service
 
@@ -16,4 +17,5 @@ def ollama_routes(
         listing_routes(service, inventory),
         generation_routes(service, inventory, keep_alive_seconds),
         embedding_routes(service),
+        *([management_routes(service.library, keep_alive_seconds)] if service.library else []),
     ]

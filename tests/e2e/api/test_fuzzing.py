@@ -27,6 +27,7 @@ from tests.support.waiting import eventually
 OFFLINE = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2] / "support" / "offline")}
 APPLY = "/models/apply"
 CANCEL = "/v1/backend/cancel"
+PULL, CREATE, COPY = "/api/pull", "/api/create", "/api/copy"
 ABSENT = "in-no-gallery"
 SCALE = int(os.environ.get("PODIUM_TEST_FUZZ_SCALE", "1"))
 SILENCE = object()  # made when it is sent, since that needs an extra
@@ -61,6 +62,9 @@ FUZZED = {
     "/v1/images/generations": ("painter", 30, {"prompt": "a cat"}),
     "/api/chat": ("text", 30, {"messages": HELLO}),
     "/api/generate": ("text", 30, {"prompt": "Hi"}),
+    PULL: ("text", 10, {}),
+    CREATE: ("text", 25, {"files": {}, "adapters": {}, "draft_files": {}, "quantize": ""}),
+    COPY: ("text", 10, {"destination": "fuzzed-copy"}),
     "/api/show": ("text", 10, {}),
     "/api/embed": ("embedder", 15, {"input": "a"}),
     "/api/embeddings": ("embedder", 10, {"prompt": "a"}),
@@ -104,6 +108,11 @@ def tamed(body, path, model):
     if path == APPLY:
         named = [key for key in ("id", "url", "config_url") if isinstance(body.get(key), str)]
         return body | {key: ABSENT if key == "id" else "" for key in named}
+    if path in (PULL, CREATE, COPY):  # a model that is here is pulled from nowhere
+        own = {PULL: {"model": model}, CREATE: {"model": "fuzzed", "from": model}}
+        names = ("model", "name", "from", "source")
+        others = {key: value for key, value in body.items() if key.lower() not in names}
+        return others | own.get(path, {"source": model})
     if isinstance(body.get("model", ""), str):
         body = body | {"model": model}
     if "ignore_eos" in body or "logit_bias" in body:
