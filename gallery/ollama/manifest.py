@@ -47,6 +47,7 @@ class Layer(GalleryDocument, frozen=True):
 
 class _ImageConfig(GalleryDocument, frozen=True):
     renderer: str = ""
+    parser: str = ""
     remote_host: str = ""
 
 
@@ -102,6 +103,7 @@ class Manifest(GalleryDocument, frozen=True):
             draft="".join(files("draft")),
             template="".join(texts("template")[-1:]),
             renderer=config.renderer,
+            parser=config.parser,
             system="".join(texts("system")[-1:]),
             messages=[message.model_dump() for message in messages],
             licenses=texts("license"),

@@ -69,6 +69,7 @@ class Modelfile:
         return Recipe(
             template=last("TEMPLATE"),
             renderer=last("RENDERER"),
+            parser=last("PARSER"),
             system=last("SYSTEM"),
             messages=[{"role": one.name, "content": one.value} for one in self.all("MESSAGE")],
             licenses=[one.value for one in self.all("LICENSE")],

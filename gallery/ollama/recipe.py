@@ -23,6 +23,7 @@ _LAYERS: Mapping[YamlKey, str] = {
     ("draft_model",): "draft",
     ("template", "ollama"): "template",
     ("template", "renderer"): "config",
+    ("template", "use_tokenizer_template"): "config",
     ("system_message",): "system",
     ("messages",): "messages",
     ("license",): "license",
@@ -39,6 +40,7 @@ class Recipe:
     draft: str = ""
     template: str = ""
     renderer: str = ""
+    parser: str = ""  # Podium needs none, but with one, Ollama always runs the Go template
     system: str = ""
     messages: Sequence[Mapping[str, str]] = ()  # each with `role` and `content`
     licenses: Sequence[str] = ()
@@ -71,6 +73,8 @@ class Recipe:
         }
         for key, value in (_filled(files) | yaml_values(self.parameters) | _filled(texts)).items():
             _put(config, key, value)
+        if self.parser and self.template and not self.renderer:
+            _put(config, ("template", "use_tokenizer_template"), False)
         return config
 
 

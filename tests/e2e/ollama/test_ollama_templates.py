@@ -8,9 +8,9 @@ import pytest
 from tests.support.models.miniature import write_miniature
 from tests.support.models.ollama_templates import LEGACY, THINKER, ollama_cases
 from tests.support.models.projector import picture, write_projector
-from tests.support.models.puppet import CHATML, byte_vocab, sentencepiece_vocab
+from tests.support.models.puppet import CHATML, byte_vocab, sentencepiece_vocab, write_puppet
 from tests.support.ollama import CHAT, GENERATE, chat, generate, refusal, warned
-from tests.support.server import HELLO
+from tests.support.server import HELLO, podium
 
 pytestmark = pytest.mark.slow
 
@@ -163,3 +163,18 @@ def test_a_file_that_would_answer_worse_is_refused_and_the_doctor_agrees(server)
 
     assert "`podium models install ggml-org/gemma-3-4b-it-GGUF`" in error
     assert findings(server, model) == [("model_load_failed", error)]
+
+
+def installed(server, name, weights, instructions=""):
+    (path := weights.with_name("Modelfile")).write_text(f"FROM {weights}\n{instructions}")
+    folder = str(server.folder)
+    return podium("models", "install", str(path), "--name", name, "--models-path", folder)
+
+
+def test_an_abler_jinja_template_wins_unless_the_model_names_a_parser(server, tmp_path):
+    file = write_puppet(tmp_path / "a.gguf", ["Hi"], template="{# tools #}" + CHATML)
+    installed(server, "unparsed", file, "TEMPLATE Q: {{ .Prompt }}")
+    installed(server, "parsed", file, "TEMPLATE Q: {{ .Prompt }}\nPARSER qwen3")
+
+    assert prompt_of(server, CHAT, model="unparsed", messages=HELLO).startswith("<|im_start|>")
+    assert prompt_of(server, CHAT, model="parsed", messages=HELLO) == "Q: Hello"
