@@ -72,6 +72,9 @@ def _upright(opened: Image.Image) -> tuple[Image.Image, Size]:
     opened.draft(None, kept)
     opened.load()
     picture = _padded(resized(_on_white(opened), kept))
+    # A cache counts only the pixels, so neither the file nor its metadata may stay with them.
+    picture = opened.copy() if picture is opened else picture
+    picture.info = {}
     if (orientation := _orientation(opened)) not in TURNS:
         return picture, size
     is_sideways = orientation >= FIRST_SIDEWAYS
@@ -92,11 +95,16 @@ def _on_white(picture: Image.Image) -> Image.Image:
         grey[levels == picture.info.get("transparency", -1)] = 255
         picture = Image.fromarray(grey)
     if not picture.has_transparency_data:
-        return picture.convert("RGB")
-    layer = picture.convert("RGBA")
+        return _in_mode(picture, "RGB")
+    layer = _in_mode(picture, "RGBA")
     canvas = Image.new("RGB", picture.size, "white")
     canvas.paste(layer, mask=layer)
     return canvas
+
+
+def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
+    """Pillow would copy one that is in it already, which takes up to 280 MB."""
+    return picture if picture.mode == mode else picture.convert(mode)
 
 
 def _padded(picture: Image.Image) -> Image.Image:

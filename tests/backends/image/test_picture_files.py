@@ -79,6 +79,12 @@ def test_it_is_turned_as_its_exif_says(format):
         assert np.array_equal(decoded, expected)
 
 
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "WEBP"])
+def test_nothing_but_its_pixels_is_kept(format):
+    decoded, _ = decode(picture(0, format=format, icc_profile=bytes(10**5)))
+    assert (type(decoded), decoded.info) == (Image.Image, {})
+
+
 REFUSALS = {
     "empty": (b"", "empty"),
     "HEIC": (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC.*Convert it to JPEG"),
