@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import random
+from urllib.parse import quote
 
 import pytest
 
@@ -58,7 +59,7 @@ def test_base64_is_read_however_it_is_spelled(monkeypatch, chunk_chars, size):
     file = FILE[:size]
     plain, wrapped = base64.b64encode(file).decode(), base64.encodebytes(file).decode()
     texts = [plain, plain.rstrip("="), wrapped, wrapped.replace("\n", "\r\n")]
-    texts.append(base64.urlsafe_b64encode(file).decode())
+    texts += [base64.urlsafe_b64encode(file).decode(), quote(wrapped, safe="")]
     heads = ["", "data:image/png;base64,", " DATA:text/plain;charset=utf-8;base64,", "data:,"]
 
     assert set(load(*(head + text for head in heads for text in texts))) == {file}

@@ -7,10 +7,16 @@ from collections.abc import AsyncIterator
 CHUNK_CHARS = 2**18
 _WHITE_SPACE = " \t\r\n"
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_ESCAPES = {f"%{ord(char):02{case}}": char for char in "+/=\r\n" for case in "Xx"}
 
 
 async def decoded_chunks(text: str, start: int = 0) -> AsyncIterator[bytes]:
-    """Takes line breaks, either alphabet, and any padding or none. Raises ValueError."""
+    """Takes line breaks, either alphabet, a URL's escapes and any padding. Raises ValueError."""
+    if "%" in text:
+        text, start = text[start:], 0
+        for escape, char in _ESCAPES.items():
+            text = text.replace(escape, char)
+            await asyncio.sleep(0)
     tail = text[max(start, len(text) - CHUNK_CHARS) :]
     end = len(text) - len(tail) + len(tail.rstrip(_WHITE_SPACE + "="))
     pending = b""
