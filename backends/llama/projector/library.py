@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,10 @@ from backends.text.media.tiles import EncodedTile, GoOn
 # The encoder can be paused after every so many nodes of its graph. A GPU must drain for each pause.
 NODES_ON_CPU, NODES_ON_GPU = 4, 64
 MROPE_AXES = [0, 2, 1, 3]  # mtmd gives t, x, y and z, and a batch takes y before x
+# These tell the model a picture's number in its prompt, as text or as a position.
+NUMBERING_TYPES = {"hunyuanvl", "minicpmv4_6", "minicpmv4_7", "minicpm_ocr_1_0"}
+BLANK_SIZE = 64, 64
+SOUND_SIGNATURE = re.compile(rb"(?=.{12})(RIFF....WAVE|ID3|\xff[\xe0-\xff]|fLaC)", re.DOTALL)
 
 Chunk = Any  # a pointer to an mtmd_input_chunk
 
@@ -64,11 +69,45 @@ class Projector:
         self.sees = mtmd.mtmd_support_vision(context)
         self.hears = mtmd.mtmd_support_audio(context)
         self.sample_rate = mtmd.mtmd_get_audio_sample_rate(context)
+        types = map(plan.header.metadata.get, ("clip.projector_type", "clip.vision.projector_type"))
+        self.numbers_pictures = not NUMBERING_TYPES.isdisjoint(types)
 
-    def cut_picture(self, size: tuple[int, int], rgb: bytes | None = None) -> Chunks:
-        """With no pixels it is quick, and gives only the shapes."""
+    def cut_picture(self, size: tuple[int, int], number: int, rgb: bytes | None = None) -> Chunks:
+        """mtmd numbers the pictures of one call, so `number` blanks come first."""
         pixels = ctypes.cast(ctypes.c_char_p(rgb), ctypes.POINTER(ctypes.c_uint8))
-        return self._cut(mtmd.mtmd_bitmap_init(*size, pixels))
+        return self._cut(*_blanks(number), mtmd.mtmd_bitmap_init(*size, pixels))
+
+    def picture_segments(self, size: tuple[int, int], number: int) -> list[Segment]:
+        """Without the blanks'. It is quick, as it needs no pixels."""
+        segments = self.segments(self.cut_picture(size, number))
+        if not number:
+            return segments
+        *earlier, last = self.segments(self._cut(*_blanks(number)))
+        shared, *own = segments[len(earlier) :]
+        if isinstance(shared, list) and isinstance(last, list):  # mtmd joins adjacent texts
+            return [shared[len(last) :], *own]
+        return own
+
+    def decode_sound(self, file: bytes, max_seconds: float) -> NDArray[np.float32] | None:
+        """Mono samples, if it is a WAV, MP3 or FLAC file."""
+        if not SOUND_SIGNATURE.match(file):  # mtmd would hand any other file to ffmpeg
+            return None
+        data = ctypes.cast(ctypes.c_char_p(file), ctypes.POINTER(ctypes.c_uint8))
+        options, meta = mtmd.mtmd_helper_init_opt_default(), mtmd.mtmd_helper_media_meta()
+        if mtmd.mtmd_helper_get_media_meta(data, len(file), options, ctypes.pointer(meta)):
+            return None
+        if meta.duration > max_seconds:
+            raise BadRequest(
+                f"The audio is longer than the limit of {max_seconds:g} seconds. Send it in parts."
+            )
+        whole: Any = data
+        bitmap = mtmd.mtmd_helper_bitmap_init_from_buf(self._context, whole, len(file), False)
+        if not bitmap:
+            return None
+        start: Any = mtmd.mtmd_bitmap_get_data(bitmap)
+        samples = ctypes.string_at(start, mtmd.mtmd_bitmap_get_n_bytes(bitmap))
+        mtmd.mtmd_bitmap_free(bitmap)
+        return np.frombuffer(samples, np.float32)
 
     def cut_sound(self, samples: NDArray[np.float32]) -> Chunks:
         floats = samples.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
@@ -91,11 +130,13 @@ class Projector:
         follows = self._positions(chunk, 1) != offsets
         return EncodedTile(np.ctypeslib.as_array(output, shape).copy(), offsets, follows)
 
-    def _cut(self, bitmap: Any) -> Chunks:
-        chunks, part = Chunks(), ctypes.pointer(mtmd.mtmd_input_part(bitmap=bitmap))
-        parts: Any = ctypes.pointer(part)
-        status = mtmd.mtmd_tokenize_from_parts(self._context, chunks.pointer, parts, 1, False)
-        mtmd.mtmd_bitmap_free(bitmap)
+    def _cut(self, *bitmaps: Any) -> Chunks:
+        chunks, count = Chunks(), len(bitmaps)
+        each = (ctypes.pointer(mtmd.mtmd_input_part(bitmap=bitmap)) for bitmap in bitmaps)
+        parts: Any = (ctypes.POINTER(mtmd.mtmd_input_part) * count)(*each)
+        status = mtmd.mtmd_tokenize_from_parts(self._context, chunks.pointer, parts, count, False)
+        for bitmap in bitmaps:
+            mtmd.mtmd_bitmap_free(bitmap)
         if status:
             raise BadRequest(f"The model cannot take it: {native.take_errors()}. Send another.")
         return chunks
@@ -129,3 +170,7 @@ class Projector:
             return self._go_on()
         self._num_nodes += 1
         return self._num_nodes % self._stride == 0
+
+
+def _blanks(count: int) -> list[Any]:
+    return [mtmd.mtmd_bitmap_init(*BLANK_SIZE, None) for _ in range(count)]

@@ -1,6 +1,7 @@
 """From a picture or sound file to its ids and tiles, within the limit on image tokens."""
 
 import hashlib
+import importlib.util
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,22 +43,23 @@ class ProjectorReader:
         self._pictures: Recent[Image.Image] = Recent(PICTURES_BYTES)
         self._decoding = threading.Lock()  # so that a crowd decodes its picture once
 
-    def read(self, media: pb.Media) -> MediaItem:
+    def read(self, media: pb.Media, number: int) -> MediaItem:
         is_sound = media.kind == pb.MEDIA_KIND_AUDIO
         if not (self._projector.hears if is_sound else self._projector.sees):
             sense = "hear" if is_sound else "see"
             raise BadRequest(f"This model's projector cannot {sense}. Use a model that can.")
         file = media.data
-        key = hashlib.sha256(file).digest() + bytes([is_sound, media.low_detail])
-        layout = self._layouts.get(key) or self._lay_out(key, media)
-        source = _Source(self._projector, partial(self._cut, key, file, layout), layout)
+        number = number if self._projector.numbers_pictures and not is_sound else 0
+        key = hashlib.sha256(file).digest() + repr((is_sound, media.low_detail, number)).encode()
+        layout = self._layouts.get(key) or self._lay_out(key, media, number)
+        source = _Source(self._projector, partial(self._cut, key, file, number, layout), layout)
         tiles = [
             Tile(own, start, shape.num_tokens, shape.is_causal, partial(source.encode, shape))
             for own, start, shape in layout.tiles
         ]
         return MediaItem(layout.ids, tiles, layout.measures)
 
-    def _lay_out(self, key: bytes, media: pb.Media) -> Layout:
+    def _lay_out(self, key: bytes, media: pb.Media, number: int) -> Layout:
         with self._decoding:
             if layout := self._layouts.get(key):
                 return layout
@@ -69,7 +71,7 @@ class ProjectorReader:
             else:
                 picture, (width, height) = decode(media.data)
                 measures = pb.MediaSpan(width=width, height=height)
-                size, segments = self._fit(picture.size, low_detail=media.low_detail)
+                size, segments = self._fit(picture.size, number, low_detail=media.low_detail)
                 self._pictures.put(key, resized(picture, size), size[0] * size[1] * PIXEL_BYTES)
             self._check(segments)
             # A prompt cache on disk outlasts the limit, which changes how a picture is cut.
@@ -78,10 +80,8 @@ class ProjectorReader:
             self._layouts.put(key, layout, len(layout.ids) * ID_BYTES)
             return layout
 
-    def _fit(self, size: Size, *, low_detail: bool) -> tuple[Size, list[Segment]]:
-        def cut(size: Size) -> list[Segment]:
-            return self._projector.segments(self._projector.cut_picture(size))
-
+    def _fit(self, size: Size, number: int, *, low_detail: bool) -> tuple[Size, list[Segment]]:
+        cut = partial(self._projector.picture_segments, number=number)
         return fit(self._plan.header, cut, size, self._plan.max_image_tokens, low_detail=low_detail)
 
     def _check(self, segments: list[Segment]) -> None:
@@ -96,19 +96,24 @@ class ProjectorReader:
                 keys=["parameters.batch"],
             )
 
-    def _cut(self, key: bytes, file: bytes, layout: Layout) -> Chunks:
+    def _cut(self, key: bytes, file: bytes, number: int, layout: Layout) -> Chunks:
         if layout.measures.seconds:
             return self._projector.cut_sound(self._samples(file))
         picture = self._pictures.get(key) or resized(decode(file)[0], layout.size)
-        return self._projector.cut_picture(picture.size, picture.tobytes())
+        return self._projector.cut_picture(picture.size, number, picture.tobytes())
 
     def _samples(self, file: bytes) -> NDArray[np.float32]:
-        try:
+        if importlib.util.find_spec("av"):  # only the extras bring it
             from backends.audio import decoding
-        except ModuleNotFoundError as error:
-            message = "Reading sound needs PyAV. Install it with `pip install av`."
-            raise BadRequest(message) from error
-        samples = decoding.decode(file, self._projector.sample_rate, MOST_AUDIO_SECONDS)
+
+            samples = decoding.decode(file, self._projector.sample_rate, MOST_AUDIO_SECONDS)
+        elif (plain := self._projector.decode_sound(file, MOST_AUDIO_SECONDS)) is not None:
+            samples = plain
+        else:
+            raise BadRequest(
+                "The file is damaged, or is no wav, mp3 or flac file. Send one of those, or "
+                "`pip install av` on the server for m4a, aac, ogg and webm."
+            )
         return np.pad(samples, (0, max(0, LEAST_SAMPLES - len(samples))))
 
 

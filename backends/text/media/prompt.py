@@ -1,6 +1,7 @@
 """Joins the segments of a prompt, text and media, into one list of ids, and finds its tiles."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -21,8 +22,11 @@ class MediaItem:
 
 
 class MediaReader(Protocol):
-    def read(self, media: pb.Media) -> MediaItem:
-        """Checks the file, and encodes nothing. Any thread may call it."""
+    def read(self, media: pb.Media, number: int) -> MediaItem:
+        """Checks the file, and encodes nothing. Any thread may call it.
+
+        `number` counts the earlier ones of its kind in the prompt.
+        """
 
 
 def tokenize_segments(
@@ -30,8 +34,8 @@ def tokenize_segments(
 ) -> pb.TokenIds:
     ids: list[int] = []
     spans, start = [], 0
-    for placed in request.media:
-        item = _read(placed.media, reader)
+    items = _read_each((placed.media for placed in request.media), reader)
+    for placed, item in zip(request.media, items, strict=True):
         ids += _tokenize_text(request, start, placed.range.start, vocabulary)
         span = pb.MediaSpan(start=len(ids), num_tokens=len(item.ids))
         span.MergeFrom(item.measures)
@@ -49,8 +53,8 @@ def tokenize_segments(
 def find_tiles(prompt: pb.TokenIds, reader: MediaReader | None) -> Tiles:
     """The ids are checked against the files, since the caches go by the ids alone."""
     tiles, end = [], 0
-    for span in prompt.media:
-        item = _read(span.media, reader)
+    items = _read_each((span.media for span in prompt.media), reader)
+    for span, item in zip(prompt.media, items, strict=True):
         is_in_order, end = span.start >= end, span.start + len(item.ids)
         if not is_in_order or list(prompt.ids[span.start : end]) != list(item.ids):
             raise BadMedia(span.media, "The prompt's ids are not those that Tokenize gave for it.")
@@ -58,13 +62,16 @@ def find_tiles(prompt: pb.TokenIds, reader: MediaReader | None) -> Tiles:
     return Tiles(tiles)
 
 
-def _read(media: pb.Media, reader: MediaReader | None) -> MediaItem:
-    if reader is None:
-        raise BadMedia(media, "This model takes only text. Name its projector in mmproj.")
-    try:
-        return reader.read(media)
-    except BadRequest as error:
-        raise BadMedia(media, str(error), keys=error.keys) from error
+def _read_each(every: Iterable[pb.Media], reader: MediaReader | None) -> Iterator[MediaItem]:
+    counts: Counter[int] = Counter()
+    for media in every:
+        if reader is None:
+            raise BadMedia(media, "This model takes only text. Name its projector in mmproj.")
+        try:
+            yield reader.read(media, counts[media.kind])
+        except BadRequest as error:
+            raise BadMedia(media, str(error), keys=error.keys) from error
+        counts[media.kind] += 1
 
 
 def _tokenize_text(

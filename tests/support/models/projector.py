@@ -8,6 +8,8 @@ Each takes milliseconds over a picture. What a miniature then says depends on th
 | `gemma3`   | Gemma 3  | 16 tokens that attend to each other, and text around them      |
 | `qwen2vl`  | Qwen2-VL | a token for each 16 by 16 pixels, M-RoPE on `qwen3vl`, `qwen35` |
 | `ultravox` | Ultravox | It hears instead.                                              |
+
+`hunyuanvl` is much like `qwen2vl`, but one axis of its positions holds the picture's number.
 """
 
 import io
@@ -110,6 +112,23 @@ def _qwen2vl(matrix, width):
     }
 
 
+def _hunyuanvl(matrix, width):
+    keys, tensors = _siglip(matrix)
+    return keys | {"image_min_pixels": TILE**2, "image_max_pixels": 4 * TILE**2}, tensors | {
+        "mm.pre_norm.weight": np.ones(WIDTH),
+        "mm.0.weight": matrix(WIDTH, WIDTH, MERGE, MERGE),
+        "mm.0.bias": np.zeros(WIDTH),
+        "mm.2.weight": matrix(WIDTH, WIDTH, 1, 1),
+        "mm.2.bias": np.zeros(WIDTH),
+        "v.image_newline": matrix(WIDTH),
+        "mm.model.fc.weight": matrix(width, WIDTH),
+        "mm.model.fc.bias": np.zeros(width),
+        "mm.image_begin": matrix(width),
+        "mm.image_end": matrix(width),
+        "mm.post_norm.weight": np.ones(width),
+    }
+
+
 def _ultravox(matrix, width):
     return {"num_mel_bins": MEL_BINS, "projector.stack_factor": STACK}, {
         "a.conv1d.1.weight": matrix(WIDTH, MEL_BINS, 3),
@@ -124,4 +143,10 @@ def _ultravox(matrix, width):
     }
 
 
-FAMILIES = {"idefics3": _idefics3, "gemma3": _gemma3, "qwen2vl": _qwen2vl, "ultravox": _ultravox}
+FAMILIES = {
+    "idefics3": _idefics3,
+    "gemma3": _gemma3,
+    "qwen2vl": _qwen2vl,
+    "hunyuanvl": _hunyuanvl,
+    "ultravox": _ultravox,
+}

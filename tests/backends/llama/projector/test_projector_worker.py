@@ -1,5 +1,7 @@
 """A projector in a real worker: its facts, its refusals, sound, and its place on a GPU."""
 
+import sys
+
 import grpc
 import pytest
 
@@ -7,6 +9,8 @@ from backends.llama.backend import LlamaBackend
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.channel import ERROR_DETAILS
 from backends.protocol.memory import total_bytes
+from backends.skeleton.errors import BadRequest
+from tests.support.engine_rig import Rig
 from tests.support.gpus import fake_gpus, held_bytes
 from tests.support.models.media import audio_file, tone
 from tests.support.models.miniature import miniature_vocab, write_miniature
@@ -123,3 +127,40 @@ def test_a_projector_that_hears_takes_sound_and_no_picture(model):
         assert "cannot see" in refusal(lambda: start(worker, picture()))[1]
         noise = pb.Media(kind=pb.MEDIA_KIND_AUDIO, data=b"noise")
         assert "The sound in parts[0]" in refusal(lambda: start(worker, noise))[1]
+
+
+def test_a_model_that_numbers_its_pictures_gets_each_ones_number(model):
+    rig = Rig(model, projector=projector_for(model, "hunyuanvl"), context_size=512)
+    parts = [picture(1), picture(2), "and", picture(1)]
+
+    spans = rig.tokenize(parts).media
+    tiles = rig.run(parts, 1).tiles.unread(0)
+    first, second, third = (tile.encode(lambda: True) for tile in tiles)
+
+    assert len({span.num_tokens for span in spans}) == 1
+    assert [one.offsets[3, 1] for one in (first, second, third)] == [0, 1, 2]
+    assert (first.rows == third.rows).all()
+    assert (first.rows != second.rows).any()
+
+
+@pytest.mark.slow
+def test_without_pyav_the_usual_sounds_are_still_heard(model, monkeypatch):
+    files = {kind: audio_file(tone(1, 44100), 44100, kind) for kind in ("wav", "mp3", "flac")}
+    ogg, long = audio_file(tone(1, 16000), 16000, "ogg"), audio_file([0] * 60100, 100)
+    rig = Rig(model, projector=projector_for(model, "ultravox"), context_size=512)
+    monkeypatch.setitem(sys.modules, "av", None)
+
+    def parts(file):
+        return [pb.Media(kind=pb.MEDIA_KIND_AUDIO, data=file)]
+
+    for file in files.values():
+        assert rig.tokenize(parts(file)).media[0].seconds == pytest.approx(1, abs=0.1)
+    assert rig.projector.decode_sound(files["wav"], 2).std() == pytest.approx(
+        tone(1, 16000).std(), rel=0.05
+    )
+    assert rig.run(parts(files["wav"]), 1).num_reply_tokens == 1
+    for file in ogg, picture(), files["wav"][:30], files["wav"][:78], b"ID3", b"fLaC" + bytes(99):
+        with pytest.raises(BadRequest, match="no wav, mp3 or flac file"):
+            rig.tokenize(parts(file))
+    with pytest.raises(BadRequest, match="longer than the limit of 600"):
+        rig.tokenize(parts(long))
