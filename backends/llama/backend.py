@@ -53,11 +53,16 @@ class LlamaBackend(Backend):
         self._promised: tuple[object, ContextLayout] | None = None
 
     def inspect(self, request: pb.LoadRequest) -> pb.ModelFacts:
-        layout = plan_layout(request)
-        if request.memory_only:
+        checked = layout = plan_layout(request)
+        try:
+            if layout.projector:
+                check_belongs(layout.projector.header, layout.header)
+        except WorkerError as fault:
+            checked = layout.without_projector(fault)
+        if request.memory_only:  # the load tries the projector all the same
             self._promised = _identity(request), layout
             return pb.ModelFacts(
-                capabilities=layout.capabilities,
+                capabilities=checked.capabilities,
                 context_size=layout.contexts[0].context_size,
                 context_reason=layout.contexts[0].context_reason,
                 cpu_kernels=layout.kernels.description,
@@ -65,13 +70,8 @@ class LlamaBackend(Backend):
                 if layout.draft
                 else layout.memory,
             )
-        try:
-            if layout.projector:
-                check_belongs(layout.projector.header, layout.header)
-        except WorkerError as fault:
-            layout = layout.without_projector(fault)
         with vocabulary_only(Path(request.model)) as model:
-            return _facts(request, layout, LlamaVocabulary(model, layout.header))
+            return _facts(request, checked, LlamaVocabulary(model, layout.header))
 
     def load(self, request: pb.LoadRequest, on_progress: Callable[[], None]) -> LoadedModel:
         promised, self._promised = self._promised, None

@@ -64,6 +64,8 @@ def test_a_wrong_projector_is_named_as_the_cause(model):
     backend, other = LlamaBackend(), projector_for(model, "gemma3", width=96)
     for call in backend.inspect, lambda request: backend.load(request, lambda: None).facts:
         assert "width 96, and the model takes 64" in failure(call, **other)
+    listed = backend.inspect(pb.LoadRequest(model=str(model), projector=other, memory_only=True))
+    assert pb.CAPABILITY_SEE not in listed.capabilities
     assert "There is no projector" in failure(backend.inspect, path="missing.gguf")
     assert "is no projector" in failure(backend.inspect, path=str(model))
     unknown = projector_for(model, "gemma3", metadata={"clip.projector_type": "newer"})
