@@ -11,7 +11,8 @@ from orchestrator.web import STATIC
 
 POLICY = (
     "default-src 'none'",
-    *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
+    *(f"{kind}-src 'self'" for kind in ("script", "style", "font", "connect")),
+    "img-src 'self' data:",  # an attached picture, which is fetched from nowhere
     *(f"{rule} 'none'" for rule in ("base-uri", "form-action", "frame-ancestors")),
     # With these the browser refuses innerHTML and its kin, so no slip can make markup of text.
     "require-trusted-types-for 'script'",

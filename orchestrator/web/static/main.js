@@ -7,15 +7,17 @@ import { get } from "./shared/api.js";
 import { fill, h, redraw } from "./shared/dom.js";
 import { monitor } from "./shared/monitor.js";
 import { forThisBrowser } from "./shared/storage.js";
-import { failure, icon, loading } from "./shared/widgets.js";
+import { failure, iconButton, loading } from "./shared/widgets.js";
 
 const MAKERS = new Map([["chat", chatPage], ["gallery", galleryPage], ["models", modelsPage]]);
 const main = document.querySelector("main");
 const pages = new Map();
+const scrollTops = new Map(); // the pages share one scrolling element
 
 function show() {
   const [name, query] = location.hash.slice("#/".length).split("?");
   if (!MAKERS.has(name)) return location.replace("#/chat");
+  for (const [other, page] of pages) if (!page.element.hidden) scrollTops.set(other, main.scrollTop);
   if (!pages.has(name)) pages.set(name, MAKERS.get(name)());
   for (const [other, page] of pages) page.element.hidden = other !== name;
   for (const link of document.querySelectorAll("nav a")) {
@@ -24,6 +26,7 @@ function show() {
   }
   const page = pages.get(name);
   if (!page.element.isConnected) main.append(page.element);
+  main.scrollTop = scrollTops.get(name) ?? 0;
   page.open(new URLSearchParams(query));
 }
 
@@ -57,8 +60,7 @@ function themeButton() {
     root.dataset.theme = (root.dataset.theme || usual) === usual ? other : "";
     forThisBrowser.set("theme", root.dataset.theme);
   }
-  const label = "Switch between light and dark";
-  return h("button.quiet", { "aria-label": label, title: label, onclick: flip }, icon("theme"));
+  return iconButton("theme", "Switch between light and dark", flip);
 }
 
 document.querySelector(".masthead").append(themeButton());

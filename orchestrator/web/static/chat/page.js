@@ -1,143 +1,183 @@
-// The chat page.
+// The chat page, which joins its parts.
 
-import { get } from "../shared/api.js";
-import { fill, h, oncePerFrame, redraw } from "../shared/dom.js";
-import { forThisBrowser, forThisTab } from "../shared/storage.js";
-import { answer, messagesFor, newTurn } from "../shared/turn.js";
+import { h, redraw } from "../shared/dom.js";
+import { monitor } from "../shared/monitor.js";
+import { forThisTab } from "../shared/storage.js";
 import { empty, failure, icon, loading } from "../shared/widgets.js";
+import { chatComposer } from "./composer.js";
+import { Library } from "./library.js";
+import { paced } from "./paced.js";
+import { ModelPicker } from "./picker.js";
 import { chatSettings } from "./settings.js";
-import { TurnView } from "./turn-view.js";
+import { chatSidebar } from "./sidebar.js";
+import { Thread } from "./thread.js";
+import { chatToast } from "./toast.js";
 
 const SUGGESTIONS = ["Why is the sky blue?", "Write a haiku about compilers.", "Reverse a list in Python."];
-const FOLLOW_WITHIN_PX = 80;
+const MODELS_EVERY_POLLS = 3;
 
 export function chatPage() {
-  let names = null; // of the models that can chat
-  let views = [];
-  let running = null; // the AbortController of the reply that is being written
+  let listError = null;
+  let polls = 0;
 
+  const paint = paced(draw);
+  const library = new Library(paint);
+  let conversation = library.create();
+
+  const toast = chatToast(() => composer.focus());
+  const picker = new ModelPicker(paint, toast.say);
   const settings = chatSettings();
-  const model = h("select", { "aria-label": "Model", onchange: () => forThisBrowser.set("model", model.value) });
-  const toggle = h(
-    "button",
-    { "aria-expanded": "false", "aria-controls": "settings", onclick: () => showSettings(settings.element.hidden) },
-    icon("settings"),
-    h("span.roomy", "Settings"),
-  );
-  const fresh = h("button", { onclick: startAfresh }, icon("plus"), h("span.roomy", "New chat"));
-  const opening = h("div", loading("Looking for models…"));
-  const thread = h("div.thread");
-  const scroller = h("div.scroller", opening, thread);
-  const input = h("textarea", { rows: 1, placeholder: "Ask something", "aria-label": "Message", onkeydown: sendOnEnter });
-  const button = h("button.primary");
-  const composer = h("form.composer", { onsubmit: sendOrStop }, input, button);
+  const composer = chatComposer({ send: ask, stop: () => conversation.stop(), say: toast.say });
+  const sidebar = chatSidebar(library, { open: reopen, remove });
+  const opening = h("div");
+  const thread = new Thread(opening, { ask, leaveOut: (turn, leftOut) => conversation.leaveOut(turn, leftOut) });
+  const notices = h("div.notices");
   const announcer = h("p.unseen", { role: "status" });
 
-  const paint = oncePerFrame(() => {
-    const follows = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < FOLLOW_WITHIN_PX;
-    for (const view of views) view.update(view === views.at(-1) && !running);
-    redraw(button, Boolean(running), () => (running ? [icon("stop"), "Stop"] : [icon("send"), "Send"]));
-    button.disabled = !running && !names?.length;
-    opening.hidden = views.length > 0 && names?.length > 0;
-    if (follows && views.length) scroller.scrollTop = scroller.scrollHeight;
-  });
+  const listToggle = toggle("menu", "Conversations", "conversations", showList);
+  const settingsToggle = toggle("settings", "Settings", "settings", showSettings);
+  const fresh = h("button", { onclick: () => show(library.create()) }, icon("plus"), h("span.roomy", "New chat"));
+  const toolbar = h("div.toolbar", h("h1.unseen", "Chat"), listToggle, picker.element, h("span.pushed"), settingsToggle, fresh);
+  const element = h(
+    "section.chat",
+    { ondragover: onFiles(() => {}), ondrop: onFiles(composer.attach) },
+    sidebar.element,
+    h("div.backdrop", { onclick: () => showList(false) }),
+    h("div.talk", toolbar, settings.element, thread.element, notices, toast.element, composer.element, announcer),
+  );
+
+  function draw() {
+    if (library.isDeleted(conversation.id)) setConversation(library.create());
+    const ready = Boolean(picker.name);
+    opening.hidden = conversation.shown.length > 0 && !listError && (ready || !picker.cards);
+    redraw(opening, [listError?.message, !picker.cards, ready], () => {
+      if (listError) return failure(listError, () => open(new URLSearchParams()));
+      if (!picker.cards) return loading("Looking for models…");
+      return ready ? invitation() : noModels();
+    });
+    thread.update(conversation);
+    sidebar.update(conversation.id);
+    composer.update({ running: conversation.running, ready, sees: picker.sees });
+    const unseen = ready && !picker.sees && conversation.shown.some((turn) => turn.pictures?.length);
+    const texts = [library.trouble && notKept(library.trouble), unseen && `${picker.name} cannot see, so it will not be sent the pictures.`];
+    redraw(notices, texts, () => texts.filter(Boolean).map((text) => h("p.notice.warning", { role: "status" }, text)));
+  }
 
   function showSettings(shown) {
     settings.element.hidden = !shown;
-    toggle.ariaExpanded = String(shown);
+    settingsToggle.ariaExpanded = String(shown);
   }
 
-  function add(turn) {
-    views.push(new TurnView(turn, retry));
-    thread.append(views.at(-1).element);
+  /** On a narrow screen. A wide one always shows it. */
+  function showList(shown) {
+    const hadFocus = sidebar.element.contains(document.activeElement);
+    element.classList.toggle("listing", shown);
+    listToggle.ariaExpanded = String(shown);
+    if (shown) sidebar.element.querySelector("[aria-current], .title, input").focus();
+    else if (hadFocus) listToggle.focus();
   }
 
-  function mayAsk() {
+  function setConversation(next) {
+    conversation = next;
+    forThisTab.set("conversation", next.id);
+    picker.choose(next.turns.at(-1)?.request.model);
+  }
+
+  function show(next) {
+    setConversation(next);
+    showList(false);
+    composer.focus();
+    draw();
+  }
+
+  async function reopen(id) {
+    show((await library.open(id)) ?? conversation);
+  }
+
+  function remove(id) {
+    const [wasOpen, undo] = [id === conversation.id, library.delete(id)];
+    showList(false);
+    toast.say(`Deleted “${library.title(id)}”.`, () => {
+      undo();
+      if (wasOpen) reopen(id);
+    });
+    toast.focus();
+  }
+
+  /** Says whether the question was sent. */
+  function ask(what) {
     if (!settings.element.checkValidity()) showSettings(true);
-    return !running && model.value && settings.element.reportValidity();
+    if (conversation.running || !picker.name || !settings.element.reportValidity()) return false;
+    const how = { system: settings.system(), sees: picker.sees, request: { model: picker.name, ...settings.sampling() } };
+    conversation.ask(what, how).then((outcome) => report(what, outcome));
+    toast.clear();
+    announcer.textContent = "";
+    draw();
+    thread.followEnd();
+    composer.focus();
+    return true;
   }
 
-  async function ask(question) {
-    const [turn, controller] = [newTurn(question), new AbortController()];
-    running = controller;
-    add(turn);
-    if (document.activeElement !== button && matchMedia("(pointer: fine)").matches) input.focus();
-    scroller.scrollTop = scroller.scrollHeight;
-    fill(announcer);
-    paint();
-    const messages = messagesFor(settings.system(), views.map((view) => view.turn));
-    await answer(turn, { model: model.value, messages, ...settings.sampling() }, controller.signal, paint);
-    running = null;
-    fill(announcer, turn.content);
-    paint();
+  function report({ question, instead }, { turn, accepted, undo }) {
+    draw();
+    if (accepted) announcer.textContent = turn.content;
+    else thread.viewOf(instead)?.triedInVain(question, turn.error);
+    if (undo) toast.say(question === instead.question ? "The earlier answer was replaced." : "The question and all after it were replaced.", undo);
   }
 
-  function retry() {
-    if (!mayAsk()) return;
-    const { turn, element } = views.pop();
-    element.remove();
-    ask(turn.question);
+  function invitation() {
+    const buttons = SUGGESTIONS.map((question) => h("button", { onclick: () => ask({ question }) }, question));
+    return empty("Ask anything", "Under each reply, Inspect shows exactly what the model read, and why it stopped.", buttons);
   }
 
-  function sendOrStop(event) {
-    event.preventDefault();
-    if (running) return running.abort();
-    if (!input.value.trim() || !mayAsk()) return;
-    ask(input.value);
-    input.value = "";
-  }
-
-  function sendOnEnter(event) {
-    if (event.key === "Escape") running?.abort();
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    if (!running) composer.requestSubmit();
-  }
-
-  function startAfresh() {
-    running?.abort();
-    views = [];
-    fill(thread);
-    input.focus();
+  async function listModels(options) {
+    const error = await picker.refresh(options).catch((error) => error);
+    if (!error || !options?.quiet) listError = error;
     paint();
   }
 
   async function open(query) {
-    try {
-      const cards = (await get("v1/models")).data;
-      names = cards.filter((card) => card.capabilities?.includes("chat") ?? true).map((card) => card.id);
-    } catch (error) {
-      opening.hidden = false;
-      return fill(opening, failure(error, () => open(query)));
-    }
-    const wanted = [query.get("model"), model.value, forThisBrowser.get("model")].find((name) => names.includes(name));
-    fill(model, names.map((name) => h("option", { value: name, selected: name === wanted }, name)));
-    model.hidden = !names.length;
-    if (wanted) forThisBrowser.set("model", wanted);
+    await Promise.all([listModels(), restored]);
+    picker.choose(query.get("model") ?? (polls ? null : conversation.turns.at(-1)?.request.model));
     if (query.size && location.hash.startsWith("#/chat")) history.replaceState(null, "", "#/chat");
-    fill(opening, names.length ? invitation() : noModels());
-    if (matchMedia("(pointer: fine)").matches) input.focus(); // on a phone, that opens the keyboard
-    paint();
+    draw();
+    if (!element.contains(document.activeElement)) composer.focus();
   }
 
-  function invitation() {
-    const buttons = SUGGESTIONS.map((text) => h("button", { onclick: () => mayAsk() && ask(text) }, text));
-    return empty("Ask anything", "Under each reply, Inspect shows exactly what the model read, and why it stopped.", buttons);
-  }
-
-  for (const turn of forThisTab.get("chat") ?? []) {
-    add(["waiting", "streaming"].includes(turn.state) ? { ...turn, state: "stopped" } : turn);
-  }
-  addEventListener("pagehide", () => save(views.map((view) => view.turn)));
-
-  const toolbar = h("div.toolbar", h("h1.unseen", "Chat"), model, h("span.pushed"), toggle, fresh);
-  return { element: h("section.chat", toolbar, settings.element, scroller, composer, announcer), open };
+  const restored = library.load().then(async () => {
+    const kept = await library.open(forThisTab.get("conversation"));
+    if (kept && !conversation.turns.length) conversation = kept;
+    forThisTab.set("conversation", conversation.id);
+  });
+  monitor.listen(() => picker.cards && !element.hidden && ++polls % MODELS_EVERY_POLLS === 0 && listModels({ quiet: true }));
+  addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || event.defaultPrevented || event.isComposing) return;
+    if (element.hidden || document.querySelector("dialog[open]")) return;
+    if (element.classList.contains("listing")) showList(false);
+    else conversation.stop();
+  });
+  draw();
+  return { element, open };
 }
 
-/** If the browser has no room for all that Inspect shows, the words at least are kept. */
-function save(turns) {
-  const bare = (turn) => ({ ...turn, tokens: [], explanation: null, request: { model: turn.request.model } });
-  if (!forThisTab.set("chat", turns)) forThisTab.set("chat", turns.map(bare));
+function toggle(symbol, label, controlled, show) {
+  const onclick = () => show(button.ariaExpanded !== "true");
+  const button = h("button", { "aria-expanded": "false", "aria-controls": controlled, onclick }, icon(symbol), h("span.roomy", label));
+  return button;
+}
+
+/** A handler for a drag, which leaves one of text to the browser. */
+function onFiles(take) {
+  return (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    take([...event.dataTransfer.files]);
+  };
+}
+
+function notKept(error) {
+  if (error.name === "QuotaExceededError") return "This browser's storage is full, so not everything is being saved. Export or delete some conversations.";
+  return "This browser does not let the page save conversations. Export what you want to keep before you leave.";
 }
 
 function noModels() {

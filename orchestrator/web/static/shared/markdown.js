@@ -1,155 +1,91 @@
 // The Markdown that models write, as elements. HTML in it is text, and an image is only a link.
 
 import { h } from "./dom.js";
-import { inline } from "./markdown-inline.js";
+import { highlighted } from "./highlight.js";
+import { parser } from "./markdown-parser.js";
+import { formula } from "./math.js";
 import { copyButton } from "./widgets.js";
 
-export { isWebAddress } from "./markdown-inline.js";
+export { isWebAddress } from "./markdown-parser.js";
 
-const MAX_DEPTH = 12;
-const FENCE = /^( *)(`{3,}|~{3,})([^`]*)$/;
-const INDENTED = /^(?: {4}|\t)/;
-const HEADING = /^ {0,3}(#{1,6}) +(.*)$/;
-const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^([ \t]*)([-*+]|\d{1,9}[.)]) +/;
-const TABLE_RULE = /^[ |:-]+$/;
+const drawn = new WeakMap(); // for each container, its text and its blocks
 
-const sources = new WeakMap();
-
-/** For a text that grows: blocks that have not changed stay, and so does a selection in them. */
-export function renderMarkdown(container, text) {
-  const blocks = splitBlocks(text.split(/\r?\n/));
-  blocks.forEach((block, index) => {
-    const [old, source] = [container.children[index], block.lines.join("\n")];
-    if (old && sources.get(old) === source) return;
-    const element = block.render(block.lines, 0);
-    sources.set(element, source);
-    if (old) old.replaceWith(element);
+/** For a text that grows: only its end is parsed again. Other blocks stay, and so does a selection in them. */
+export function renderMarkdown(container, markdown) {
+  const text = markdown.replace(/\r\n?/g, "\n");
+  const old = drawn.get(container) ?? { text: "", blocks: [] };
+  // A link's definition may lie anywhere, so a text that has one is parsed whole.
+  const grows = text.startsWith(old.text) && !/^[ >]*\[[^\]\n]{1,999}\]:/m.test(text);
+  const settled = grows ? Math.max(0, old.blocks.slice(0, -1).findLastIndex((block) => block.afterGap)) : 0;
+  const blocks = [...old.blocks.slice(0, settled), ...parseBlocks(text, settled && old.blocks[settled].start)];
+  for (let index = settled; index < blocks.length; index++) {
+    if (blocks[index].source === old.blocks[index]?.source) continue;
+    const [element] = elements(blocks[index].tokens);
+    if (container.children[index]) container.children[index].replaceWith(element);
     else container.append(element);
-  });
+  }
   while (container.children.length > blocks.length) container.lastElementChild.remove();
+  drawn.set(container, { text, blocks });
 }
 
-function splitBlocks(lines) {
-  const blocks = [];
-  for (let start = 0; start < lines.length; ) {
-    if (isBlank(lines[start])) {
-      start++;
-      continue;
+/** The outermost blocks from that character on. Two with the same `source` look the same. */
+function parseBlocks(text, from) {
+  const [rest, found, blocks] = [text.slice(from), {}, []];
+  const tokens = parser.parse(rest, found);
+  const definitions = JSON.stringify(found.references ?? {});
+  const starts = [from, ...Array.from(rest.matchAll(/\n/g), (match) => from + match.index + 1)];
+  for (const token of tokens) {
+    if (token.level === 0 && token.nesting >= 0) {
+      const [start, end] = token.map.map((line) => starts[line]);
+      blocks.push({ start, afterGap: text.endsWith("\n\n", start), source: definitions + text.slice(start, end), tokens: [] });
     }
-    const [render, end] = blockAt(lines, start);
-    blocks.push({ render, lines: lines.slice(start, end) });
-    start = end;
+    blocks.at(-1).tokens.push(token);
   }
   return blocks;
 }
 
-/** How to render the block that starts here, and the line after it. */
-function blockAt(lines, start) {
-  const until = (ends) => {
-    let end = start + 1;
-    while (end < lines.length && !ends(lines[end], end)) end++;
-    return end;
-  };
-  const line = lines[start];
-  if (FENCE.test(line)) return [code, until((other) => closes(line, other)) + 1];
-  if (INDENTED.test(line) && !ITEM.test(line)) return [indented, until((other) => !isBlank(other) && !INDENTED.test(other))];
-  if (HEADING.test(line)) return [heading, start + 1];
-  if (RULE.test(line)) return [() => h("hr"), start + 1];
-  if (QUOTE.test(line)) return [quote, until((other) => !QUOTE.test(other))];
-  if (ITEM.test(line)) return [list, until((other, n) => endsList(line, other, lines[n - 1]))];
-  if (startsTable(lines, start)) return [table, until((other) => !other.includes("|"))];
-  return [paragraph, until((other, n) => isBlank(other) || interrupts(other) || startsTable(lines, n))];
+/** The parser's own renderer makes a string of HTML, which the page's policy refuses. */
+function elements(tokens) {
+  const open = [{ children: [] }];
+  for (const token of tokens) {
+    if (token.hidden) continue; // the paragraphs of a tight list
+    if (token.nesting > 0) open.push({ token, children: [] });
+    else {
+      const made = token.nesting ? parent(open.pop()) : leaf(token);
+      open.at(-1).children.push(made);
+    }
+  }
+  return open[0].children;
 }
 
-function isBlank(line) {
-  return !line.trim();
+function parent({ token, children }) {
+  const { tag } = token;
+  if (tag === "a") return link(token.attrGet("href"), children);
+  if (tag === "ol") return h("ol", { start: token.attrGet("start") }, children);
+  if (tag === "table") return h("div.scrolls", { tabindex: 0 }, h("table", children));
+  if (tag === "th" || tag === "td") return h(tag, { "--align": token.attrGet("style")?.split(":")[1] }, children);
+  if (token.type === "heading_open") return h(`h${Math.min(6, Number(tag[1]) + 2)}`, children); // below the page's own
+  return h(tag === "s" ? "del" : tag, children);
 }
 
-function interrupts(line) {
-  return [FENCE, HEADING, RULE, QUOTE, ITEM].some((pattern) => pattern.test(line));
+function leaf(token) {
+  const { type, content } = token;
+  if (type === "inline") return elements(token.children);
+  if (type === "softbreak" || type === "hardbreak") return "\n";
+  if (type === "hr") return h("hr");
+  if (type === "code_inline") return h("code", content);
+  if (type === "image") return link(token.attrGet("src"), content || token.attrGet("src"));
+  if (type === "math") return formula(content, token.meta);
+  if (type === "fence" || type === "code_block") return listing(token.info.trim().split(/\s/)[0], content.replace(/\n$/, ""));
+  return content;
 }
 
-function closes(opening, line) {
-  const [fence, text] = [FENCE.exec(opening)[2], line.trim()];
-  return text.startsWith(fence) && !text.replaceAll(fence[0], "");
-}
-
-function indentOf(line) {
-  return line.match(/^[ \t]*/)[0].replaceAll("\t", "    ").length;
-}
-
-/** Less that much of its indent. A tab that lies deeper stays, as code may need it. */
-function outdented(line, width) {
-  let [cut, taken] = [0, 0];
-  while (taken < width && [" ", "\t"].includes(line[cut])) taken += line[cut++] === " " ? 1 : 4;
-  return line.slice(cut);
-}
-
-function isNumbered(line) {
-  return /\d/.test(ITEM.exec(line)[2]);
-}
-
-function endsList(first, line, before) {
-  if (isBlank(line) || indentOf(line) >= indentOf(first) + 2) return false;
-  if (ITEM.test(line) && !RULE.test(line)) return isNumbered(line) !== isNumbered(first);
-  return isBlank(before) || interrupts(line);
-}
-
-function startsTable(lines, start) {
-  const next = lines[start + 1] ?? "";
-  return lines[start].includes("|") && TABLE_RULE.test(next) && next.includes("-") && next.includes("|");
-}
-
-function nested(lines, depth) {
-  if (depth >= MAX_DEPTH) return paragraph(lines);
-  return splitBlocks(lines).map((block) => block.render(block.lines, depth + 1));
-}
-
-function paragraph(lines) {
-  return h("p", inline(lines.join("\n").trim()));
-}
-
-function heading([line]) {
-  const [, marks, text] = HEADING.exec(line);
-  return h(`h${Math.min(6, marks.length + 2)}`, inline(text)); // below the page's own headings
-}
-
-function code([opening, ...lines]) {
-  const [, indent, , language] = FENCE.exec(opening);
-  if (lines.length && closes(opening, lines.at(-1))) lines.pop();
-  return listing(language.trim(), lines.map((line) => outdented(line, indent.length)).join("\n"));
-}
-
-function indented(lines) {
-  return listing("", lines.map((line) => outdented(line, 4)).join("\n").trimEnd());
+function link(href, label) {
+  return href ? h("a", { href, title: href, target: "_blank", rel: "noreferrer" }, label) : h("span", label);
 }
 
 function listing(language, text) {
+  if (language === "math") return formula(text, { source: text, display: true });
   const caption = h("figcaption", h("span", language), copyButton("Copy", () => text));
-  return h("figure.code", caption, h("pre", { tabindex: 0 }, h("code", text)));
-}
-
-function quote(lines, depth) {
-  return h("blockquote", nested(lines.map((line) => line.replace(QUOTE, "")), depth));
-}
-
-function list(lines, depth) {
-  const items = [];
-  let width = 0;
-  for (const line of lines) {
-    const marker = indentOf(line) < indentOf(lines[0]) + 2 && ITEM.exec(line);
-    if (marker) items.push([line.slice((width = marker[0].length))]);
-    else items.at(-1).push(outdented(line, width));
-  }
-  const children = items.map((item) => h("li", nested(item, depth)));
-  return isNumbered(lines[0]) ? h("ol", { start: parseInt(lines[0]) }, children) : h("ul", children);
-}
-
-function table([head, rule, ...rows]) {
-  const cells = (line) => line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/).map((cell) => cell.trim());
-  const aligns = cells(rule).map((cell) => (cell.endsWith(":") ? (cell.startsWith(":") ? "center" : "right") : null));
-  const row = (tag, line) => h("tr", cells(line).map((cell, n) => h(tag, { "--align": aligns[n] }, inline(cell))));
-  return h("div.scrolls", { tabindex: 0 }, h("table", h("thead", row("th", head)), h("tbody", rows.map((line) => row("td", line)))));
+  return h("figure.code", caption, h("pre", { tabindex: 0 }, highlighted(text, language)));
 }

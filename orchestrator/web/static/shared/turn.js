@@ -9,18 +9,6 @@ export function newTurn(question) {
   return { question, state: "waiting", content: "", reasoning: "", tokens: [], warnings: [] };
 }
 
-export function messagesFor(system, turns) {
-  const answered = turns.slice(0, -1).filter((turn) => turn.content);
-  return [
-    ...(system ? [{ role: "system", content: system }] : []),
-    ...answered.flatMap((turn) => [
-      { role: "user", content: turn.question },
-      { role: "assistant", content: turn.content },
-    ]),
-    { role: "user", content: turns.at(-1).question },
-  ];
-}
-
 /** Fills in `turn`, whose state goes from waiting through streaming to done, stopped or failed. */
 export async function answer(turn, request, signal, onChange) {
   turn.request = request;
@@ -34,6 +22,7 @@ export async function answer(turn, request, signal, onChange) {
   } catch (error) {
     turn.state = signal.aborted ? "stopped" : "failed";
     turn.error = signal.aborted ? null : error.message;
+    turn.refused = [400, 413].includes(error.status);
   }
   onChange();
 }
