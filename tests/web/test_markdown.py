@@ -53,8 +53,8 @@ CASES = {
     "See http://a.example/b.": '<p>See <a href="http://a.example/b">http://a.example/b</a>.</p>',
     "![a](https://a.example/b_(c))": '<p><a href="https://a.example/b_(c)">a</a></p>',
     "[a](JaVaScRiPt:b) [c](data:d) [e](/f)": "<p>[a](JaVaScRiPt:b) [c](data:d) [e](/f)</p>",
-    "[a [1] b](http://a.example/?c[]=1)": '<p><a href="http://a.example/?c%5B%5D=1">a [1] b</a></p>',
-    "[a][1]\n\nb\n\nc\n\n[1]: http://a.example": '<p><a href="http://a.example">a</a></p><p>b</p><p>c</p>',  # noqa: E501
+    "[a [1] b](http://a.example/?c[]=1)": '<p><a href="http://a.example/?c%5B%5D=1">a [1] b</a></p>',  # noqa: E501
+    "[a][1]\n\nb\n\nc\n\n[1]: http://a.example": '<p><a href="http://a.example">a</a></p><p>b</p><p>c</p>',
     "**a**b __c d__ **C:\\e**": "<p><strong>a</strong>b <strong>c d</strong> <strong>C:\\e</strong></p>",  # noqa: E501
     "<b>a</b> &lt; <javascript:b>": "<p>&lt;b&gt;a&lt;/b&gt; &lt; &lt;javascript:b&gt;</p>",
 } | {text: f"<p>{text}</p>" for text in AS_WRITTEN}

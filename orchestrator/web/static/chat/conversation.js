@@ -38,7 +38,7 @@ export class Conversation {
     const id = Math.max(Date.now(), (this.turns.at(-1)?.id ?? 0) + 1);
     const turn = { ...newTurn(question), id, pictures, request };
     const later = instead ? this.turns.filter((one) => one.id >= instead.id) : [];
-    const replaced = later.length > 1 || later[0]?.content ? later : []; // a lone turn with no answer is no loss
+    const replaced = later.length > 1 || later[0]?.content || later[0]?.reasoning ? later : []; // a lone turn with no answer is no loss
     const controller = new AbortController();
     this.#running = { turn, replaced, controller };
     if (!replaced.length) this.#swap(later, [turn]);

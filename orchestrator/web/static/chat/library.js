@@ -137,7 +137,8 @@ export class Library {
     forThisTab.set("conversation", id);
     const conversation = (await this.open(id)) ?? new Conversation(id, this);
     this.#opened.set(id, conversation);
-    const turns = new Map(old.map((turn, index) => [index, fromStored({ request: {}, ...turn, id: index }, [])]));
+    // That page left a question with no answer out of later prompts.
+    const turns = new Map(old.map((turn, index) => [index, fromStored({ ...turn, id: index, leftOut: !turn.content }, [])]));
     conversation.merge(turns);
     await this.save(id, { updated: Date.now() }, turns);
     if (!this.#unsaved.has(id)) for (const name of ["chat", "carried"]) forThisTab.remove(name);

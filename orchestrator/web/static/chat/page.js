@@ -14,11 +14,10 @@ import { Thread } from "./thread.js";
 import { chatToast } from "./toast.js";
 
 const SUGGESTIONS = ["Why is the sky blue?", "Write a haiku about compilers.", "Reverse a list in Python."];
-const MODELS_EVERY_POLLS = 3;
 
 export function chatPage() {
   let listError = null;
-  let polls = 0;
+  let restored = null;
 
   const paint = paced(draw);
   const library = new Library(paint);
@@ -50,10 +49,10 @@ export function chatPage() {
     if (library.isDeleted(conversation.id)) setConversation(library.create());
     const ready = Boolean(picker.name);
     opening.hidden = conversation.shown.length > 0 && !listError && (ready || !picker.cards);
-    redraw(opening, [listError?.message, !picker.cards, ready], () => {
+    redraw(opening, [listError?.message, picker.cards?.length, ready], () => {
       if (listError) return failure(listError, () => open(new URLSearchParams()));
       if (!picker.cards) return loading("Looking for models…");
-      return ready ? invitation() : noModels();
+      return ready ? invitation() : noModels(picker.cards.some((card) => !card.capabilities));
     });
     thread.update(conversation);
     sidebar.update(conversation.id);
@@ -136,20 +135,23 @@ export function chatPage() {
     paint();
   }
 
+  /** The conversation that this tab had open. */
+  async function restore(listing) {
+    await Promise.all([library.load(), listing]);
+    const kept = await library.open(forThisTab.get("conversation"));
+    setConversation(kept && !conversation.turns.length ? kept : conversation);
+  }
+
   async function open(query) {
-    await Promise.all([listModels(), restored]);
-    picker.choose(query.get("model") ?? (polls ? null : conversation.turns.at(-1)?.request.model));
+    const listing = listModels();
+    await Promise.all([listing, (restored ??= restore(listing))]);
+    picker.choose(query.get("model"));
     if (query.size && location.hash.startsWith("#/chat")) history.replaceState(null, "", "#/chat");
     draw();
     if (!element.contains(document.activeElement)) composer.focus();
   }
 
-  const restored = library.load().then(async () => {
-    const kept = await library.open(forThisTab.get("conversation"));
-    if (kept && !conversation.turns.length) conversation = kept;
-    forThisTab.set("conversation", conversation.id);
-  });
-  monitor.listen(() => picker.cards && !element.hidden && ++polls % MODELS_EVERY_POLLS === 0 && listModels({ quiet: true }));
+  monitor.listen(() => picker.cards && !element.hidden && !monitor.error && listModels({ quiet: true }));
   addEventListener("keydown", (event) => {
     if (event.key !== "Escape" || event.defaultPrevented || event.isComposing) return;
     if (element.hidden || document.querySelector("dialog[open]")) return;
@@ -180,7 +182,9 @@ function notKept(error) {
   return "This browser does not let the page save conversations. Export what you want to keep before you leave.";
 }
 
-function noModels() {
-  const link = h("a.button.primary", { href: "#/gallery" }, "Open the gallery");
-  return empty("No model can chat yet", "Install one, or put a GGUF file in the models folder.", link);
+function noModels(someUnknown) {
+  const gallery = h("a.button.primary", { href: "#/gallery" }, "Open the gallery");
+  if (!someUnknown) return empty("No model can chat yet", "Install one, or put a GGUF file in the models folder.", gallery);
+  const text = "Some of your models cannot be read, or are not downloaded yet. Load one to find out, or install another.";
+  return empty("No model can chat yet", text, h("a.button", { href: "#/models" }, "See why"), gallery);
 }

@@ -8,6 +8,7 @@ export class ModelPicker {
   /** Null until the server has answered. */
   cards = null;
   element = h("select", { "aria-label": "Model", hidden: true, onchange: () => this.choose(this.name) });
+  #wanted = forThisBrowser.get("model");
 
   constructor(changed, say) {
     Object.assign(this, { changed, say });
@@ -18,30 +19,33 @@ export class ModelPicker {
   }
 
   get sees() {
-    return this.#card(this.name)?.input_modalities?.includes("image") ?? false;
+    return this.cards?.find((card) => card.id === this.name)?.input_modalities?.includes("image") ?? false;
   }
 
   /** Nothing changes if there is no such model. */
   choose(name) {
-    if (!this.#card(name)) return;
-    this.element.value = name;
+    if (!this.cards?.some((card) => card.id === name)) return;
+    this.#wanted = name;
     forThisBrowser.set("model", name);
-    this.changed();
+    this.#draw();
   }
 
   async refresh(options) {
-    const { data } = await get("v1/models", options);
+    this.cards = (await get("v1/models", options)).data;
     const before = this.name;
-    this.cards = data.filter((card) => card.capabilities?.includes("chat") ?? true);
-    const names = this.cards.map((card) => card.id);
-    const wanted = [before, forThisBrowser.get("model")].find((name) => names.includes(name));
-    redraw(this.element, names, () => names.map((name) => h("option", { value: name, selected: name === wanted }, name)));
-    this.element.hidden = !names.length;
+    this.#draw();
     if (before && this.name && before !== this.name) this.say(`${before} is gone, so ${this.name} will answer.`);
-    this.changed();
   }
 
-  #card(name) {
-    return this.cards?.find((card) => card.id === name);
+  #draw() {
+    // The server cannot tell what a model does if it is broken, not downloaded yet, or just edited.
+    const chats = (card) => card.capabilities?.includes("chat") ?? [this.#wanted, this.name].includes(card.id);
+    const names = this.cards.filter(chats).map((card) => card.id);
+    const chosen = [this.#wanted, this.name, ...names].find((name) => names.includes(name));
+    redraw(this.element, names, () => names.map((name) => h("option", { value: name }, name)));
+    if (chosen && chosen !== this.name) this.element.value = chosen;
+    this.#wanted = chosen ?? this.#wanted;
+    this.element.hidden = !names.length;
+    this.changed();
   }
 }
