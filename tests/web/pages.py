@@ -2,6 +2,15 @@
 
 from playwright.sync_api import expect
 
+from tests.support.waiting import eventually
+
+SAVED_TURNS = """async () => {
+    const done = (request) => new Promise((resolve) => (request.onsuccess = resolve))
+        .then(() => request.result);
+    const database = await done(indexedDB.open(`podium:${location.pathname}:conversations`));
+    return done(database.transaction("turns").objectStore("turns").getAll());
+}"""
+
 
 def button(place, name):
     return place.get_by_role("button", name=name, exact=True)
@@ -27,3 +36,7 @@ def inspect(page, turn):
     dialog = page.get_by_role("dialog", name="Why did it say that?")
     expect(dialog.get_by_label("Why it ended")).to_be_visible()
     return dialog
+
+
+def wait_until_saved(page, *states):
+    eventually(lambda: [turn["state"] for turn in page.evaluate(SAVED_TURNS)] == list(states))
