@@ -31,10 +31,15 @@ _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0"
 
 @dataclass(frozen=True)
 class Instruction:
-    place: str  # its file and line
+    path: Path
+    line: int
     keyword: str
     name: str  # a parameter's, or a message's role
     value: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}"
 
     def fault(self, message: object) -> InvalidModel:
         return InvalidModel(f"{self.place}: {message}")
@@ -48,12 +53,10 @@ class Modelfile:
     def all(self, keyword: str) -> list[Instruction]:
         return [one for one in self.instructions if one.keyword == keyword]
 
-    def place_of(self, field: str) -> str:
-        """Of the last instruction with this keyword, or for this parameter."""
-        places = [
-            one.place for one in self.instructions if field in (one.keyword.lower(), one.name)
-        ]
-        return places[-1] if places else str(self.path)
+    def place_of(self, field: str, line: int = 1) -> str:
+        """Of a line of the last instruction with this keyword, or for this parameter."""
+        lines = [one.line for one in self.instructions if field in (one.keyword.lower(), one.name)]
+        return f"{self.path}:{max(lines, default=1) + line - 1}"
 
     def file(self, instruction: Instruction) -> Path:
         """The path that its value would be."""
@@ -145,7 +148,7 @@ def _instructions(text: str, path: Path) -> Iterator[Instruction]:
             raise InvalidModel(f"{place}: {message}")
         if not rest.strip():
             raise InvalidModel(f"{place}: {line.strip()[:100]} has no value. Write one after it.")
-        yield Instruction(place, keyword, name, _value(rest.lstrip(), lines, place))
+        yield Instruction(path, number, keyword, name, _value(rest.lstrip(), lines, place))
 
 
 def _first_word(text: str) -> tuple[str, str]:

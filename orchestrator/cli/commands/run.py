@@ -96,7 +96,7 @@ def run(
     warn_of_ignored(ignored_flags, context)
     wanted = parse_address(address)
     source = getattr(context.get_parameter_source("address"), "name", "")
-    if source == "DEFAULT":
+    if source == "DEFAULT" and address == DEFAULT_ADDRESS:
         wanted = ollama_flags.address() or wanted
     model_flags = ollama_flags.with_context(model_flags)
     policy = pool_flags.policy(ollama_flags.idle_seconds())

@@ -33,26 +33,25 @@ USUAL_ORIGINS = (
 _HOST = re.compile(r"(?:\[(?P<v6>[^\]]*)\]|(?P<host>[^:]*))(?::(?P<port>[0-9]{0,5}))?")
 _flag = partial(flag, rich_help_panel="Ollama")
 
+StandsIn = Annotated[
+    bool, _flag("ollama", "Stand in for Ollama: take its store, its port and its variables.")
+]
+StorePaths = Annotated[
+    list[Path] | None,
+    _flag(
+        "ollama-store",
+        "A folder of Ollama's models to use too. It is only read.",
+        metavar="PATH",
+        exists=True,
+        file_okay=False,
+    ),
+]
+
 
 @dataclass(frozen=True)
 class OllamaFlags:
-    ollama: Annotated[
-        bool,
-        _flag(
-            "ollama",
-            "Stand in for Ollama: take its store, its port and its OLLAMA_ variables.",
-        ),
-    ] = False
-    ollama_store: Annotated[
-        list[Path] | None,
-        _flag(
-            "ollama-store",
-            "A folder of Ollama's models to serve too. It is only read.",
-            metavar="PATH",
-            exists=True,
-            file_okay=False,
-        ),
-    ] = None
+    ollama: StandsIn = False
+    ollama_store: StorePaths = None
 
     def stores(self, models_folder: Path) -> tuple["OllamaStore", ...]:
         given = [_store_in(path) for path in self.ollama_store or ()]

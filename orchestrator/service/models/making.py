@@ -25,6 +25,8 @@ from gallery.uris import is_image, shards_of
 from orchestrator.config.catalog import Catalog, Model
 from orchestrator.config.parse import validate_config
 from orchestrator.errors import BrokenConfig, PodiumError, UnknownModel
+from orchestrator.prompt.go.interpreter import GoTemplateError, parse
+from orchestrator.prompt.go.ollama.functions import OLLAMA_FUNCTIONS
 
 HUB_HOSTS = ("hf.co", "huggingface.co")
 
@@ -77,7 +79,7 @@ class ModelMaker:
             for digest in digests.values():
                 if not self.blobs.find(parse_digest(digest)):
                     raise InvalidModel(f"There is no blob {digest}. Upload it first.")
-        check_recipe(request.recipe, lambda _: "")
+        check_recipe(request.recipe, lambda name, line: "")
 
     def create(self, request: CreateRequest, on_progress: OnProgress) -> str:
         def paths(digests: Mapping[str, str]) -> dict[str, Path]:
@@ -110,7 +112,7 @@ class ModelMaker:
             return weights_among(_files_at(modelfile.file(one)), self.blobs, "", on_progress)
 
         recipe, base = modelfile.recipe(), None
-        check_recipe(recipe, lambda name: f"{modelfile.place_of(name)}: ")
+        check_recipe(recipe, lambda field, line: f"{modelfile.place_of(field, line)}: ")
         self._new_name(name)
         for one in modelfile.instructions:
             try:
@@ -195,14 +197,19 @@ class ModelMaker:
         return entry.model_copy(update={"name": name.short, "served_as": name.short})
 
 
-def check_recipe(recipe: Recipe, place_of: Callable[[str], str]) -> None:
-    """`place_of` gives the start of a message about a parameter or a field of that name."""
+def check_recipe(recipe: Recipe, place_of: Callable[[str, int], str]) -> None:
+    """`place_of` gives the start of a message about a line of a parameter or of a field."""
     parts = {name: Recipe(parameters={name: value}) for name, value in recipe.parameters.items()}
     for name, part in (parts | {"message": Recipe(messages=recipe.messages)}).items():
         try:
             validate_config({"name": "model"} | part.config())
         except BrokenConfig as error:
-            raise InvalidModel(f"{place_of(name)}{error}") from None
+            raise InvalidModel(f"{place_of(name, 1)}{error}") from None
+    try:
+        parse(recipe.template, OLLAMA_FUNCTIONS)
+    except GoTemplateError as error:
+        place = place_of("template", error.line or 1)
+        raise InvalidModel(f"{place}The template cannot be parsed: {error}. Correct it.") from None
 
 
 def _is_path(value: str, path: Path) -> bool:

@@ -12,10 +12,12 @@ def with_stored_messages(
 ) -> Conversation:
     if not (config.system_message or config.messages):
         return conversation
-    given = conversation.messages
+    given = list(conversation.messages)
     stored = [Message(message.role, message.content) for message in config.messages]
+    system = [Message("system", config.system_message)] if config.system_message else []
+    if given[0].role in ("system", "developer"):
+        # As in Ollama, it follows the stored messages in a chat, and leads them for one prompt.
+        system = [] if request.earlier_tokens is None else [given.pop(0)]
     if request.earlier_tokens:
         stored = []  # those tokens hold them already
-    if config.system_message and given[0].role not in ("system", "developer"):
-        stored.insert(0, Message("system", config.system_message))
-    return replace(conversation, messages=(*stored, *given))
+    return replace(conversation, messages=(*system, *stored, *given))
