@@ -3,6 +3,7 @@
 import logging
 import os
 
+from gallery.errors import GalleryError
 from gallery.install.fetch import FetchedFile
 from gallery.install.plan import InstallPlan
 from gallery.install.stage import Stager
@@ -28,6 +29,8 @@ def publish_install(
     moves = []
     for ready in staged:
         path = destination(layout.folder, ready.filename)
+        if blob_sha256(ready.filename) not in (None, ready.sha256):  # later pulls trust that name
+            raise GalleryError(f"{ready.filename} is the name of another file's digest. Rename it.")
         if not os.path.lexists(path):
             moves.append((ready.path, path))
         elif ready.path != path and not (path.is_file() and sha256_of(path) == ready.sha256):

@@ -13,18 +13,18 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     for name, parameter in inspect.signature(command).parameters.items():
         if dataclasses.is_dataclass(kind := parameter.annotation):
             groups[name] = kind
-            flat += inspect.signature(groups[name]).parameters.values()
+            fields = inspect.signature(groups[name]).parameters.values()
+            flat += [field.replace(kind=field.KEYWORD_ONLY) for field in fields]
         else:
             flat.append(parameter)
 
     @functools.wraps(command)
-    def regrouped(**values: Any) -> None:
+    def regrouped(*arguments: Any, **values: Any) -> None:
         for name, kind in groups.items():
-            values[name] = kind(*(values.pop(field.name) for field in dataclasses.fields(kind)))
-        command(**values)
+            given = [field.name for field in dataclasses.fields(kind) if field.name in values]
+            values[name] = kind(**{key: values.pop(key) for key in given})
+        command(*arguments, **values)
 
     regrouped.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    regrouped.__dict__["__signature__"] = inspect.Signature(
-        [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat]
-    )
+    regrouped.__dict__["__signature__"] = inspect.Signature(flat)
     return regrouped
