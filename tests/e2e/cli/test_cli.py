@@ -10,6 +10,7 @@ from platform import machine
 
 import pytest
 
+from orchestrator.web import STATIC
 from tests.support.models.puppet import write_puppet
 from tests.support.server import podium, running_server
 
@@ -123,7 +124,8 @@ def test_a_wheel_gives_the_same_command_outside_the_checkout(tmp_path, compilers
 
     with running_server(models, command=[venv / "bin/podium"], cwd=tmp_path) as server:
         assert server.chat(server.add_puppet(["Hi"])).text == "Hi"
-        assert server.http.get("/web/models/page.js").status_code == 200
+        for file in STATIC.glob("*/*"):  # the libraries and their licences too
+            assert server.http.get(f"/web/{file.relative_to(STATIC)}").content == file.read_bytes()
         assert kernels in server.wait_for_log("CPU kernels: .*")[0] or machine() != "x86_64"
     listed = subprocess.check_output([venv / "bin/podium", "models", "list"], cwd=tmp_path)
     assert b"smollm2-360m" in listed
