@@ -276,6 +276,7 @@ class LoadRequest(_message.Message):
     NO_CPU_KERNELS_FIELD_NUMBER: _builtins.int
     PROMPT_CACHE_FIELD_NUMBER: _builtins.int
     PROJECTOR_FIELD_NUMBER: _builtins.int
+    CONTEXT_WITHIN_TRAINING_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """a file or folder, maybe from the worker's own folder, or a hub id"""
     task: Global___Task.ValueType
@@ -291,6 +292,8 @@ class LoadRequest(_message.Message):
     """The model's YAML, less what applies to each request, for an engine with settings of its own."""
     no_cpu_kernels: _builtins.bool
     """the engine's own kernels, and none of Podium's"""
+    context_within_training: _builtins.bool
+    """context_size is lowered to the trained size"""
     @_builtins.property
     def batching(self) -> Global___Batching: ...
     @_builtins.property
@@ -338,10 +341,11 @@ class LoadRequest(_message.Message):
         no_cpu_kernels: _builtins.bool = ...,
         prompt_cache: Global___PromptCache | None = ...,
         projector: Global___Projector | None = ...,
+        context_within_training: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "batching", b"batching", "budget", b"budget", "drafting", b"drafting", "placement", b"placement", "projector", b"projector", "prompt_cache", b"prompt_cache"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "no_cpu_kernels", b"no_cpu_kernels", "options", b"options", "placement", b"placement", "projector", b"projector", "prompt_cache", b"prompt_cache", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "context_within_training", b"context_within_training", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "no_cpu_kernels", b"no_cpu_kernels", "options", b"options", "placement", b"placement", "projector", b"projector", "prompt_cache", b"prompt_cache", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -245,6 +245,8 @@ def _longest_context(
         if cache_tokens and (fixed := max(cache_tokens, FIXED_CONTEXT)) < size:
             return fixed, "the size of the cache, which cache_tokens sets", []
         return size, "the model's trained length" if trained else "the file gives no length", []
+    if request.context_within_training and 0 < trained < size:
+        return trained, "the model's trained length", []
     if size <= trained or "position_embd.weight" not in header.tensor_names:
         return size, "", []
     warning = f"context_size was lowered from {size} to {trained}: the model has no more positions."

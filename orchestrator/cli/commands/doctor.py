@@ -48,14 +48,15 @@ def doctor(
     start_logging(logging.CRITICAL)  # whatever goes wrong is a finding
     files = {name: Path(name) for name in models or [] if Path(name).is_file()}
     names = [files[name].name if name in files else name for name in models or []]
-    stores, model_flags = ollama_flags.stores(models_path), ollama_flags.with_context(model_flags)
+    stores = ollama_flags.stores(models_path)
     catalog = Catalog(models_path, list(files.values()), models_config_file, stores)
     # A backend at an address may be serving, so no model is tried on it.
     external = tuple(
         replace(backend, tries_any=False) if backend.single else backend
         for backend in backend_flags.backends(models_path)
     )
-    report = _examine(catalog, names, model_flags.defaults(external), load=load, quiet=as_json)
+    defaults = ollama_flags.with_context(model_flags.defaults(external))
+    report = _examine(catalog, names, defaults, load=load, quiet=as_json)
     passed = not any(strict or finding.severity == "error" for finding in report.findings)
     if as_json:
         print(json.dumps({"passed": passed, **asdict(report)}, indent=2))

@@ -98,12 +98,12 @@ def run(
     source = getattr(context.get_parameter_source("address"), "name", "")
     if source == "DEFAULT" and address == DEFAULT_ADDRESS:
         wanted = ollama_flags.address() or wanted
-    model_flags = ollama_flags.with_context(model_flags)
     policy = pool_flags.policy(ollama_flags.idle_seconds())
     stores = ollama_flags.stores(models_path)
     proxy = proxy_flags.proxy()
     access = access_flags.access(wanted, proxy, ollama_flags.origins())
     external = backend_flags.backends(models_path)
+    defaults = ollama_flags.with_context(model_flags.defaults(external))
     gallery = gallery_flags.settings(models_path, external, models_config_file, stores)
     media = media_flags.settings(gallery.trust)
     settings = http_flags.settings(access, proxy, limit_flags.limits(media.base64_megabytes))
@@ -118,7 +118,7 @@ def run(
     catalog = catalog_of([*(models or []), *extra])
     server = make_server(
         catalog,
-        model_flags.defaults(external),
+        defaults,
         settings,
         policy,
         preload=listed(pool_flags.load_to_memory),

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from orchestrator.cli.flags.common import Address, flag
-from orchestrator.cli.flags.pool import INT32_MAX, ModelFlags
+from orchestrator.cli.flags.pool import INT32_MAX
 from orchestrator.cli.flags.units import listed
 from orchestrator.cli.output import fail
 
 if TYPE_CHECKING:
     from gallery.ollama.store import OllamaStore
+    from orchestrator.pool.worker.load_options import LoadDefaults
 
 PORT = 11434
 KEEP_ALIVE_SECONDS = 300
@@ -100,13 +101,13 @@ class OllamaFlags:
             _refuse("KEEP_ALIVE", "10m, 1h30m, 300, or -1 for ever")
         return 0 if math.isinf(seconds) else max(seconds, AT_ONCE_SECONDS)
 
-    def with_context(self, flags: ModelFlags) -> ModelFlags:
+    def with_context(self, defaults: "LoadDefaults") -> "LoadDefaults":
         text = _variable("CONTEXT_LENGTH")
-        if not (self.ollama and text) or flags.context_size is not None:
-            return flags
+        if not (self.ollama and text) or defaults.context_size is not None:
+            return defaults
         if not (re.fullmatch(r"[0-9]{1,10}", text) and int(text) <= INT32_MAX):
             _refuse("CONTEXT_LENGTH", "8192")
-        return replace(flags, context_size=int(text))
+        return replace(defaults, context_size=int(text), context_within_training=True)
 
 
 def _variable(name: str) -> str:

@@ -34,6 +34,7 @@ class LoadDefaults:
     no_cpu_kernels: bool = False
     prompt_cache: Path | None = None
     prompt_cache_bytes: int = PROMPT_CACHE_BYTES
+    context_within_training: bool = False  # `context_size` is for only those that reach so far
 
 
 def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
@@ -44,6 +45,7 @@ def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
         task=_task(model),
         config_json=json.dumps(_config(model), sort_keys=True, default=str),
         context_size=config.context_size or defaults.context_size or 0,
+        context_within_training=_is_within_training(model, defaults),
         threads=config.threads or defaults.threads or 0,
         batching=pb.Batching(
             batch_tokens=config.parameters.batch or 0,
@@ -89,6 +91,13 @@ def files_of(request: pb.LoadRequest) -> list[str]:
     adapters = (adapter.path for adapter in request.adapters)
     paths = (request.model, request.projector.path, request.drafting.model, *adapters)
     return list(filter(None, paths))
+
+
+def _is_within_training(model: Model, defaults: LoadDefaults) -> bool:
+    """Ollama caps each size in this way, so its layers and its variable may well give more."""
+    if model.config.context_size:
+        return ("context_size",) in model.layers
+    return defaults.context_within_training
 
 
 def _projector(model: Model) -> pb.Projector | None:

@@ -11,7 +11,11 @@ from orchestrator.cli.flags.common import Address
 from orchestrator.cli.flags.ollama import AT_ONCE_SECONDS, OllamaFlags
 from tests.support.models.projector import picture, write_projector
 from tests.support.models.puppet import byte_vocab
-from tests.support.models.random_model import write_output_adapter, write_random_model
+from tests.support.models.random_model import (
+    TRAINED_CONTEXT,
+    write_output_adapter,
+    write_random_model,
+)
 from tests.support.ollama import chat, generate, listed, loaded
 from tests.support.ollama_store import add_model, digest_of, read_only
 from tests.support.server import HELLO, podium, running_server
@@ -85,6 +89,7 @@ def store(tmp_path_factory):
     )
     write_projector(files / "p", model)
     add_model(root, "sees:latest", **layers, projector=(files / "p").read_bytes())
+    add_model(root, "long:latest", **layers | {"params": {"num_ctx": 4 * TRAINED_CONTEXT}})
     add_model(root, "big:cloud", config={"remote_host": "https://cloud.example"})
     with read_only(root):
         yield root
@@ -144,6 +149,13 @@ def test_an_adapter_and_a_projector_take_effect(stand_in):
     images = [base64.b64encode(picture()).decode()]
     counts = [generate(stand_in, "sees", images=some)["prompt_eval_count"] for some in ([], images)]
     assert counts[1] > counts[0]
+
+
+@pytest.mark.slow
+def test_a_layers_context_ends_at_the_trained_size(stand_in):
+    explained = stand_in.explain("long", messages=HELLO)
+
+    assert explained["settings"]["context_size"]["value"] == TRAINED_CONTEXT
 
 
 @pytest.mark.slow
