@@ -41,6 +41,7 @@ class _Scan:
     sources: dict[Path, ModelSource] = field(default_factory=dict)
     entries: dict[str, Model | BrokenModel] = field(default_factory=dict)
     unlisted: set[str] = field(default_factory=set)
+    duplicate_names: set[str] = field(default_factory=set)
     problems: dict[str, FileLocation | None] = field(default_factory=dict)
     aliases: dict[str, list[Model]] = field(default_factory=dict)  # by the name they stand for
     loose_projectors: list[Path] = field(default_factory=list)
@@ -68,6 +69,7 @@ class _Scan:
                 f"is also called {entry.name!r}. Rename one of them."
             )
             self.problems[problem] = earlier.locate("name")
+            self.duplicate_names.add(entry.name)
         self.entries[entry.name] = entry
 
     def refuse(self, model: Model, key: tuple[str, ...], cause: str) -> None:
@@ -169,6 +171,10 @@ class Catalog:
     def problem_locations(self) -> Mapping[str, FileLocation | None]:
         """Each of `problems`, with the line that it is about."""
         return self._scan.problems
+
+    @property
+    def duplicate_names(self) -> set[str]:
+        return self._scan.duplicate_names
 
     @property
     def loose_projectors(self) -> Sequence[Path]:

@@ -50,4 +50,9 @@ def _unless_lost(entry: Model | BrokenModel, before: Model | None) -> Model | Br
         return entry
     place = entry.locate("parameters", "model")
     problem = f"{place}: There is no {entry.location!r} in {entry.folder}."
+    if ("parameters", "model") not in entry.lines:
+        typos = [note.message for note in entry.notices if note.code == NoticeCode.UNKNOWN_KEY]
+        problem = " ".join(
+            [f"{place}: parameters.model is no longer set. Put it back.", *typos[:1]]
+        )
     return BrokenModel(entry.name, problem, location=place)

@@ -36,7 +36,7 @@ def check_catalog(catalog: Catalog) -> Iterator[Finding]:
     for problem, location in catalog.problem_locations.items():
         place = location or FileLocation(str(catalog.folder))
         if place.file not in causes:
-            causes[place.file] = dict(_possible_causes(Path(place.file), catalog.folder))
+            causes[place.file] = dict(_possible_causes(Path(place.file), catalog))
         name, code = causes[place.file].get(place, (None, "broken_config"))
         yield Finding(name, "error", code, *place, without_place(problem, place))
 
@@ -50,13 +50,17 @@ def check_loose_projectors(catalog: Catalog) -> Iterator[Finding]:
         yield Finding(None, "warning", "unused_projector", str(path), None, message)
 
 
-def _possible_causes(file: Path, folder: Path) -> Iterator[tuple[FileLocation, tuple[str, str]]]:
-    """A model that is sound in itself can only be a problem through its name or its alias."""
-    for entry in read_yaml_source(file, folder).entries if is_yaml(file.name) else ():
+def _possible_causes(
+    file: Path, catalog: Catalog
+) -> Iterator[tuple[FileLocation, tuple[str, str]]]:
+    """A model that is sound in itself can be a problem through its name, its alias or its file."""
+    for entry in read_yaml_source(file, catalog.folder).entries if is_yaml(file.name) else ():
         if isinstance(entry, BrokenModel):
             yield entry.location or FileLocation(str(file)), (entry.name, "broken_config")
         else:
-            yield place_of(entry, "name"), (entry.name, "duplicate_name")
+            yield place_of(entry, "parameters", "model"), (entry.name, "broken_config")
+            if entry.name in catalog.duplicate_names:
+                yield place_of(entry, "name"), (entry.name, "duplicate_name")
             if entry.config.alias:
                 yield place_of(entry, "alias"), (entry.name, "broken_config")
 
