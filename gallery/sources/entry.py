@@ -5,9 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
+from gallery.sources.plain_text import plain_text
 from gallery.transfer.trust import OPERATOR, TrustPolicy
 
 SUMMARY_LENGTH = 160
+SUMMARISED_CHARS = 1200  # many descriptions open with badges
 
 Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Repository = Annotated[str, Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
@@ -114,7 +116,7 @@ class Entry(BaseConfig, frozen=True, extra="allow"):
     @property
     def summary(self) -> str:
         """The description on one short line. textwrap would slow a large listing by a sixth."""
-        text = " ".join(self.description[: SUMMARY_LENGTH * 4].split())
+        text = plain_text(self.description[:SUMMARISED_CHARS])
         if len(text) <= SUMMARY_LENGTH:
             return text
         return text[: SUMMARY_LENGTH - 4].rsplit(" ", 1)[0] + " ..."
