@@ -11,9 +11,11 @@ import { ModelRow } from "./row.js";
 
 const NUM_COLOURS = 5;
 const SEARCH_FROM = 10;
+const RELIST_MS = 2000;
 
 export function modelsPage() {
   let rows = null; // by name
+  let listedAt = 0; // Infinity while it is being asked for
   const count = h("p.muted");
   const trouble = h("div");
   const gauges = h("div.gauges");
@@ -24,19 +26,25 @@ export function modelsPage() {
   const element = h("section.page.stack", h("div.page-head", h("h1", "Models"), count), trouble, gauges, requests.element, problems, search, list);
 
   async function open() {
-    try {
-      const [models, faults] = await Promise.all([get("v1/models"), get("v1/backend/problems")]);
-      const loaded = (card) => monitor.report?.workers.some((worker) => worker.name === card.id) ?? false;
-      const rowFor = (card) => (rows?.get(card.id) ?? new ModelRow()).describe(card); // it may be loading
-      rows = new Map(models.data.sort((a, b) => loaded(b) - loaded(a)).map((card) => [card.id, rowFor(card)]));
-      fill(problems, faults.map((fault) => h("div.notice.error", h("p", fault))));
-      fill(list, rows.size ? h("ul.model-list", [...rows.values()].map((row) => row.element)) : noModels());
-      search.hidden = rows.size < SEARCH_FROM && !search.value;
-      requests.unlock(); // a key may have been given since
-      update();
-    } catch (error) {
-      fill(list, failure(error, open));
-    }
+    await relist().catch((error) => redraw(list, error.message, () => failure(error, open)));
+    requests.unlock(); // a key may have been given since
+  }
+
+  async function relist(options) {
+    listedAt = Infinity;
+    const installs = get("models/installed", { quiet: true }).catch(() => []); // the gallery may be off
+    const asked = Promise.all([get("v1/models", options), get("v1/backend/problems", options), installs]);
+    const [models, faults, installed] = await asked.finally(() => (listedAt = performance.now()));
+    const loaded = (card) => monitor.report?.workers.some((worker) => worker.name === card.id) ?? false;
+    const isSame = options && models.data.length === rows?.size && models.data.every((card) => rows.has(card.id));
+    const places = [...(rows?.keys() ?? [])]; // a row does not move from under the pointer
+    models.data.sort((a, b) => (isSame ? places.indexOf(a.id) - places.indexOf(b.id) : loaded(b) - loaded(a)));
+    const rowFor = (card) => (rows?.get(card.id) ?? new ModelRow()).describe(card, installed.includes(card.id)); // it may be loading
+    rows = new Map(models.data.map((card) => [card.id, rowFor(card)]));
+    redraw(problems, faults, () => faults.map((fault) => h("div.notice.error", h("p", fault))));
+    redraw(list, [...rows.keys()], () => (rows.size ? h("ul.model-list", [...rows.values()].map((row) => row.element)) : noModels()));
+    search.hidden = rows.size < SEARCH_FROM && !search.value;
+    update();
   }
 
   function update() {
@@ -44,6 +52,7 @@ export function modelsPage() {
     redraw(trouble, error?.message, () => error && failure({ message: `${error.message} These figures are old.` }));
     if (element.hidden || !report) return;
     requests.refresh();
+    if (performance.now() - listedAt > RELIST_MS) relist({ quiet: true }).catch(() => {}); // the monitor says why
     const over = (figure) => samples.map((sample) => [sample.time, sample[figure]]);
     fill(gauges, memory(report), chart("Tokens a second", over("speed"), "series-1"), chart("Queue", over("queued"), "series-3"));
     const workers = Map.groupBy(report.workers, (worker) => worker.name);

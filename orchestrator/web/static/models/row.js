@@ -1,13 +1,14 @@
 // One model of the folder, with its workers.
 
-import { post } from "../shared/api.js";
+import { get, post } from "../shared/api.js";
 import { fill, h, redraw } from "../shared/dom.js";
 import { bytes, number } from "../shared/format.js";
 import { workerKey } from "../shared/monitor.js";
-import { failure } from "../shared/widgets.js";
+import { confirmed, failure } from "../shared/widgets.js";
 import { showConfig } from "./config.js";
 
 const TONES = { ready: "good", loading: "info", waiting: "warn", stopping: "warn" };
+const JOB_POLL_MS = 300;
 
 export class ModelRow {
   #figures = h("div.workers");
@@ -17,14 +18,14 @@ export class ModelRow {
   #name = h("div");
   element = h("li.model", this.#name, this.#figures, this.#actions, this.#problem);
 
-  describe(card) {
-    this.card = card;
+  describe(card, isRemovable) {
+    Object.assign(this, { card, isRemovable });
     const about = [
       card.alias_of && `another name for ${card.alias_of}`,
       card.capabilities?.filter((name) => !["completion", "tokenize", "structured_output"].includes(name)).join(", "),
       card.context_length && `${number(card.context_length)} tokens of context`,
     ];
-    fill(this.#name, h("h3", card.id), h("p.muted", about.filter(Boolean).join(" · ")));
+    redraw(this.#name, about, () => [h("h3", card.id), h("p.muted", about.filter(Boolean).join(" · "))]);
     this.element.ariaLabel = card.id;
     return this;
   }
@@ -46,9 +47,10 @@ export class ModelRow {
     const label = { load: ["Load", "Loading…"], shutdown: ["Unload", "Unloading…"] }[route][this.#asked ? 1 : 0];
     const href = `#/chat?${new URLSearchParams({ model: this.card.id })}`;
     const isHeldUp = this.#asked === "shutdown" && this.workers.some((worker) => worker.running || worker.waiting);
-    redraw(this.#actions, [label, isHeldUp, this.card.capabilities], () => [
+    redraw(this.#actions, [label, isHeldUp, this.card.capabilities, this.isRemovable], () => [
       !isHeldUp && this.card.capabilities?.includes("chat") && h("a.button.quiet", { href, "data-key": "chat" }, "Chat"),
       !isHeldUp && h("button.quiet", { "data-key": "config", onclick: () => showConfig(this.card.id) }, "YAML and doctor"),
+      !isHeldUp && this.isRemovable && h("button.quiet", { "data-key": "remove", onclick: () => this.#remove() }, "Remove"),
       isHeldUp && h("button.danger", { "data-key": "stop", onclick: () => this.#send("shutdown", { force: true }) }, "Stop now"),
       h("button.steady", { "data-key": "load", "aria-disabled": String(Boolean(this.#asked)), onclick: () => this.#ask(route) }, label),
     ]);
@@ -63,8 +65,25 @@ export class ModelRow {
     this.#asked = null; // the next report draws what came of it
   }
 
+  async #remove() {
+    const name = this.card.id;
+    if (!(await confirmed(`Remove ${name}?`, "This deletes its YAML, and the files that no other model uses.", "Remove"))) return;
+    fill(this.#problem);
+    await removed(name).catch((error) => fill(this.#problem, failure(error))); // the next listing takes the row away
+  }
+
   #send(route, more) {
     return post(`v1/backend/${route}`, { model: this.card.id, ...more }).catch((error) => fill(this.#problem, failure(error)));
+  }
+}
+
+async function removed(name) {
+  const { uuid } = await post(`models/delete/${encodeURIComponent(name)}`);
+  for (;;) {
+    const job = await get(`models/jobs/${uuid}`);
+    if (job.error) throw new Error(job.error);
+    if (job.processed) return;
+    await new Promise((resolve) => setTimeout(resolve, JOB_POLL_MS));
   }
 }
 

@@ -79,7 +79,16 @@ async function request(path, body, signal) {
 async function errorOf(response) {
   const body = await response.json().catch(() => null);
   const message = `A proxy in front of Podium answered with status ${response.status}. Check that Podium is running.`;
-  return new ApiError(body?.error?.message ? body.error : { message }, response.status);
+  const error = body?.error?.message ? body.error : { message };
+  return new ApiError({ ...error, message: keyTrouble(error.code, response) ?? error.message }, response.status);
+}
+
+/** The server's own words are for a program, and speak of headers. */
+function keyTrouble(code, response) {
+  if (!["invalid_api_key", "admin_key_needed"].includes(code)) return null;
+  const wayOut = "Try again to enter one. Whoever runs this server can give it to you.";
+  if (code === "admin_key_needed" || response.headers.has("x-admin-key-needed")) return `This needs an admin key. ${wayOut}`;
+  return `${key ? "The server no longer accepts your key, and needs another" : "This server needs a key"}. ${wayOut}`;
 }
 
 function askForKey(forAdmin, wasRefused) {
