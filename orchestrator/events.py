@@ -23,6 +23,7 @@ class Started:
     prompt_tokens: int = 0  # 0 from a backend that counts only at the end
     prompts: tuple[tuple[str, int], ...] = ()  # the text of each, and its number of tokens
     settings: Mapping[str, object] = field(default_factory=dict)
+    explanation: object = None  # what /v1/explain gives, if the request asked for it
 
 
 @dataclass(frozen=True)
@@ -138,12 +139,23 @@ class CacheAccount:
 
 
 @dataclass(frozen=True)
+class Removal:
+    """What one of the YAML's cuts and trims took from a choice."""
+
+    choice: int
+    rule: str  # such as `cutstrings[0]`
+    source: str
+    texts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Ended:
     usage: Usage
     notices: tuple[Notice, ...]
     timings: Timings = Timings()
     cache: tuple[CacheAccount, ...] = ()  # one for each prompt, if the worker tells
     tokens: tuple[int, ...] = ()  # of prompt and reply, if the request has `earlier_tokens`
+    removals: tuple[Removal, ...] | None = None  # None unless the request `explains`
 
 
 Part = Text | Reasoning | CallStarted | CallText | Logprob

@@ -59,6 +59,7 @@ class Request:
     raw: bool = False  # the YAML's completion template, reply prefix, cuts and trims do not apply
     line_limits: LineLimits = LineLimits()
     infill_sampler: bool = False
+    explains: bool = False  # `Started` has the explanation, and `Ended` what the edits removed
     replaces_stopwords: bool = False  # `stop` replaces those of the YAML that are no markers
     # The context that the client counts on. A model that holds less is loaded with more, if it can.
     context_size: int = 0

@@ -251,6 +251,10 @@ class Pool:
         return await self._full_facts_cache.facts(models, wait_seconds=None)
 
     @property
+    def defaults(self) -> LoadDefaults:
+        return self._defaults
+
+    @property
     def backends(self) -> list[BackendEntry]:
         return [*BACKENDS, *self._defaults.external]
 

@@ -71,6 +71,7 @@ class OutputProcessor:
         self.num_tokens = 0
         self.notices: list[Notice] = []
         self.content: list[str] = []
+        self.unedited: list[str] = []  # the answer before the cuts and trims
         self.calls: list[tuple[str, list[str]]] = []  # each with the pieces of its arguments
         self._choice = choice
         self._rules = rules
@@ -187,6 +188,7 @@ class OutputProcessor:
         self._num_withheld -= len(text)
         self._answered = self._answered or bool(text.strip())
         lead, self._lead = self._lead, ""
+        self.unedited.append(lead + text)
         return self._after_edits(self._editor.feed(lead + text))
 
     def _after_edits(self, text: str) -> list[Event]:

@@ -42,7 +42,7 @@ def anthropic_routes(service: Service, keep_alive_seconds: float) -> APIRouter:
                 if not overflow.exact:
                     raise
                 return {"input_tokens": overflow.prompt_tokens, "warnings": []}
-            return {"input_tokens": len(explanation.tokens), "warnings": explanation.warnings}
+            return {"input_tokens": explanation.num_tokens, "warnings": explanation.warnings}
 
         return WholeResponse(count)
 

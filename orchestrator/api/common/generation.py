@@ -63,6 +63,7 @@ class GenerationBody(SamplingFields, _LeadingFields):
     response_format: ResponseFormat = ResponseFormat(type="text")
     grammar: str = ""
     include_stopped_by: bool = False  # only if asked, as no end token may show in a reply
+    include_explanation: bool = False
 
     @abstractmethod
     def to_request(self) -> Request: ...
@@ -81,6 +82,7 @@ class GenerationBody(SamplingFields, _LeadingFields):
             stop=tuple(filter(None, stop)),
             demands=OutputConstraints(json_schema=schema, gbnf=self.grammar),
             notices=self._check_extras(),
+            explains=self.include_explanation,
         )
 
     def _check_extras(self) -> tuple[Notice, ...]:

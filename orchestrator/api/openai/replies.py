@@ -67,10 +67,11 @@ class ChunkWriter(ABC):
                 for event in events:
                     if isinstance(event, Started):
                         parts = [[] for _ in range(event.num_choices)]
+                        ending |= _explanation(event)
                     elif isinstance(event, ChoiceEnded):
                         ends[event.choice] = event
                     elif isinstance(event, Ended):
-                        ending = {"usage": _usage(event.usage), **_report(event)}
+                        ending |= {"usage": _usage(event.usage), **_report(event)}
                     elif isinstance(event, Logprob):
                         _gather(logprobs.setdefault(event.choice, {}), self.logprobs([event]))
                     else:
@@ -99,6 +100,8 @@ class ChunkWriter(ABC):
                         num_open = event.num_choices
                         if opening := self.opening():
                             chunks += [{"choices": [_choice(n, opening)]} for n in range(num_open)]
+                        if explanation := _explanation(event):
+                            chunks.append({"choices": [_choice(0, self.delta(None))]} | explanation)
                     elif isinstance(event, ChoiceEnded):
                         num_open -= 1
                         closing = self._closing(event, self.delta(None), include_stopped_by)
@@ -141,8 +144,15 @@ def _choice(index: int, fields: Json, finish_reason: str | None = None) -> Json:
     return {"index": index, "logprobs": None, **fields, "finish_reason": finish_reason}
 
 
+def _explanation(started: Started) -> Json:
+    return {"explanation": started.explanation} if started.explanation else {}
+
+
 def _report(ended: Ended) -> Json:
-    return {"timings": timings_json(ended), "warnings": ended.notices}
+    report: Json = {"timings": timings_json(ended), "warnings": ended.notices}
+    if ended.removals is not None:
+        report |= {"removed": ended.removals, "cache": next(iter(ended.cache), None)}
+    return report
 
 
 def _usage(usage: Usage) -> Json:

@@ -4,7 +4,9 @@ from typing import Literal
 
 from orchestrator.api.common.timings import ReplyTimings
 from orchestrator.api.http.openapi import ResponseSchema
+from orchestrator.events import CacheAccount, Removal
 from orchestrator.notice import Notice
+from orchestrator.service.text.explanation import Explanation
 
 Reason = Literal["stop", "length", "tool_calls", "function_call"]
 
@@ -95,6 +97,10 @@ class _Reply(ResponseSchema):
     usage: TokenUsage | None = None
     timings: ReplyTimings | None = None
     warnings: list[Notice] = []
+    # These three only with `include_explanation`.
+    explanation: Explanation | None = None
+    cache: CacheAccount | None = None
+    removed: list[Removal] = []
 
 
 class ChatCompletion(_Reply):

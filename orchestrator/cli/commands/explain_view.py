@@ -18,6 +18,7 @@ SIGNS = frozenset([BOUNDARY, MARKER_OPEN, MARKER_CLOSE, "‹", "›", *WHITE_SPA
 SHADES = ("grey93 on grey23", "grey93 on grey35")
 MARKER_SHADE = "bold grey93 on deep_sky_blue4"
 INDENT = 2
+SHOWN_CHARS = 200  # of a setting: an agent's system prompt fills pages
 
 
 def print_explanation(explanation: dict[str, Any]) -> None:
@@ -33,7 +34,11 @@ def print_explanation(explanation: dict[str, Any]) -> None:
     count = len(explanation["tokens"])
     legend = f"{'' if shaded else '│ boundary   '}⟦marker⟧   · space   ↵ newline"
     lines = _prompt_lines(explanation, console.width - INDENT, shaded=shaded)
-    section("Prompt", *lines, remark=f"{count:,} token{'' if count == 1 else 's'}   {legend}")
+    if count:
+        section("Prompt", *lines, remark=f"{count:,} token{'' if count == 1 else 's'}   {legend}")
+    else:
+        remark = f"about {explanation.get('num_tokens', 0):,} tokens; this backend shows none"
+        section("Prompt", *_text_lines(explanation), remark=remark)
     if media := explanation.get("media"):
         section("Media", *(Text(printable(_describe(one))) for one in media))
     if healed := explanation["healed"]:
@@ -81,6 +86,15 @@ def _prompt_lines(explanation: dict[str, Any], width: int, *, shaded: bool) -> I
     yield line
 
 
+def _text_lines(explanation: dict[str, Any]) -> Iterator[Text]:
+    for message in explanation.get("messages", ()):
+        yield Text.assemble(
+            (f"{printable(message['role'])}  ", "dim"), _visible(message["content"])
+        )
+    for line in explanation["prompt"].splitlines(keepends=True):
+        yield Text(_visible(line))
+
+
 def _extent(media: dict[str, Any]) -> str:
     return f"{media['width']}x{media['height']}" if media["width"] else f"{media['seconds']} s"
 
@@ -116,6 +130,8 @@ def _settings(settings: dict[str, dict[str, Any]]) -> Table:
     for name, setting in sorted(settings.items(), key=lambda item: item[1]["source"] == "default"):
         value, source = setting["value"], setting["source"]
         shown = "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+        if name.startswith("system_prompt") and len(shown) > SHOWN_CHARS:
+            shown = f"{shown[:SHOWN_CHARS]}…"
         cells = (Text(printable(cell)) for cell in (name, shown, source))
         table.add_row(*cells, style="dim" if source == "default" else "")
     return table

@@ -1,28 +1,34 @@
 """The result of /v1/explain: a request's prompt, stops and settings, with nothing generated."""
 
+import math
 from dataclasses import dataclass, field
 
 from backends.protocol import worker_pb2 as pb
 from orchestrator.config.catalog import Model
+from orchestrator.config.provenance import where_item
 from orchestrator.config.settings import Setting, Settings
 from orchestrator.conversation import MediaKind
 from orchestrator.errors import InvalidRequest
 from orchestrator.events import CacheAccount
-from orchestrator.notice import Notice
+from orchestrator.notice import Notice, NoticeCode
 from orchestrator.pool.worker.client import Worker
+from orchestrator.pool.worker.load_options import LoadDefaults
+from orchestrator.reply.edits import Edits
+from orchestrator.reply.removals import EDIT_KEYS
 from orchestrator.service.text.cache_account.accountant import CacheAccountant
 from orchestrator.service.text.cache_account.history import PromptHistory
+from orchestrator.service.text.load_settings import PLACEMENT_KEYS, load_settings
 from orchestrator.service.text.plan import GenerationPlan
 from orchestrator.service.text.prompting import PreparedPrompt
-from orchestrator.service.text.rendering import RenderedPrompt
+from orchestrator.service.text.rendering import RenderedPrompt, Renderer
+from orchestrator.service.text.system_prompt import system_prompts
 
-PLACEMENT_KEYS = (
-    "gpu_layers",
-    "tensor_split",
-    "main_gpu",
-    "cpu_moe",
-    "n_cpu_moe",
-    "override_tensor",
+__all__ = ["PLACEMENT_KEYS", "ExplainedMedia", "Explanation", "explain"]
+
+USUAL_BYTES_PER_TOKEN = 4
+NO_TOKENIZER = Notice(
+    NoticeCode.USAGE_UNKNOWN,
+    "This backend shows no tokens, so the prompt's count is an estimate from its length.",
 )
 
 
@@ -53,35 +59,47 @@ class Explanation:
     cache: CacheAccount | None = None  # if it were sent now
     last_request: CacheAccount | None = None  # of the same key, to the same model
     media: list[ExplainedMedia] = field(default_factory=list)
+    num_tokens: int = 0  # an estimate if the backend has no tokenizer
+    # As text, since JavaScript rounds a large number. A reply also tells the one that it drew.
+    seed: str | None = None
+    messages: list[dict[str, str]] = field(default_factory=list)  # if the backend renders them
 
 
 async def explain(
-    plan: GenerationPlan, worker: Worker, history: PromptHistory | None = None
+    plan: GenerationPlan,
+    worker: Worker,
+    history: PromptHistory | None = None,
+    defaults: LoadDefaults | None = None,
+    renderer: Renderer | None = None,
 ) -> Explanation:
+    """The cache is asked only with a `history`, and the system prompt needs the `renderer`."""
     if len(plan.prompts) > 1:
         raise InvalidRequest("One prompt can be explained at a time. Send one.", param="prompt")
     (prompt,) = plan.prompts
     profile, model = plan.profile, plan.profile.model
     rules = plan.reply_rules(prompt)
-    pieces = await worker.detokenize(prompt.tokens)
-    ignored = plan.settings["ignore_eos"].value
-    end_tokens = await worker.detokenize([] if ignored else sorted(rules.end_tokens))
-    stop = [*map(_as_text, end_tokens), *rules.model_stops, *rules.request_stops]
+    has_tokens = worker.can(pb.CAPABILITY_TOKENIZE)
+
+    async def texts_of(tokens: list[int]) -> list[str]:
+        return [*map(_as_text, await worker.detokenize(tokens))] if has_tokens else []
+
+    end_tokens = [] if plan.settings["ignore_eos"].value else sorted(rules.end_tokens)
+    stop = [*await texts_of(end_tokens), *rules.model_stops, *rules.request_stops]
     vocabulary = profile.facts.vocabulary
     own_end_tokens = [*vocabulary.end_tokens, *vocabulary.infill.end_tokens]
-    own_ends = [*map(_as_text, await worker.detokenize(own_end_tokens))]
+    own_ends = await texts_of(own_end_tokens)
 
     accountant = CacheAccountant(history or PromptHistory(), plan, worker)
-    has_cache = worker.can(pb.CAPABILITY_PROBE_CACHE)
+    has_cache = history is not None and worker.can(pb.CAPABILITY_PROBE_CACHE)
     sent = prompt.tokens[:-1] if prompt.heal_prefix else prompt.tokens
-
-    def source(key: str, otherwise: str) -> str:
-        return model.where(key) if getattr(model.config, key) else otherwise
+    rendered, seed = prompt.rendered, plan.settings["seed"].value
+    chat = rendered.prompt.chat or pb.Chat()
+    estimate = math.ceil((len(rendered.text.encode()) + chat.ByteSize()) / USUAL_BYTES_PER_TOKEN)
 
     return Explanation(
         prompt=prompt.rendered.text,
         tokens=prompt.tokens,
-        pieces=[_as_text(piece) for piece in pieces],
+        pieces=await texts_of(prompt.tokens),
         special=[
             position
             for position, token in enumerate(prompt.tokens)
@@ -91,18 +109,21 @@ async def explain(
         stop=list(dict.fromkeys(stop)),
         stop_sources={text: _source_of_stop(text, plan, own_ends) for text in stop},
         settings={
-            "backend": Setting(worker.backend, source("backend", "greedy loading")),
-            "context_size": Setting(profile.facts.context_size, source("context_size", "default")),
-            **_load_settings(model, profile.facts),
+            **load_settings(model, worker, defaults or LoadDefaults()),
             "template": prompt.rendered.template,
             **_part_settings(model),
             **_format_settings(prompt.rendered),
+            **(await system_prompts(plan.request, rendered, renderer) if renderer else {}),
             **plan.settings,
+            **_edit_settings(model, rules.edits),
         },
-        warnings=[*profile.notices, *plan.notices],
+        warnings=[*profile.notices, *plan.notices, *([] if has_tokens else [NO_TOKENIZER])],
         cache=accountant.forecast(await worker.probe_cache(sent)) if has_cache else None,
         last_request=accountant.last.account if accountant.last else None,
         media=_explained_media(prompt),
+        num_tokens=len(prompt.tokens) if has_tokens else estimate,
+        seed=None if seed is None else str(seed),
+        messages=[{"role": one.role, "content": one.content} for one in chat.messages],
     )
 
 
@@ -128,19 +149,16 @@ def _source_of_stop(text: str, plan: GenerationPlan, own_ends: list[str]) -> str
     if text in own_ends and not plan.settings["ignore_eos"].value:
         return "vocabulary"
     if text in model.config.stopwords:
-        return model.where("stopwords", model.config.stopwords.index(text))
+        return where_item(model, "stopwords", model.config.stopwords.index(text))
     return "request" if text in plan.request.stop else "template"
 
 
-def _load_settings(model: Model, facts: pb.ModelFacts) -> Settings:
-    settings = {}
-    if facts.context_reason:
-        settings["context_reason"] = Setting(facts.context_reason, "default")
-    if facts.memory.placement:
-        keys = [key for key in PLACEMENT_KEYS if getattr(model.config, key) not in (None, ())]
-        source = model.where(keys[0]) if keys else "default"
-        settings["placement"] = Setting(facts.memory.placement, source)
-    return settings
+def _edit_settings(model: Model, edits: Edits) -> Settings:
+    return {
+        f"{key}[{index}]": Setting(rule, where_item(model, key, index))
+        for key in EDIT_KEYS
+        for index, rule in enumerate(getattr(edits, key))
+    }
 
 
 def _part_settings(model: Model) -> Settings:

@@ -7,11 +7,13 @@ from contextlib import AsyncExitStack, aclosing
 from functools import lru_cache
 
 from backends.protocol import worker_pb2 as pb
+from orchestrator.config.provenance import where_item
 from orchestrator.errors import WorkerFailed
-from orchestrator.events import CacheAccount, Ended, SampledToken, Started, Usage
+from orchestrator.events import CacheAccount, Ended, Removal, SampledToken, Started, Usage
 from orchestrator.notice import Notice, NoticeCode
 from orchestrator.pool.worker.client import Worker
 from orchestrator.reply.processor import OutputProcessor, OutputRules
+from orchestrator.reply.removals import RemovedText, find_removals
 from orchestrator.service.outbox import Emit
 from orchestrator.service.text.cache_account.accountant import CacheAccountant
 from orchestrator.service.text.plan import GenerationPlan
@@ -41,7 +43,9 @@ class _Choice:
         self.generated = False
         self.finished = pb.Finished()
         self.schema_check: SchemaCheck | None = None
+        self.removed: list[RemovedText] = []
         self._buffers = rules.buffers
+        self._edits = rules.edits
 
     @property
     def filled_context(self) -> bool:
@@ -77,6 +81,10 @@ class _Choice:
         if self.schema_check:
             self.reply.notices += await self.schema_check.notices(self.reply)
 
+    async def find_removals(self) -> None:
+        removals = find_removals(self._edits, "".join(self.reply.unedited))
+        self.removed = await asyncio.to_thread(list, removals)
+
     def _counts_follow(self, message: pb.GenerateReply) -> bool:
         """A worker that is given text does the counting, and says so after its end token."""
         ids = [token.id for token in message.tokens.tokens[-1:]]
@@ -99,6 +107,7 @@ class RequestRunner:
         self._plan = plan
         self._emit = emit
         self.has_started = False
+        self.explanation: object = None  # for `Started`
         self._choices: list[_Choice] = []
         for prompt in plan.prompts:
             rules = plan.reply_rules(prompt)
@@ -110,6 +119,11 @@ class RequestRunner:
     @property
     def num_tokens(self) -> int:
         return sum(choice.reply.num_tokens for choice in self._choices)
+
+    @property
+    def seed(self) -> int:
+        """That of the first choice, also if it was drawn at random."""
+        return self._choices[0].request.sampling.seed
 
     async def run_on(self, worker: Worker, on_tokens: OnTokens = lambda count: None) -> None:
         """If the worker dies, call this again with another, and the replies go on."""
@@ -162,7 +176,17 @@ class RequestRunner:
         accounts = tuple(account for _, account in sorted(self._accounts.items()))
         timings = side_by_side([choice.timer.timings for choice in self._choices])
         warnings = (*plan.profile.notices, *notices, *from_cache)
-        self._emit([Ended(usage, warnings, timings, accounts, self._exchange())])
+        self._emit([Ended(usage, warnings, timings, accounts, self._exchange(), self._removals())])
+
+    def _removals(self) -> tuple[Removal, ...] | None:
+        if not self._plan.request.explains:
+            return None
+        model = self._plan.profile.model
+        return tuple(
+            Removal(n, f"{one.key}[{one.index}]", where_item(model, one.key, one.index), one.texts)
+            for n, choice in enumerate(self._choices)
+            for one in choice.removed
+        )
 
     def _exchange(self) -> tuple[int, ...]:
         """Without the places that pictures take, as their ids mean nothing by themselves."""
@@ -175,7 +199,8 @@ class RequestRunner:
     def _started(self) -> Started:
         prompts = tuple((prompt.rendered.text, len(prompt.tokens)) for prompt in self._plan.prompts)
         settings = {name: setting.value for name, setting in self._plan.settings.items()}
-        return Started(len(self._choices), self._num_prompt_tokens(), prompts, settings)
+        num_tokens = self._num_prompt_tokens()
+        return Started(len(self._choices), num_tokens, prompts, settings, self.explanation)
 
     def _firsts(self) -> list[_Choice]:
         """One for each prompt."""
@@ -199,6 +224,8 @@ class RequestRunner:
         finally:  # a prompt stays cached also if its reply is cancelled
             self._account_for(choice)
         await choice.finish(self._emit)
+        if self._plan.request.explains:
+            await choice.find_removals()
 
 
 def _context_full(profile: ModelProfile) -> Notice:

@@ -11,10 +11,13 @@ from orchestrator.config.settings import resolve_settings
 from orchestrator.conversation import Conversation
 from orchestrator.errors import InvalidRequest
 from orchestrator.pool.worker.client import Worker
+from orchestrator.pool.worker.load_options import LoadDefaults
 from orchestrator.request import Request
 from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.tasks import GENERATE, require
 from orchestrator.service.text.biases import with_biased_tokens
+from orchestrator.service.text.cache_account.history import PromptHistory
+from orchestrator.service.text.explanation import Explanation, explain
 from orchestrator.service.text.media_input.loader import MediaLoader
 from orchestrator.service.text.media_input.modalities import leave_out_of_results, refusal, takes
 from orchestrator.service.text.plan import GenerationPlan
@@ -54,6 +57,15 @@ class RequestPlanner:
         fitter = PromptFitter(request, renderer, worker, settings["max_tokens"].value)
         prompts = [await fitter.prepare(prompt) for prompt in request.prompts]
         return GenerationPlan(request, profile, settings, prompts)
+
+    async def explain(
+        self,
+        plan: GenerationPlan,
+        worker: Worker,
+        history: PromptHistory | None,
+        defaults: LoadDefaults,
+    ) -> Explanation:
+        return await explain(plan, worker, history, defaults, Renderer(plan.profile, self._sandbox))
 
     async def _with_media(
         self, request: Request, model: Model, facts: pb.ModelFacts, loader: MediaLoader

@@ -29,7 +29,7 @@ function cutOff(settings, usage) {
   }
   if (!settings) return ["warn", "It was cut off", "It reached max_tokens, or filled the context."];
   const { value, source } = settings.context_size;
-  const where = source === "default" ? "the model's YAML" : place(source);
+  const where = /:\d+$/.test(source) ? place(source) : ["the model's YAML", source !== "default" && [". It now comes from ", place(source)]];
   const detail = [`Prompt and reply filled all ${counted(value, "token")}. Start a new chat, or raise context_size in `, where, "."];
   return ["warn", "The context is full", detail];
 }

@@ -16,11 +16,11 @@ function sign(character) {
   return h("span.sign.boxed", `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`);
 }
 
-/** `tokens` have a `text`, a `kind` and maybe a `doubt`. `describe` tells of the one at an index. */
+/** `tokens` have a `text`, a `kind` and maybe a `doubt` or a `face` to show. `describe` tells of the one at an index. */
 export function tokenBox(label, tokens, describe, first = 0) {
   const readout = h("div.readout", { "aria-live": "polite" });
   const spans = tokens.map((token, index) =>
-    h(`span.token.${token.kind}`, { "data-index": index, "data-odd": index % 2 === 1, "--doubt": token.doubt }, visible(token.text)),
+    h(`span.token.${token.kind}`, { "data-index": index, "data-odd": index % 2 === 1, "--doubt": token.doubt }, token.face ?? visible(token.text)),
   );
   const lines = [h("div.token-line")];
   spans.forEach((span, index) => {
