@@ -15,6 +15,7 @@ from backends.registry import BackendEntry
 from bench.errors import BenchError
 from bench.harness import servers
 from bench.harness.client import LOOPBACK, Client
+from bench.harness.replies import Json
 from bench.harness.servers import _cpu_seconds, _free_port, _running
 from bench.workloads.definitions import STREAMED
 from orchestrator.pool.worker.process import TcpListener, WorkerProcess
@@ -51,7 +52,7 @@ async def _rows(per_message: int, folder: Path) -> str:
     messages = [{"role": "user", "content": "Go on."}]
     num_tokens = per_message * MESSAGES_EACH
     ollama = replace(client, chat_path="/api/chat")
-    dialects = {
+    dialects: dict[str, tuple[Client, Json]] = {
         "OpenAI": (client, {"messages": messages, "max_tokens": num_tokens, **STREAMED}),
         "Ollama": (ollama, {"messages": messages, "options": {"num_predict": num_tokens}}),
     }

@@ -1,11 +1,15 @@
 import os
+import re
+import subprocess
 
 import pytest
 
 from tests.clients.agent import add_agent
+from tests.support.programs import program
 from tests.support.server import running_server
 
 CLIENT_SETTINGS = ("OPENAI_", "ANTHROPIC_", "OLLAMA_", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
+ESCAPES = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -42,3 +46,24 @@ def claude(server):
 
     with anthropic.Anthropic(base_url=server.url, api_key="none", max_retries=0) as client:
         yield client
+
+
+@pytest.fixture
+def ollama_command(server, tmp_path):
+    """Runs Ollama's own command as a client of the server, with an empty home."""
+    environment = {"HOME": str(tmp_path), "OLLAMA_HOST": server.url, "OLLAMA_NO_CLOUD": "1"}
+
+    def run(*arguments, fails=False):
+        ended = subprocess.run(
+            [program("ollama"), *map(str, arguments)],
+            env=environment,
+            cwd=tmp_path,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            check=False,
+        )
+        assert bool(ended.returncode) == fails, ended.stderr
+        return ESCAPES.sub("", ended.stderr if fails else ended.stdout).strip()
+
+    return run

@@ -1,11 +1,10 @@
 """/api/create, /api/copy, /api/delete and /api/blobs, and who may call them and /api/pull."""
 
-import hashlib
-
 import pytest
 
 from tests.support.models.puppet import write_puppet
 from tests.support.ollama import CHAT, SHOW, chat, frames, listed, refusal, warned
+from tests.support.ollama_store import digest_of
 from tests.support.server import HELLO, running_server
 
 pytestmark = pytest.mark.slow
@@ -19,10 +18,6 @@ def server(tmp_path_factory):
     with running_server(tmp_path_factory.mktemp("models"), *flags) as server:
         server.http.headers["authorization"] = "Bearer boss"
         yield server
-
-
-def digest_of(content):
-    return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
 def delete(server, **body):
@@ -74,6 +69,7 @@ def test_what_is_wrong_on_its_face_gets_a_status(server):
     assert "from" in refusal(server, CREATE, 400, model="new")
     assert "name" in refusal(server, CREATE, 400, model="../new", **base)
     assert "top_k" in refusal(server, CREATE, 400, model="new", **base, parameters={"top_k": "a"})
+    assert "template" in refusal(server, CREATE, 400, model="new", **base, template="{{ if }}")
     assert "blob" in refusal(server, CREATE, 400, model="new", files={"a.gguf": digest_of(b"")})
     assert "not found" in refusal(server, COPY, 404, source="absent", destination="new")
     assert delete(server, model="absent").status_code == 404

@@ -39,7 +39,7 @@ def history(num_turns):
 
 
 def test_a_chat_has_the_prompt_and_the_counts_of_openais_dialect(server, talker):
-    reply, other = chat(server, talker), server.chat(talker)
+    reply, other = chat(server, f"{talker}:latest"), server.chat(talker)
 
     assert reply["message"] == {"role": "assistant", "content": "One, two, three."}
     assert (reply["done_reason"], reply["warnings"]) == ("stop", [])

@@ -1,8 +1,10 @@
 import math
 from base64 import b64encode
 
+import gguf
 import pytest
 
+from orchestrator.api.ollama.descriptions import FILE_TYPE_NAMES, TENSOR_TYPE_NAMES
 from orchestrator.api.ollama.fields import keep_alive_seconds
 from orchestrator.api.ollama.messages import OllamaMessage, OllamaTool
 
@@ -46,3 +48,10 @@ def test_a_tools_schema_loses_only_the_nulls_that_are_no_values():
     assert tool.parameters == {
         "properties": {"a": {"type": "string", "default": None, "minLength": 1}}
     }
+
+
+def test_quantizations_have_the_names_that_the_gguf_package_gives():
+    for number, name in FILE_TYPE_NAMES.items():
+        assert gguf.LlamaFileType(number).name in (f"MOSTLY_{name}", f"ALL_{name}")
+    for number, name in TENSOR_TYPE_NAMES.items():
+        assert gguf.GGMLQuantizationType(number).name == name
