@@ -3,7 +3,7 @@
 import math
 import os
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,6 +15,22 @@ NUMBER_CODES = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", str
 MOST_ITEMS = 2**22  # the largest vocabularies have a few hundred thousand tokens
 MOST_BYTES = 2**26  # of one value
 MOST_DIMENSIONS = 4
+DEFAULT_ALIGNMENT = 32
+# The weights and the bytes in one block, by ggml's number for each type of tensor.
+BLOCKS = {
+    0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34),
+    10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210), 15: (256, 292),
+    16: (256, 66), 17: (256, 74), 18: (256, 98), 19: (256, 50), 20: (32, 18), 21: (256, 110),
+    22: (256, 82), 23: (256, 136), 24: (1, 1), 25: (1, 2), 26: (1, 4), 27: (1, 8), 28: (1, 8),
+    29: (256, 56), 30: (1, 2), 34: (256, 54), 35: (256, 66), 39: (32, 17), 40: (64, 36),
+    41: (128, 18),
+}  # fmt: skip
+
+
+def tensor_bytes(num_weights: int, tensor_type: int) -> int:
+    """A type that is not known is taken to need one bit for each weight, which is the least."""
+    weights, size = BLOCKS.get(tensor_type, (8, 1))
+    return num_weights // weights * size
 
 
 @dataclass(frozen=True)
@@ -22,12 +38,23 @@ class GgufTensor:
     name: str
     shape: tuple[int, ...]
     type: int  # ggml's number for it
+    offset: int = field(default=0, compare=False)  # from the start of the tensors' data
 
 
 @dataclass(frozen=True)
 class GgufFile:
     metadata: dict[str, Any]
     tensors: tuple[GgufTensor, ...]
+    header_bytes: int = 0
+
+    @property
+    def least_bytes(self) -> int:
+        """The size of a file that holds all the tensors."""
+        if not self.tensors:
+            return self.header_bytes
+        alignment = int(self.metadata.get("general.alignment") or DEFAULT_ALIGNMENT)
+        ends = (one.offset + tensor_bytes(math.prod(one.shape), one.type) for one in self.tensors)
+        return self.header_bytes + -self.header_bytes % alignment + max(ends)
 
     @property
     def architecture(self) -> str:
@@ -63,13 +90,14 @@ class _GgufReader:
             raise ValueError("no known version of GGUF")
         num_tensors, num_keys = self._count(MOST_ITEMS), self._count(MOST_ITEMS)
         metadata = {self._text(): self._value() for _ in range(num_keys)}
-        return GgufFile(metadata, tuple(self._tensor() for _ in range(num_tensors)))
+        tensors = tuple(self._tensor() for _ in range(num_tensors))
+        return GgufFile(metadata, tensors, self._file.tell())
 
     def _tensor(self) -> GgufTensor:
         name = self._text()
         shape = self._numbers("Q", self._count(MOST_DIMENSIONS, "I"))
-        kind, _offset = self._number("I"), self._number("Q")
-        return GgufTensor(name, shape, kind)
+        kind, offset = self._number("I"), self._number("Q")
+        return GgufTensor(name, shape, kind, offset)
 
     def _value(self) -> Any:
         if (kind := self._number("I")) == ARRAY:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from gallery.cancellation import current_cancellation
 from gallery.errors import GalleryError
 from gallery.progress import OnProgress, Progress
 
@@ -33,9 +34,12 @@ def _run(arguments: list[str], on_progress: OnProgress) -> list[str]:
     warnings = []
     error = None
     with tempfile.TemporaryFile() as stderr:
-        with subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
-        ) as child:
+        with (
+            subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
+            ) as child,
+            current_cancellation().interrupting(child.kill),
+        ):
             try:
                 for line in child.stdout or ():
                     match json.loads(line):

@@ -176,7 +176,7 @@ def fetch(
             report(path.stat().st_size)
         else:
             with HttpClient(file.trust) as network:
-                download(network, remote, path, report)
+                download(network, remote, path, report, file.filename)
         before += path.stat().st_size
         if file.packed:
             path, sha256 = extract_gguf(path, file.packed)

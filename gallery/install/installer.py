@@ -13,9 +13,10 @@ from gallery.sources.entry import Entry
 from gallery.sources.galleries import Galleries
 from gallery.store.disk import publish_text, sha256_of
 from gallery.store.folder_configs import model_file, read_configs
-from gallery.store.layout import ModelPaths, is_valid_name
+from gallery.store.layout import ModelPaths, flat_name, is_valid_name
 from gallery.store.record import InstalledFile, InstallRecord, read_record, read_records
 from gallery.store.removal import remove_superseded
+from gallery.store.unfinished import SavedRequest, forget_queued, save_request
 from gallery.store.workspace import locked_workspace
 from gallery.transfer.read import parse_yaml
 from gallery.transfer.trust import OPERATOR, TrustPolicy
@@ -128,6 +129,24 @@ def is_installed(name: str, folder: Path) -> bool:
         return record is not None and layout.config.exists() and record.is_whole(folder)
 
 
+def installed_entries(entries: Sequence[Entry], folder: Path) -> dict[str, str]:
+    """The name that each of these has been installed under, by the entry's source."""
+    with explaining_file_errors(folder):
+        records = read_records(folder)
+    names: dict[str, str] = {}
+    for name, record in records.items():
+        if source := record.source.lower():
+            found = [entry for entry in entries if entry.source.lower() == source]
+        else:  # LocalAI does not record it, so its files tell among the entries of that name
+            found = [entry for entry in entries if flat_name(entry.name).lower() == name.lower()]
+            uris = {file.uri for file in record.files or []}
+            found.sort(key=lambda entry: uris.isdisjoint(file.uri for file in entry.files))
+        if found and is_installed(name, folder):
+            if found[0].source not in names or name == flat_name(found[0].name):
+                names[found[0].source] = name
+    return names
+
+
 def install(
     entry: Entry,
     folder: Path,
@@ -145,12 +164,24 @@ def install(
     choices = choices or InstallOptions()
     layout = ModelPaths(folder, choices.name_for(entry))
 
+    request = SavedRequest.of(
+        choices.overrides,
+        reference=entry.source or entry.name,
+        is_config=choices.is_config,
+        name=choices.name or entry.served_as,
+        variant=choices.variant,
+        update=choices.update,
+        files=[file.model_dump() for file in choices.files],
+        trust=choices.trust,
+    )
+
     def is_done() -> bool:
         _refuse_other_source(entry, layout)
         return not choices.change_the_model and is_installed(layout.name, folder)
 
     with explaining_file_errors(folder):
         if is_done() and not layout.workspace.exists():
+            forget_queued(request, folder)
             return layout.config  # without writing, since the folder may be read-only
         plan = plan_install(entry, choices)
         plan.require_backend(has_backend)
@@ -159,7 +190,9 @@ def install(
         folder.mkdir(parents=True, exist_ok=True)
         with locked_workspace(layout.workspace, on_progress) as workspace:
             if not is_done():
+                save_request(request, workspace)
                 _install(plan, layout, workspace, choices.change_the_model, on_progress, stores)
+        forget_queued(request, folder)
     return layout.config
 
 

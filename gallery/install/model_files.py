@@ -21,6 +21,7 @@ from gallery.store.repositories import (
     read_repository_record,
     repository_record_path,
 )
+from gallery.store.unfinished import DOWNLOAD_PREFIX, SavedRequest, save_request
 from gallery.store.workspace import locked_workspace
 from gallery.transfer.trust import OPERATOR, TrustPolicy
 from gallery.uris import HubPath, hub_path, is_image
@@ -56,6 +57,7 @@ def fetch_model_file(
         destination(folder, filename)
         folder.mkdir(parents=True, exist_ok=True)
         with locked_workspace(_workspace_for(filename, folder), on_progress) as workspace:
+            save_request(SavedRequest.of({}, reference=uri, name=filename), workspace)
             wanted = [locate(PlannedDownload(part, trust), stores) for part in missing()]
             files = fetch(wanted, workspace, on_progress)
             # An archive comes last, since its presence says that the work is done.
@@ -108,6 +110,7 @@ def _fetch_recorded(
             record = read_repository_record(folder, reference)
             if record and all((folder / file.filename).exists() for file in record.files):
                 return folder / record.model
+            save_request(SavedRequest.of({}, reference=reference, name=reference), workspace)
             plan = make_plan()
             own = {f.filename.removeprefix(prefix): f for f in (record.files if record else ())}
             staged = Stager(root, workspace, own, own, on_progress, stores).prepare(plan)
@@ -147,4 +150,4 @@ def _plan_repository(where: HubPath, *, as_folder: bool) -> InstallPlan:
 
 
 def _workspace_for(name: str, folder: Path) -> Path:
-    return folder / f".download-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+    return folder / f"{DOWNLOAD_PREFIX}{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"

@@ -47,6 +47,7 @@ class InstallOptions:
     variant: str = ""
     trust: TrustPolicy = OPERATOR
     update: bool = False  # an earlier install takes the entry as it is now
+    is_config: bool = False  # the reference is a config's URL, whatever it ends in
 
     @property
     def change_the_model(self) -> bool:

@@ -1,6 +1,7 @@
 """The indexes that the operator configured, and then the built-in one."""
 
 import logging
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -34,9 +35,11 @@ class Gallery(GalleryDocument, frozen=True):
         if not path and cache.age_seconds() < max_age_seconds and (index := cache.read()):
             return index
         failures = []
+        # Only an install waits for a busy host, and only if there is no other copy.
+        is_patient = not (max_age_seconds or self.mirrors) and math.isinf(cache.age_seconds())
         for location in (url, *self.mirrors):
             try:
-                content = read_bytes(location, OPERATOR)
+                content = read_bytes(location, OPERATOR, is_patient=is_patient)
                 if (index := cache.read(content)) is None:
                     index = parse_index(content, self.name, location)
                     cache.write(content, index)

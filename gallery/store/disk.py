@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+from gallery.cancellation import current_cancellation
 from gallery.errors import GalleryError
 
 
@@ -41,5 +42,9 @@ def already_exists(path: Path) -> GalleryError:
 
 
 def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while chunk := file.read(1 << 20):
+            current_cancellation().check()
+            digest.update(chunk)
+    return digest.hexdigest()

@@ -44,6 +44,10 @@ class InstallRecord(BaseModel):
     podium: Provenance | None = None  # absent where LocalAI did the install
 
     @property
+    def source(self) -> str:
+        return (self.podium and self.podium.source) or ""
+
+    @property
     def checksums(self) -> dict[str, str | None]:
         """The files that the install made beside the YAML, with each SHA-256 that is known."""
         templates = [f"{template.name}.tmpl" for template in self.prompt_templates or []]

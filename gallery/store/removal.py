@@ -9,28 +9,57 @@ from pathlib import Path
 from gallery.errors import GalleryError, explaining_file_errors
 from gallery.store.disk import publish_text, sha256_of
 from gallery.store.folder_configs import named_files, read_configs
-from gallery.store.layout import ModelPaths, blob_sha256, is_store_link
+from gallery.store.layout import ModelPaths, blob_sha256, flat_name, is_store_link
 from gallery.store.record import InstallRecord, read_record, read_records, recorded_name
+from gallery.store.unfinished import discard, list_unfinished, stop_or_refuse
 from gallery.store.workspace import locked_workspace
+from gallery.uris import without_password
 
 log = logging.getLogger(__name__)
 
 
 def remove(name: str, folder: Path, config_file: Path | None = None) -> list[Path]:
-    """Delete what installing `name` made, and return it. What stays is logged as a warning."""
-    layout = ModelPaths(folder, recorded_name(name, folder) or name)
+    """Delete what installing `name` made, and return it. What stays is logged as a warning.
 
-    def refuse_to_wait(_: object) -> None:
-        raise GalleryError(f"{name} is being installed. Stop that or let it end, then try again.")
+    It is a model's name, or the source that the model was installed from.
+    """
+    with explaining_file_errors(folder):
+        installed = recorded_name(name, folder) or _installed_from(name, folder)
+        left = [one for one in list_unfinished(folder) if one.is_called(installed or name)]
+    if left and not installed:
+        discard(left[0])
+        return [left[0].path]
+    if not installed:
+        _refuse_namesake(name, folder)
+    layout = ModelPaths(folder, installed or name)
 
     with explaining_file_errors(folder):
         unfinished = layout.workspace.exists()
         if not unfinished and not layout.record.exists():
             raise _not_installed(layout)
-        with locked_workspace(layout.workspace, refuse_to_wait):
+        with locked_workspace(layout.workspace, lambda _: stop_or_refuse(layout.workspace, name)):
             record = read_record(layout.record)
             deleted = _remove_recorded(layout, record, config_file) if record else []
     return [*deleted, layout.workspace] if unfinished else deleted
+
+
+def _installed_from(source: str, folder: Path) -> str | None:
+    source = without_password(source).lower()
+    entry_name = flat_name(source.rpartition("@")[2])
+    records = read_records(folder)
+    names = [name for name, record in records.items() if record.source.lower() == source]
+    # LocalAI's records give no source.
+    names += [n for n, record in records.items() if n.lower() == entry_name and not record.source]
+    return min(names, key=lambda name: name.lower() != entry_name, default=None)
+
+
+def _refuse_namesake(source: str, folder: Path) -> None:
+    name = recorded_name(flat_name(source.rpartition("@")[2]), folder)
+    if name and (record := read_records(folder).get(name)) and record.source:
+        raise GalleryError(
+            f"{without_password(source)} is not installed. The {name} that is here came from "
+            f"{record.source}, and `podium models remove {name}` deletes that."
+        )
 
 
 def remove_superseded(layout: ModelPaths, workspace: Path) -> None:

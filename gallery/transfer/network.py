@@ -2,17 +2,29 @@
 
 import functools
 import json
+import logging
 import re
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import httpx
 
+from gallery.cancellation import Cancelled, current_cancellation
 from gallery.errors import GalleryError, NotFound, UntrustedSource
+from gallery.transfer.retries import (
+    BUSY,
+    IMPATIENT_WAIT_SECONDS,
+    MAX_WAIT_SECONDS,
+    RetryBudget,
+    retry_after,
+)
 from gallery.transfer.trust import TrustPolicy, require_public
 from gallery.uris import hub_endpoint, without_password
+
+log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 60
 MAX_TOKEN_BYTES = 100_000
@@ -30,8 +42,11 @@ tls_context = functools.cache(httpx.create_ssl_context)
 class HttpClient:
     """One client for one level of trust, so that no connection is reused at a lower one."""
 
-    def __init__(self, trust: TrustPolicy) -> None:
+    def __init__(self, trust: TrustPolicy, *, is_patient: bool = True) -> None:
         self.trust = trust
+        self._max_wait_seconds = MAX_WAIT_SECONDS if is_patient else IMPATIENT_WAIT_SECONDS
+        self._sockets: list[socket.socket] = []
+        self._sending: Future[httpx.Response] | None = None
         self._client = httpx.Client(
             verify=tls_context(),
             follow_redirects=True,
@@ -43,7 +58,10 @@ class HttpClient:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._client.close()
+        if self._sending:  # a cancel may have left it running, and its socket is still in use
+            self._sending.add_done_callback(lambda _: self._client.close())
+        else:
+            self._client.close()
 
     @contextmanager
     def open(self, url: str, headers: dict[str, str] | None = None) -> Iterator[httpx.Response]:
@@ -55,19 +73,43 @@ class HttpClient:
             if token := get_token():
                 # httpx drops this header when a redirect leads to another origin.
                 headers["Authorization"] = f"Bearer {token}"
-        with self._client.stream("GET", url, headers=headers) as response:
+        with self._get(url, headers) as response:
             if not (challenge := _registry_challenge(response)):
                 yield response.raise_for_status()
                 return
         headers["Authorization"] = f"Bearer {self._anonymous_token(challenge)}"
-        with self._client.stream("GET", url, headers=headers) as response:
+        with self._get(url, headers) as response:
             yield response.raise_for_status()
+
+    @contextmanager
+    def _get(self, url: str | httpx.URL, headers: dict[str, str]) -> Iterator[httpx.Response]:
+        """Waits for a busy host. A cancel ends any wait, also one for the body."""
+        cancellation, budget = current_cancellation(), RetryBudget(self._max_wait_seconds)
+        while True:
+            request = self._client.build_request("GET", url, headers=headers)
+            with cancellation.interrupting(self._hang_up):
+                # Until a host is looked up and connected, there is no socket to hang up.
+                send = functools.partial(self._client.send, request, stream=True)
+                self._sending = cancellation.start(send)
+                with closing(cancellation.wait_for(self._sending)) as response:
+                    if (seconds := budget.next_wait(response)) is None:
+                        yield response
+                        return
+            reason = f"{response.url.host} answered {response.status_code}"
+            log.warning(f"{reason}. Trying again in {seconds:.0f} s.")
+            cancellation.pause(seconds, f"waiting {seconds:.0f} s, as {reason}")
+
+    def _hang_up(self) -> None:
+        """Unlike closing a socket, this wakes the thread that reads it."""
+        for connection in self._sockets:
+            with suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)  # below any TLS
 
     def _anonymous_token(self, challenge: dict[str, str]) -> str:
         """An OCI registry wants one even for a public image. No credentials are sent for it."""
         asked = {name: value for name, value in challenge.items() if name != "realm"}
         url = httpx.URL(challenge["realm"]).copy_merge_params(asked)
-        with self._client.stream("GET", url) as response:
+        with self._get(url, {}) as response:
             content = next(response.raise_for_status().iter_bytes(MAX_TOKEN_BYTES), b"")
         try:
             answer = json.loads(content)
@@ -81,7 +123,11 @@ class HttpClient:
         def trace(event: str, details: dict[str, Any]) -> None:
             try:
                 check_socket(event, details)
-            except UntrustedSource:
+                if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+                    made = details["return_value"].get_extra_info("socket")
+                    self._sockets = [made, *(one for one in self._sockets if one.fileno() >= 0)]
+                    current_cancellation().check()
+            except (UntrustedSource, Cancelled):
                 details["return_value"].close()
                 raise
 
@@ -136,6 +182,8 @@ def _is_hub(url: httpx.URL) -> bool:
 def _advice(url: str, refusal: httpx.Response) -> str:
     if refusal.status_code == httpx.codes.PRECONDITION_FAILED:
         return "Ollama's registry keeps such a model for its newest release. Take it from the hub."
+    if refusal.status_code in BUSY and (seconds := retry_after(refusal)):
+        return f"It asks for a wait of {seconds:,.0f} s. Try again later: a download will resume."
     if refusal.status_code not in _HUB_ADVICE:
         return "Try again later: a download will resume."
     if not _is_hub(httpx.URL(url)):

@@ -10,20 +10,27 @@ from gallery.yaml_reader import MAX_FILE_MB, YamlDocument, YamlError, load_yaml
 MAX_BYTES = MAX_FILE_MB * 1_000_000
 
 
-def read_bytes(uri: str, trust: TrustPolicy) -> bytes:
+def read_bytes(uri: str, trust: TrustPolicy, *, is_patient: bool = True) -> bytes:
+    """A caller that has another source need not be patient with a busy host."""
     if path := local_path(uri):
         trust.check_file(uri)
         with explaining_file_errors(path), path.open("rb") as file:
             return _limited([file.read(MAX_BYTES + 1)], uri)
 
-    from gallery.transfer.network import (
-        HttpClient,
-        explaining_http_errors,  # httpx is slow to import
-    )
+    # httpx is slow to import.
+    from gallery.transfer.contents import stand_in
+    from gallery.transfer.network import HttpClient, explaining_http_errors
 
     url = url_of(uri)
-    with explaining_http_errors(url), HttpClient(trust) as network, network.open(url) as response:
-        return _limited(response.iter_bytes(), uri)
+    with (
+        explaining_http_errors(url),
+        HttpClient(trust, is_patient=is_patient) as network,
+        network.open(url) as response,
+    ):
+        content = _limited(response.iter_bytes(), uri)
+    if other := stand_in(content):
+        raise GalleryError(f"{without_password(uri)} {other}")
+    return content
 
 
 def parse_yaml(content: bytes | str, uri: str) -> YamlDocument:

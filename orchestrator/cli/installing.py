@@ -99,7 +99,7 @@ def catalog_with(
 def install_by_name(
     reference: str, installer: "Installer", choices: "InstallOptions | None" = None
 ) -> str:
-    from gallery.install.installer import is_installed
+    from gallery.install.installer import installed_entries
 
     folder = installer.folder
     with failing_on_gallery_errors():
@@ -108,7 +108,8 @@ def install_by_name(
             return name
         entry = installer.resolve(reference)
         name = choices.name_for(entry) if choices else entry.name
-        if is_installed(name, folder) and not (choices and choices.change_the_model):
+        is_there = installed_entries([entry], folder).get(entry.source) == name
+        if is_there and not (choices and choices.change_the_model):
             note(f"{name} is already installed in {folder}.")
         else:
             note(f"Installing {name} in {folder}")

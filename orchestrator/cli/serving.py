@@ -60,6 +60,7 @@ class DrainingServer(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if in_hand := len(self.server_state.tasks):
             log.info("Finishing %d requests. Stop it again to end them now.", in_hand)
+        self._service.stop_downloads()
         cutting_off = asyncio.create_task(self._cut_off())
         await super().shutdown(sockets)
         cutting_off.cancel()

@@ -49,7 +49,7 @@ class Service:
         gallery: GallerySettings | None = None,
         media: MediaSettings | None = None,
     ) -> None:
-        self.gallery = gallery and GalleryService(gallery, self._rescan)
+        self.gallery = gallery and GalleryService(gallery, self._rescan, catalog.folder)
         self.library = None
         if gallery and self.gallery:
             self.library = ModelLibrary(catalog, gallery, self.gallery.jobs, self._rescan)
@@ -75,10 +75,16 @@ class Service:
         chores = (self._fetch_missing(), self._preload(), self._follow())
         self._chores = [asyncio.create_task(chore) for chore in chores]
 
+    def stop_downloads(self) -> None:
+        """The first step of stopping: they can be resumed, so nothing need wait for them."""
+        self._downloads.close()
+        if self.gallery:
+            self.gallery.stop()
+
     async def close(self) -> None:
         for chore in self._chores:
             chore.cancel()
-        self._downloads.close()
+        self.stop_downloads()
         await asyncio.gather(self._pool.close(), self._sandbox.close())
         if self.gallery:
             await self.gallery.jobs.close()

@@ -32,6 +32,7 @@ class MockHub(ThreadingHTTPServer):
         self.requests = []
         self.status = None  # answers everything with this
         self.error_code = ""  # the hub's reason for that status
+        self.retry_after = "0"  # sent with that status
         self.honours_range = True
         self.served_instead = {}  # bytes that differ from those in the listing
         self.weights_break_at = None  # the connection drops when the weights reach this offset
@@ -63,7 +64,9 @@ class Handler(BaseHTTPRequestHandler):
         api = f"/api/models/{REPOSITORY}"
         name = re.sub(f"^/({REPOSITORY}/resolve/({COMMIT}|main)/)?", "", self.path)
         if hub.status:
-            self.answer(hub.status, **{"X-Error-Code": hub.error_code})
+            self.answer(
+                hub.status, **{"X-Error-Code": hub.error_code, "Retry-After": hub.retry_after}
+            )
         elif self.path in (f"{api}/revision/main", f"{api}/revision/{COMMIT}"):
             self.answer(200, json.dumps({"sha": COMMIT}).encode())
         elif self.path.startswith(f"{api}/tree/{COMMIT}?"):

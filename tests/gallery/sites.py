@@ -1,10 +1,18 @@
 """Putting models and an index on a mock server."""
 
 import hashlib
+import struct
 
 import yaml
 
-WEIGHTS = bytes(range(256)) * 1000
+
+def gguf_of(data):
+    """A GGUF file with one tensor of bytes."""
+    header = b"GGUF" + struct.pack("<IQQQsIQIQ", 3, 1, 0, 1, b"w", 1, len(data), 24, 0)
+    return header.ljust(64, b"\0") + data
+
+
+WEIGHTS = gguf_of((bytes(range(256)) * 1000)[64:])
 
 
 def quietly(_progress):

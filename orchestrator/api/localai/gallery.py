@@ -1,7 +1,7 @@
 """Browsing the galleries, and installing and removing as jobs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
@@ -13,6 +13,9 @@ from orchestrator.api.http.tags import ADMIN
 from orchestrator.errors import InvalidRequest
 from orchestrator.service.models.gallery import GalleryListing, GalleryService, InstallRequest
 from orchestrator.service.models.jobs import Job
+
+if TYPE_CHECKING:
+    from gallery.store.unfinished import UnfinishedInstall
 
 
 class ApplyBody(RequestFields):
@@ -60,6 +63,23 @@ class GalleryAddress:
 
 
 @dataclass(frozen=True)
+class GalleryState(GalleryAddress):
+    problems: list[str] | None = None  # such as that it cannot be read; absent if there are none
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    id: str  # for its routes, which also take the name
+    name: str
+    source: str | None
+    state: Literal["waiting", "running", "stopped"]
+    size_bytes: int  # on disk
+    resumable: bool
+    job: str | None  # the uuid of the newest job that asked for it
+    error: str | None
+
+
+@dataclass(frozen=True)
 class Available:
     id: str  # for /models/apply
     name: str
@@ -73,6 +93,7 @@ class Available:
     size_bytes: int | None
     fits: bool | None
     needs: str | None
+    installed_as: str | None = None  # its name in the models folder
 
 
 def gallery_routes(gallery: GalleryService) -> APIRouter:
@@ -85,9 +106,11 @@ def gallery_routes(gallery: GalleryService) -> APIRouter:
         listing = [_available(offer, addresses) for offer in offers]
         return Response(to_json(listing), media_type="application/json")
 
-    @router.get("/galleries")
-    async def galleries() -> list[GalleryAddress]:
-        return [GalleryAddress(name, url) for name, url in gallery.addresses().items()]
+    @router.get("/galleries", response_model_exclude_none=True)
+    async def galleries() -> list[GalleryState]:
+        problems = await gallery.problems()
+        addresses = gallery.addresses().items()
+        return [GalleryState(name, url, problems.get(name) or None) for name, url in addresses]
 
     @router.post("/apply", tags=[ADMIN])
     @described(takes=ApplyBody)
@@ -111,6 +134,18 @@ def gallery_routes(gallery: GalleryService) -> APIRouter:
     async def cancel(uuid: str) -> JobStatus:
         return _status(gallery.jobs.cancel(uuid))
 
+    @router.get("/unfinished")
+    async def unfinished() -> list[Unfinished]:
+        return [_unfinished(*found) for found in await gallery.unfinished()]
+
+    @router.post("/unfinished/{name:path}/resume", tags=[ADMIN])
+    async def resume(request: Request, name: str) -> JobLink:
+        return _link(request, await gallery.resume(name))
+
+    @router.post("/unfinished/{name:path}/discard", tags=[ADMIN])
+    async def discard(request: Request, name: str) -> JobLink:
+        return _link(request, await gallery.discard(name))
+
     return router
 
 
@@ -124,6 +159,7 @@ def _status(job: Job) -> JobStatus:
     percent = round(100 * done / total, 1) if total else 0
     in_bytes = step is not None and step.unit == "bytes"
     message = step.stage if step and job.state == "running" else job.state
+    message = job.cancellation.pause_reason or message
     return JobStatus(
         processed=job.is_over,
         cancelled=job.state == "cancelled",
@@ -135,6 +171,21 @@ def _status(job: Job) -> JobStatus:
         file_size=_megabytes(total) if in_bytes and total else "",
         gallery_element_name=job.subject,
         model=job.model,
+    )
+
+
+def _unfinished(install: "UnfinishedInstall", job: Job | None) -> Unfinished:
+    is_running = install.is_running or (job is not None and job.state == "running")
+    is_waiting = job is not None and job.state == "waiting"
+    return Unfinished(
+        id=install.path.name,
+        name=install.name,
+        source=install.request.reference if install.request else None,
+        state="running" if is_running else "waiting" if is_waiting else "stopped",
+        size_bytes=install.size_bytes,
+        resumable=not install.is_for_yaml,
+        job=job.id if job else None,
+        error=(job.error or None) if job else None,
     )
 
 
@@ -157,4 +208,5 @@ def _available(offer: GalleryListing, addresses: dict[str, str]) -> Available:
         size_bytes=entry.size_bytes or None,
         fits=offer.fits,
         needs=offer.needs or None,
+        installed_as=offer.installed_as or None,
     )

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence, Set
@@ -25,12 +26,14 @@ from orchestrator.cli.installing import (
     install_modelfile,
     make_installer,
     open_galleries,
+    progress_bars,
     what_is_missing,
 )
 from orchestrator.cli.output import fail, note, printable, start_logging
 
 if TYPE_CHECKING:
     from gallery.sources.entry import Entry
+    from gallery.store.unfinished import UnfinishedInstall
 
 app = typer.Typer(cls=HelpGroup, no_args_is_help=True)
 
@@ -60,13 +63,15 @@ def list_models(
     ollama_flags: OllamaFlags = NO_OLLAMA,
 ) -> None:
     """Show the models in the folder, and those that can be installed."""
+    from gallery.store.record import read_records
+    from gallery.store.unfinished import list_unfinished
     from orchestrator.config.catalog import Catalog
 
     catalog = Catalog(
         models_path, config_file=models_config_file, stores=ollama_flags.stores(models_path)
     )
     installed = {model.name: model for model in catalog.models()}
-    rows = [
+    rows: list[_Row] = [
         (
             name,
             "in Ollama" if model.manifest else "installed",
@@ -76,8 +81,14 @@ def list_models(
         for name, model in installed.items()
     ]
     entries = open_galleries(galleries).entries()
-    absent = [entry for entry in entries if entry.name not in installed]
-    _print_table(rows + _entry_rows(absent, entries, backend_flags.backends(models_path)))
+    present = _installed(entries, models_path)
+    with failing_on_gallery_errors(), explaining_file_errors(models_path):
+        recorded = read_records(models_path)
+        rows += [_unfinished_row(one) for one in list_unfinished(models_path)]
+    own = installed.keys() - recorded.keys()
+    absent = [entry for entry in entries if entry.source not in present and entry.name not in own]
+    external = backend_flags.backends(models_path)
+    _print_table(rows + _entry_rows(absent, entries, external, taken=installed.keys()))
 
 
 @app.command(cls=HelpCommand)
@@ -96,7 +107,7 @@ def search(
     if not (found := matching(entries, query)):
         fail(f"No model matches {query!r}. Try fewer words, or add an index with --galleries.")
     external = backend_flags.backends(models_path)
-    _print_table(_entry_rows(found, entries, external, _installed(models_path)))
+    _print_table(_entry_rows(found, entries, external, _installed(entries, models_path)))
 
 
 @app.command(cls=HelpCommand)
@@ -117,7 +128,9 @@ def show(
     installer = make_installer(models_path, open_galleries(galleries), external)
     with failing_on_gallery_errors():
         entry = installer.resolve(model)
-        is_installed = _is_among(entry, _installed(models_path))
+        is_installed = entry.source in _installed(
+            [*installer.galleries.entries(), entry], models_path
+        )
         entry = installer.choose_build(entry, variant or entry.name)
         plan = plan_install(entry)
     files = [f"{d.file.filename} from {without_password(d.file.uri)}" for d in plan.downloads]
@@ -187,35 +200,65 @@ def remove(
     from orchestrator.service.models.library import refuse_stored
 
     stores = ollama_flags.stores(models_path)
-    installer = make_installer(models_path)
     with failing_on_gallery_errors():
         for name in names:
             if stores:
                 refuse_stored(name, Catalog(models_path, (), models_config_file, stores))
-            for path in remove(
-                installer.installed_as(name) or name, models_path, models_config_file
-            ):
+            for path in remove(name, models_path, models_config_file):
                 note(f"Deleted {path}")
+
+
+@app.command(cls=HelpCommand)
+@with_flag_groups
+def resume(
+    *,
+    names: Names,
+    models_path: ModelsPath = DEFAULT_MODELS_PATH,
+    galleries: GalleriesText = "",
+    backend_flags: BackendFlags,
+    ollama_flags: OllamaFlags = NO_OLLAMA,
+) -> None:
+    """Finish installs that were cancelled or interrupted, as they were asked for."""
+    from gallery.store.unfinished import find_unfinished
+    from orchestrator.service.models.gallery import InstallRequest, run_install
+
+    external, stores = backend_flags.backends(models_path), ollama_flags.stores(models_path)
+    installer = make_installer(models_path, open_galleries(galleries), external, stores)
+    for name in names:
+        with failing_on_gallery_errors(), progress_bars() as show:
+            saved = find_unfinished(name, models_path).to_resume()
+            served = run_install(InstallRequest.restored(saved), installer, saved.trust, show)
+        note(f"`podium run` serves it as {served}.")
+
+
+@app.command(cls=HelpCommand)
+def discard(names: Names, models_path: ModelsPath = DEFAULT_MODELS_PATH) -> None:
+    """Delete what unfinished installs have downloaded."""
+    from gallery.store.unfinished import discard, find_unfinished
+
+    with failing_on_gallery_errors():
+        for name in names:
+            discard(unfinished := find_unfinished(name, models_path))
+            note(f"Deleted {unfinished.path}")
 
 
 _Row = tuple[str, str, str, str | None]
 
 
-def _installed(folder: Path) -> set[str]:
-    """The source of each whole install, in lower case. LocalAI's records give only a name."""
-    from gallery.install.installer import is_installed
-    from gallery.store.record import read_records
+def _installed(entries: Sequence["Entry"], folder: Path) -> Set[str]:
+    """The sources of those that are."""
+    from gallery.install.installer import installed_entries
 
-    with failing_on_gallery_errors(), explaining_file_errors(folder):
-        return {
-            ((record.podium and record.podium.source) or name).lower()
-            for name, record in read_records(folder).items()
-            if is_installed(name, folder)
-        }
+    with failing_on_gallery_errors():
+        return installed_entries(entries, folder).keys()
 
 
-def _is_among(entry: "Entry", installed: Set[str]) -> bool:
-    return entry.source.lower() in installed or entry.name.lower() in installed
+def _unfinished_row(install: "UnfinishedInstall") -> _Row:
+    name, size = shlex.quote(install.name), _size(install.size_bytes)
+    if install.is_running:
+        return install.name, "installing", size, install.request and install.request.reference
+    resume = "Use its model" if install.is_for_yaml else f"`podium models resume {name}`"
+    return install.name, "unfinished", size, f"{resume}, or `podium models discard {name}`."
 
 
 def _entry_rows(
@@ -223,13 +266,16 @@ def _entry_rows(
     every: Sequence["Entry"],
     external: Sequence[BackendEntry],
     installed: Set[str] = frozenset(),
+    taken: Set[str] = frozenset(),
 ) -> list[_Row]:
-    """A name that an earlier gallery also has is shown as `gallery@name`."""
-    first = {entry.name.lower(): entry.source for entry in reversed(every)}
+    """A name that an earlier gallery has, or that is `taken` by a model, is shown as `gallery@name`."""
+    first = {
+        entry.name.lower(): entry.source for entry in reversed(every) if entry.name not in taken
+    }
     state_of = cache(partial(_state, external=external))  # looking for an extra reads the disk
 
     def state(entry: "Entry") -> str:
-        if _is_among(entry, installed):
+        if entry.source in installed:
             return "installed"
         return (
             "available" if entry.variants else state_of(str(entry.overrides.get("backend") or ""))

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from gallery.cancellation import Cancellation, Cancelled
 from gallery.errors import GalleryError
-from gallery.progress import Progress
 from orchestrator.config.catalog import Model
 from orchestrator.config.downloads import ImageDownload, ModelDownload
 from orchestrator.errors import LoadFailed, ShuttingDown
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from gallery.ollama.store import OllamaStore
 
 log = logging.getLogger("podium.service")
+
+STOPPING = "The server is stopping. The download resumes when it starts."
 
 
 def missing_files(model: Model, *, runs_elsewhere: bool = False) -> list[ModelDownload]:
@@ -27,33 +29,43 @@ def missing_files(model: Model, *, runs_elsewhere: bool = False) -> list[ModelDo
 class Downloads:
     def __init__(self, stores: Sequence["OllamaStore"] = ()) -> None:
         self._stores = stores
-        self._running: dict[ModelDownload, asyncio.Task[None]] = {}
+        self._running: dict[ModelDownload, asyncio.Future[None]] = {}
+        self._cancellations: set[Cancellation] = set()
         self._closed = False
 
     async def fetch_for(self, model: Model, *, runs_elsewhere: bool = False) -> None:
         """Waits for the model's missing files. A client that leaves does not stop the download."""
         for file in missing_files(model, runs_elsewhere=runs_elsewhere):
+            if self._closed:
+                raise ShuttingDown(STOPPING)
             if file not in self._running:
                 self._start(file, model)
             await asyncio.shield(self._running[file])
 
     def close(self) -> None:
         self._closed = True
+        for cancellation in self._cancellations:
+            cancellation.cancel()
 
     def _start(self, file: ModelDownload, model: Model) -> None:
-        def forget(task: asyncio.Task[None]) -> None:
+        self._cancellations.add(cancellation := Cancellation())
+
+        def forget(task: asyncio.Future[None]) -> None:
+            self._cancellations.remove(cancellation)
             del self._running[file]
             if not task.cancelled() and (error := task.exception()):
                 log.error("%s", error)
 
-        self._running[file] = asyncio.create_task(asyncio.to_thread(self._fetch, file, model))
+        self._running[file] = asyncio.wrap_future(
+            cancellation.start(lambda: self._fetch(file, model))
+        )
         self._running[file].add_done_callback(forget)
 
     def _fetch(self, file: ModelDownload, model: Model) -> None:
         from gallery.install.model_files import fetch_image, fetch_model_file, fetch_repository
 
         log.info("%s: downloading %s", model.name, file.filename)
-        folder, report, stores = model.folder, self._stop_if_closed, self._stores
+        folder, report, stores = model.folder, lambda _: None, self._stores
         try:
             if isinstance(file, ImageDownload):
                 fetch_image(file.uri, folder, report, stores)
@@ -65,7 +77,10 @@ class Downloads:
                 )
         except GalleryError as error:
             raise LoadFailed(f"{model.name!r} needs {file.filename}. {error}") from None
-
-    def _stop_if_closed(self, _: Progress) -> None:
-        if self._closed:
-            raise ShuttingDown("The server is stopping. The download resumes when it starts.")
+        except Cancelled:
+            if self._closed:
+                raise ShuttingDown(STOPPING) from None
+            raise LoadFailed(
+                f"{model.name!r} needs {file.filename}, whose download was discarded. "
+                "Ask again to start it anew."
+            ) from None

@@ -3,17 +3,23 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from gallery.cancellation import Cancellation, Cancelled
+from gallery.errors import GalleryError, NotFound
 from gallery.progress import OnProgress
-from gallery.transfer.trust import PUBLIC, TrustPolicy
-from orchestrator.service.models.jobs import Job, JobQueue
+from gallery.transfer.trust import OPERATOR, PUBLIC, TrustPolicy
+from orchestrator.errors import InvalidRequest, ShuttingDown, UnknownModel
+from orchestrator.service.models.jobs import INTERRUPTED, Job, JobQueue
 
 if TYPE_CHECKING:  # most servers never open a gallery, and all should start quickly
     from gallery.install.installer import Installer
     from gallery.sources.entry import Entry
+    from gallery.store.unfinished import SavedRequest, UnfinishedInstall
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,17 @@ class InstallRequest:
     variant: str = ""
     overrides: dict[str, Any] = field(default_factory=dict)
     files: Sequence[dict[str, Any]] = ()
+    update: bool = False  # an earlier install takes the entry as it is now
+
+    @classmethod
+    def restored(cls, saved: "SavedRequest") -> "InstallRequest":
+        fields = saved.model_dump(exclude={"overrides_yaml", "trust"})
+        return cls(**fields, overrides=saved.overrides)
+
+    def saved(self, trust: TrustPolicy) -> "SavedRequest":
+        from gallery.store.unfinished import SavedRequest
+
+        return SavedRequest.of(**vars(self) | {"files": list(self.files)}, trust=trust)
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,7 @@ class GalleryListing:
     installed: bool
     fits: bool | None  # in this machine's memory; None if its size is unknown
     needs: str  # what to add before it can run here, if anything
+    installed_as: str = ""
 
 
 @dataclass(frozen=True)
@@ -45,11 +63,23 @@ class GallerySettings:
 
 
 class GalleryService:
-    def __init__(self, settings: GallerySettings, changed: Callable[[], Awaitable[object]]) -> None:
-        """`changed` is awaited after each install or removal, to rescan the folder."""
+    def __init__(
+        self,
+        settings: GallerySettings,
+        changed: Callable[[], Awaitable[object]],
+        folder: Path | None = None,
+    ) -> None:
+        """`changed` is awaited after each install or removal, to rescan the models `folder`."""
+        from gallery.store.unfinished import read_queued
+
         self.jobs = JobQueue()
         self._settings = settings
         self._changed = changed
+        self._folder = folder or self._installer.folder
+        self._reading = Cancellation()
+        self._asked: dict[str, SavedRequest] = read_queued(self._folder)  # by job
+        for job_id, saved in self._asked.items():
+            self.jobs.remember(Job(saved.reference, id=job_id, state="failed", error=INTERRUPTED))
 
     @cached_property
     def _installer(self) -> "Installer":
@@ -62,48 +92,146 @@ class GalleryService:
         galleries = self._installer.galleries.configured
         return {gallery.name: without_password(gallery.url) for gallery in galleries}
 
+    async def problems(self) -> dict[str, list[str]]:
+        """What is wrong with each gallery, such as that it cannot be read."""
+        galleries = self._installer.galleries
+        if any(gallery.name not in galleries.problems for gallery in galleries.configured):
+            await self._read(galleries.entries)
+        return galleries.problems
+
     async def offers(self, query: str) -> list[GalleryListing]:
-        return await asyncio.to_thread(self._search, query)
+        return await self._read(partial(self._search, query))
 
-    def install(self, request: InstallRequest) -> Job:
-        from gallery.uris import without_password
+    def install(self, request: InstallRequest, trust: TrustPolicy | None = None) -> Job:
+        from gallery.store.unfinished import delete_queued, forget_queued, save_queued
 
-        job = Job(without_password(request.reference))
+        trust = trust or self._settings.trust
+        saved = request.saved(trust)
+        job = Job(saved.reference)
 
         async def work() -> None:
-            job.model = await asyncio.to_thread(
-                run_install, request, self._installer, self._settings.trust, job.report
+            job.model = await job.run(
+                partial(run_install, request, self._installer, trust, job.report)
             )
             await self._changed()
 
-        return self.jobs.submit(job, work)
+        def dequeue() -> None:
+            if not (self.jobs.is_closed and job.state == "cancelled"):
+                delete_queued(job.id, self._folder)
+
+        self.jobs.submit(job, work)
+        self.jobs.when_over(job, dequeue)
+        self._asked = {
+            one.id: self._asked[one.id] for one in self.jobs.all() if one.id in self._asked
+        }
+        self._asked[job.id] = saved
+        forget_queued(saved, self._folder)  # as an interrupted job left it
+        save_queued(job.id, saved, self._folder)
+        return job
 
     def remove(self, name: str) -> Job:
-        """Its worker ends once its requests have finished."""
+        """It cancels the installs of that name. Its worker ends once its requests have finished."""
+        from gallery.store.record import recorded_name
         from gallery.store.removal import remove
+        from gallery.store.unfinished import list_unfinished
+        from gallery.uris import without_password
+
+        name, folder = without_password(name), self._folder
+
+        def is_meant(saved: "SavedRequest") -> bool:
+            return name.lower() in (saved.likely_name.lower(), saved.reference.lower())
+
+        def remove_files() -> None:
+            is_left = any(one.is_called(name) for one in list_unfinished(folder))
+            if is_left or not stopped or recorded_name(name, folder):
+                remove(name, folder, self._settings.config_file)
 
         async def work() -> None:
-            await asyncio.to_thread(
-                remove, name, self._installer.folder, self._settings.config_file
-            )
+            await self.jobs.wait_for(stopped)
+            await job.run(remove_files)
             await self._changed()
 
-        return self.jobs.submit(Job(name, is_removal=True), work)
+        job = self.jobs.submit(Job(name, is_removal=True), work)
+        stopped = self._cancel(is_meant)
+        return job
+
+    async def unfinished(self) -> list[tuple["UnfinishedInstall", Job | None]]:
+        """Each with the newest job that asked for it."""
+        from gallery.store.unfinished import list_unfinished
+
+        found = await asyncio.to_thread(list_unfinished, self._folder)
+        return [(one, self._job_of(one)) for one in found]
+
+    async def resume(self, name: str) -> Job:
+        unfinished = await self._find(name)
+        if (job := self._job_of(unfinished)) and not job.is_over:
+            return job
+        try:
+            saved = unfinished.to_resume()
+            request = InstallRequest.restored(saved)
+        except GalleryError as error:
+            raise InvalidRequest(str(error)) from None
+        return self.install(request, OPERATOR if saved.trust == OPERATOR else None)
+
+    async def discard(self, name: str) -> Job:
+        from gallery.store.unfinished import discard
+
+        unfinished = await self._find(name)
+
+        async def work() -> None:
+            await self.jobs.wait_for(stopped)
+            await job.run(partial(discard, unfinished))
+
+        job = self.jobs.submit(Job(unfinished.path.name, is_removal=True), work)
+        stopped = self._cancel(unfinished.request.is_like) if unfinished.request else []
+        return job
+
+    def stop(self) -> None:
+        self._reading.cancel()
+        self.jobs.stop()
+
+    def _cancel(self, is_meant: Callable[["SavedRequest"], bool]) -> list[Job]:
+        active = [job for job in self.jobs.all() if not job.is_over and job.id in self._asked]
+        return [self.jobs.cancel(job.id) for job in active if is_meant(self._asked[job.id])]
+
+    def _job_of(self, unfinished: "UnfinishedInstall") -> Job | None:
+        if not (request := unfinished.request):
+            return None
+        jobs = [job for job in reversed(self.jobs.all()) if job.id in self._asked]
+        alike = [job for job in jobs if self._asked[job.id].is_like(request)]
+        return min(alike, key=lambda job: (job.state != "running", job.is_over), default=None)
+
+    async def _find(self, name: str) -> "UnfinishedInstall":
+        from gallery.store.unfinished import find_unfinished
+
+        try:
+            return await asyncio.to_thread(find_unfinished, name, self._folder)
+        except NotFound as error:
+            raise UnknownModel(str(error)) from None
+
+    async def _read(self, work: Callable[[], Result]) -> Result:
+        """Off the shared threads, since a gallery's host may stall."""
+        try:
+            return await asyncio.wrap_future(self._reading.start(work))
+        except Cancelled:
+            raise ShuttingDown("The server is stopping. Ask again once it has started.") from None
 
     def _search(self, query: str) -> list[GalleryListing]:
-        from gallery.install.installer import WEIGHTS_SHARE_OF_MEMORY
-        from gallery.store.layout import flat_name
+        from gallery.install.installer import WEIGHTS_SHARE_OF_MEMORY, installed_entries
+        from gallery.sources.galleries import matching
 
         installer = self._installer
-        present = {path.stem for path in installer.folder.glob("*.yaml")}
+        every = installer.galleries.entries()
+        installed = installed_entries(every, installer.folder)
         most_bytes = installer.memory_bytes * WEIGHTS_SHARE_OF_MEMORY
-        entries = installer.galleries.search(query)
+        entries = matching(every, query)
         backends = [str(entry.overrides.get("backend") or "") for entry in entries]
         needs = {name: self._settings.needs(name) for name in set(backends)}
         return [
             GalleryListing(
                 entry,
-                installed=flat_name(entry.name) in present,
+                installed=entry.source in installed,
+                installed_as=installed.get(entry.source, ""),
                 fits=entry.size_bytes <= most_bytes if entry.size_bytes else None,
                 needs="" if entry.variants else needs[backend],
             )
@@ -121,6 +249,14 @@ def run_install(
     from gallery.sources.entry import GalleryFile
 
     files = [validate(GalleryFile, file, "files") for file in request.files]
-    choices = InstallOptions(request.name, request.overrides, files, request.variant, trust)
+    choices = InstallOptions(
+        request.name,
+        request.overrides,
+        files,
+        request.variant,
+        trust,
+        request.update,
+        request.is_config,
+    )
     model = entry_for_config(request.reference, trust) if request.is_config else request.reference
     return installer.install(model, on_progress, choices)

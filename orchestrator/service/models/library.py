@@ -136,7 +136,7 @@ class ModelLibrary:
             try:
                 with _as_podium_errors():
                     await self._changed()
-                    job.model = await asyncio.to_thread(make, report)
+                    job.model = await job.run(partial(make, report))
             except PodiumError as error:
                 failures.append(error)
                 raise GalleryError(error.message) from None
