@@ -78,6 +78,9 @@ PURPOSES = {
         "GET /models/jobs": "Lists the jobs.",
         "GET /models/jobs/{uuid}": "Gives one job's progress.",
         "POST /models/jobs/{uuid}/cancel": "Cancels a job.",
+        "GET /models/unfinished": "Lists [unfinished installs](installs.md#unfinished-installs).",
+        "POST /models/unfinished/{name}/resume": "Starts a job that finishes one.",
+        "POST /models/unfinished/{name}/discard": "Starts a job that deletes what it downloaded.",
     },
     "Ollama's API": {
         "POST /api/chat": "Answers a chat in [Ollama's API](ollama-api.md).",

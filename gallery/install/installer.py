@@ -141,9 +141,10 @@ def installed_entries(entries: Sequence[Entry], folder: Path) -> dict[str, str]:
             found = [entry for entry in entries if flat_name(entry.name).lower() == name.lower()]
             uris = {file.uri for file in record.files or []}
             found.sort(key=lambda entry: uris.isdisjoint(file.uri for file in entry.files))
-        if found and is_installed(name, folder):
-            if found[0].source not in names or name == flat_name(found[0].name):
-                names[found[0].source] = name
+        if not (found and is_installed(name, folder)):
+            continue
+        if found[0].source not in names or name == flat_name(found[0].name):
+            names[found[0].source] = name
     return names
 
 

@@ -72,6 +72,9 @@ class UnfinishedInstall:
         """Whether it fetches what a model's own YAML names, and so resumes at that model's use."""
         return self.path.name.startswith(DOWNLOAD_PREFIX)
 
+    def is_for(self, request: SavedRequest) -> bool:
+        return self.request.is_like(request) if self.request else self.name == request.likely_name
+
     def to_resume(self) -> SavedRequest:
         if self.is_for_yaml:
             raise GalleryError(
@@ -112,7 +115,7 @@ def list_unfinished(folder: Path) -> list[UnfinishedInstall]:
     roots = [*folder.glob(f"{INSTALL_PREFIX}*"), *folder.glob(f"{DOWNLOAD_PREFIX}*")]
     found = [_read(root) for root in sorted(roots) if root.is_dir() and not root.is_symlink()]
     for job_id, request in read_queued(folder).items():
-        if not any(one.request and one.request.is_like(request) for one in found):
+        if not any(one.is_for(request) for one in found):
             path = folder / QUEUE / job_id
             found.append(UnfinishedInstall(request.likely_name, path, 0, False, request))
     return found
@@ -138,8 +141,9 @@ def discard(unfinished: UnfinishedInstall) -> None:
         explaining_file_errors(path),
         locked_workspace(path, lambda _: stop_or_refuse(path, unfinished.name)),
     ):
-        if unfinished.request:
-            forget_queued(unfinished.request, path.parent)
+        for job_id, queued in read_queued(path.parent).items():
+            if unfinished.is_for(queued):
+                delete_queued(job_id, path.parent)
 
 
 def stop_or_refuse(root: Path, name: str) -> None:

@@ -121,7 +121,7 @@ def download(
             on_bytes(destination.stat().st_size)
             return
         partial.unlink()
-    raise GalleryError(f"{without_password(remote.url)} was discarded, because it {fault}")
+    raise GalleryError(f"{without_password(remote.url)} {fault} The download was discarded.")
 
 
 def _fault(remote: RemoteFile, path: Path, filename: str) -> str | None:

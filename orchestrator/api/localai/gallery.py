@@ -54,6 +54,7 @@ class JobStatus:
     file_size: str
     gallery_element_name: str
     model: str
+    interrupted: bool = False  # by a restart
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,7 @@ def _status(job: Job) -> JobStatus:
         file_size=_megabytes(total) if in_bytes and total else "",
         gallery_element_name=job.subject,
         model=job.model,
+        interrupted=job.state == "interrupted",
     )
 
 

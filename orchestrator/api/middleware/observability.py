@@ -31,6 +31,7 @@ POLLED_ROUTES = (
     "/v1/backend/ps",
     "/v1/backend/requests",
     "/models/jobs",
+    "/models/unfinished",
     "/web/{name}",
     "/web/{folder}/{name}",
 )

@@ -268,7 +268,7 @@ def _entry_rows(
     installed: Set[str] = frozenset(),
     taken: Set[str] = frozenset(),
 ) -> list[_Row]:
-    """A name that an earlier gallery has, or that is `taken` by a model, is shown as `gallery@name`."""
+    """A name that is an earlier gallery's, or is `taken` by a model, is shown as `gallery@name`."""
     first = {
         entry.name.lower(): entry.source for entry in reversed(every) if entry.name not in taken
     }

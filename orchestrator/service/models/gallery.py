@@ -79,7 +79,9 @@ class GalleryService:
         self._reading = Cancellation()
         self._asked: dict[str, SavedRequest] = read_queued(self._folder)  # by job
         for job_id, saved in self._asked.items():
-            self.jobs.remember(Job(saved.reference, id=job_id, state="failed", error=INTERRUPTED))
+            self.jobs.remember(
+                Job(saved.reference, id=job_id, state="interrupted", error=INTERRUPTED)
+            )
 
     @cached_property
     def _installer(self) -> "Installer":
@@ -183,7 +185,7 @@ class GalleryService:
             await job.run(partial(discard, unfinished))
 
         job = self.jobs.submit(Job(unfinished.path.name, is_removal=True), work)
-        stopped = self._cancel(unfinished.request.is_like) if unfinished.request else []
+        stopped = self._cancel(unfinished.is_for)
         return job
 
     def stop(self) -> None:
@@ -195,10 +197,8 @@ class GalleryService:
         return [self.jobs.cancel(job.id) for job in active if is_meant(self._asked[job.id])]
 
     def _job_of(self, unfinished: "UnfinishedInstall") -> Job | None:
-        if not (request := unfinished.request):
-            return None
         jobs = [job for job in reversed(self.jobs.all()) if job.id in self._asked]
-        alike = [job for job in jobs if self._asked[job.id].is_like(request)]
+        alike = [job for job in jobs if unfinished.is_for(self._asked[job.id])]
         return min(alike, key=lambda job: (job.state != "running", job.is_over), default=None)
 
     async def _find(self, name: str) -> "UnfinishedInstall":

@@ -31,7 +31,9 @@ class Job:
     subject: str  # what was asked for
     is_removal: bool = False
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
-    state: Literal["waiting", "running", "completed", "failed", "cancelled"] = "waiting"
+    state: Literal["waiting", "running", "completed", "failed", "cancelled", "interrupted"] = (
+        "waiting"
+    )
     progress: Progress | None = None
     model: str = ""  # the name that it is served under, once it is installed
     error: str = ""

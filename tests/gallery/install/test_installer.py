@@ -21,7 +21,17 @@ from gallery.sources.entry import GalleryFile
 from gallery.sources.galleries import Galleries
 from gallery.store.removal import remove
 from orchestrator.config.catalog import Catalog
-from tests.gallery.sites import WEIGHTS, config, host, model, model_requests, publish, quietly, tree
+from tests.gallery.sites import (
+    WEIGHTS,
+    config,
+    gguf_of,
+    host,
+    model,
+    model_requests,
+    publish,
+    quietly,
+    tree,
+)
 
 BASE = """
 config_file: |
@@ -162,9 +172,9 @@ def test_leftovers_that_nothing_can_check_are_not_resumed(site, installer, folde
     site.weights_break_at = 1000
     with pytest.raises(GalleryError):
         installer.install("m", quietly)
-    site.weights_break_at, site.files["m.gguf"] = None, WEIGHTS[::-1]
+    site.weights_break_at, site.files["m.gguf"] = None, gguf_of(WEIGHTS[:63:-1])
     installer.install("m", quietly)
-    assert (folder / "m.gguf").read_bytes() == WEIGHTS[::-1]
+    assert (folder / "m.gguf").read_bytes() == site.files["m.gguf"] != WEIGHTS
     assert "No checksum" in caplog.text
 
 

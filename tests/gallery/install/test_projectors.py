@@ -14,7 +14,7 @@ from orchestrator.errors import UnknownModel
 from orchestrator.pool.worker.load_options import LoadDefaults, files_of, load_request
 from orchestrator.pool.worker.remote import make_relative
 from orchestrator.service.models.downloads import Downloads
-from tests.gallery.sites import config, host, model, publish, quietly, tree
+from tests.gallery.sites import config, gguf_of, host, model, publish, quietly, tree
 
 COMMON = "mmproj-F16.gguf"
 
@@ -109,19 +109,19 @@ def test_entries_that_give_two_projectors_one_path_each_keep_their_own(site, ins
 
 @pytest.mark.parametrize("is_installed", [False, True])
 def test_uris_that_end_alike_are_different_files(site, installer, folder, is_installed):
-    uris = {name: host(site, f"{name}/{COMMON}", name.encode())["uri"] for name in "ab"}
+    uris = {name: host(site, f"{name}/{COMMON}", gguf_of(name.encode()))["uri"] for name in "ab"}
     publish(site, *(model(name, host(site, f"{name}.gguf"), mmproj=uris[name]) for name in uris))
     for name, uri in uris.items():
         installer.install(name, quietly) if is_installed else write(folder, name, mmproj=uri)
-    assert [projector_bytes(folder, name) for name in uris] == [b"a", b"b"]
+    assert [projector_bytes(folder, name) for name in uris] == [gguf_of(b"a"), gguf_of(b"b")]
 
 
 def test_localais_download_is_used_unless_it_may_be_another_models(site, folder):
     (folder / COMMON).write_bytes(b"here")
-    write(folder, "a", mmproj=host(site, f"a/{COMMON}", b"hosted")["uri"])
+    write(folder, "a", mmproj=host(site, f"a/{COMMON}", gguf_of(b"hosted"))["uri"])
     assert (projector_bytes(folder, "a"), site.requests) == (b"here", [])
     write(folder, "b", mmproj=COMMON)
-    assert [projector_bytes(folder, name) for name in "ab"] == [b"hosted", b"here"]
+    assert [projector_bytes(folder, name) for name in "ab"] == [gguf_of(b"hosted"), b"here"]
 
 
 @pytest.mark.parametrize(

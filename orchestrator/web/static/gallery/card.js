@@ -5,13 +5,13 @@ import { bytes } from "../shared/format.js";
 import { isWebAddress, renderMarkdown } from "../shared/markdown.js";
 import { confirmed, failure, openDialog } from "../shared/widgets.js";
 import { servedName } from "./jobs.js";
+import { JobMeter } from "./meter.js";
 
 const SUMMARY_CHARS = 300;
 
 export class EntryCard {
   #actions = h("div.card-actions");
-  #meter = h("progress", { max: 100, "aria-label": "Progress" });
-  #stage = h("span.stage");
+  #meter = new JobMeter();
   #error = null;
   #isAsking = false;
 
@@ -31,13 +31,8 @@ export class EntryCard {
     const job = this.jobs.of(this.entry);
     const running = job && !job.processed ? job : null;
     const error = this.#error ?? job?.error;
-    if (running) {
-      const amount = running.file_size && `${running.downloaded_size} of ${running.file_size}`;
-      this.#stage.textContent = [running.message, amount].filter(Boolean).join(" · ");
-      if (running.progress) this.#meter.value = running.progress;
-      else this.#meter.removeAttribute("value");
-    }
-    redraw(this.#actions, [running?.id, error, this.entry.installed], () => [
+    if (running) this.#meter.show(running);
+    redraw(this.#actions, [running?.id, error, this.entry.installed_as], () => [
       error && failure({ message: error }),
       running ? this.#progress(running) : this.#buttons(),
     ]);
@@ -46,7 +41,7 @@ export class EntryCard {
   #progress(job) {
     const cancel = !job.deletion && this.#button("button", "Cancel", () => this.jobs.cancel(job));
     const holdsFocus = cancel ? {} : { tabindex: -1, "data-key": "action" };
-    return h("div.row", h("div.job", holdsFocus, this.#meter, this.#stage), cancel);
+    return h("div.row", h("div.job", holdsFocus, this.#meter.elements), cancel);
   }
 
   #buttons() {
@@ -56,7 +51,7 @@ export class EntryCard {
     }
     const href = `#/chat?${new URLSearchParams({ model: servedName(entry) })}`;
     const question = "This deletes its YAML, and the files that no other model uses.";
-    const remove = async () => (await confirmed(`Remove ${entry.name}?`, question, "Remove")) && this.jobs.remove(entry);
+    const remove = async () => (await confirmed(`Remove ${servedName(entry)}?`, question, "Remove")) && this.jobs.remove(entry);
     return h(
       "div.row",
       this.canChat && h("a.button.primary", { href, "data-key": "action" }, "Chat"),
@@ -80,6 +75,7 @@ export class EntryCard {
 function facts(entry) {
   return h(
     "div.facts",
+    entry.hasNamesake && h("span.badge.info", `From ${entry.gallery.name}`),
     h("span.badge", entry.size_bytes ? bytes(entry.size_bytes) : "Size unknown"),
     h("span.badge", { title: entry.license }, entry.license || "No licence given"),
     entry.fits === true && !entry.needs && h("span.badge.good", "Fits this machine"),

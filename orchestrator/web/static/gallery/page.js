@@ -6,6 +6,8 @@ import { counted } from "../shared/format.js";
 import { empty, failure, loading } from "../shared/widgets.js";
 import { EntryCard } from "./card.js";
 import { Jobs } from "./jobs.js";
+import { galleryProblems } from "./problems.js";
+import { UnfinishedList } from "./unfinished.js";
 
 const PAGE_SIZE = 48;
 const STARTER = "smollm2-360m";
@@ -32,7 +34,9 @@ export function galleryPage() {
   let cards = [];
   let starter = null;
   let numShown = PAGE_SIZE;
-  const jobs = new Jobs((ended) => (ended ? load() : updateCards()));
+  const jobs = new Jobs(showJobs, () => !document.hidden && results.checkVisibility());
+  const unfinished = new UnfinishedList(jobs);
+  const problems = h("div.problems");
 
   const search = h("input", { type: "search", placeholder: "Search models", "aria-label": "Search" });
   const state = h("select", { "aria-label": "Show" }, Object.keys(STATES).map((name) => h("option", name)));
@@ -49,15 +53,23 @@ export function galleryPage() {
   const count = h("p.muted", { role: "status" });
   const results = h("div", loading("Reading the galleries…"));
 
+  function showJobs(ended) {
+    unfinished.update();
+    return ended ? load() : updateCards();
+  }
+
   async function load() {
     try {
       const [available, models] = await Promise.all([get("models/available"), get("v1/models")]);
       // The same object for the same model, so that its card and the focus in it can stay.
       const known = new Map(entries?.map((entry) => [entry.id, entry]));
       entries = available.map((entry) => Object.assign(known.get(entry.id) ?? prepared(entry), entry));
+      markNamesakes(entries);
       filters.hidden = false;
       greet(models.data.length);
       draw(numShown);
+      const galleries = await get("models/galleries");
+      redraw(problems, galleries, () => galleryProblems(galleries, load));
     } catch (error) {
       cards = [];
       if (error.code !== "no_route") return fill(results, failure(error, load));
@@ -115,9 +127,15 @@ export function galleryPage() {
   }
 
   return {
-    element: h("section.page", welcome, h("div.page-head", h("h1", "Gallery"), count), filters, results),
-    open: () => load().then(() => entries && jobs.refresh()),
+    element: h("section.page", welcome, h("div.page-head", h("h1", "Gallery"), count), problems, unfinished.element, filters, results),
+    open: () => Promise.all([load().then(() => entries && jobs.refresh()), jobs.refresh()]),
   };
+}
+
+function markNamesakes(entries) {
+  for (const alike of Map.groupBy(entries, (entry) => entry.name.toLowerCase()).values()) {
+    alike.forEach((entry, n) => Object.assign(entry, { isFirstOfName: n === 0, hasNamesake: alike.length > 1 }));
+  }
 }
 
 function prepared(entry) {
