@@ -121,7 +121,9 @@ def test_only_the_entry_that_was_installed_says_so_and_can_be_removed(page, serv
     site.go_on.set()
     page.goto(f"{server.url}/#/gallery")
     twins = page.get_by_role("article", name="twin")
-    team, lab = (twins.filter(has=page.get_by_text(f"From {name}", exact=True)) for name in ("team", "lab"))
+    team, lab = (
+        twins.filter(has=page.get_by_text(f"From {name}", exact=True)) for name in ("team", "lab")
+    )
     button(lab, "Install").click()
     expect(lab).to_contain_text("Installed")
     expect(button(team, "Install")).to_be_visible()
