@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from backends.llama import native
-from backends.llama.model.ollama_only import FileTraits, why_only_ollama
+from backends.ollama_only import FileTraits, why_only_ollama
 from backends.skeleton.errors import CannotLoad, MissingFile
 
 STRING, ARRAY = 8, 9

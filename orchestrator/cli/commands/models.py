@@ -171,6 +171,7 @@ def install(
     from gallery.ollama.modelfile import is_modelfile
     from gallery.uris import is_uri
     from orchestrator.config.catalog import Catalog
+    from orchestrator.config.ollama_files import why_refused
 
     choices = InstallOptions(name=name, variant=variant) if name or variant else None
     if choices and len(names) > 1:
@@ -183,7 +184,8 @@ def install(
             served = install_modelfile(path, name, Catalog(models_path, stores=stores), installer)
         else:
             served = install_by_name(reference, installer, choices)
-        note(f"`podium run` serves it as {served}.")
+        refusal = why_refused(served, Catalog(models_path, stores=stores))
+        note(refusal or f"`podium run` serves it as {served}.")
 
 
 @app.command(cls=HelpCommand)

@@ -10,7 +10,7 @@ import yaml
 
 import gallery
 from backends.llama.model.header import read_header
-from backends.llama.model.ollama_only import TRAPS
+from backends.ollama_only import TRAPS
 from backends.skeleton.errors import CannotLoad
 from tests.support.models.miniature import write_miniature
 from tests.support.models.puppet import save

@@ -178,3 +178,12 @@ def test_an_abler_jinja_template_wins_unless_the_model_names_a_parser(server, tm
 
     assert prompt_of(server, CHAT, model="unparsed", messages=HELLO).startswith("<|im_start|>")
     assert prompt_of(server, CHAT, model="parsed", messages=HELLO) == "Q: Hello"
+
+
+def test_an_install_says_at_once_that_its_file_is_only_for_ollama(server, tmp_path):
+    file = write_miniature(tmp_path / "a.gguf", "qwen35", metadata={"qwen35.vision.block_count": 1})
+
+    said = " ".join(installed(server, "with-eyes", file).stderr.split())
+
+    assert "podium models install qwen3.5-9b" in said
+    assert "serves it" not in said

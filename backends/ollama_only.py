@@ -83,9 +83,10 @@ def _charsmap_as_text(file: FileTraits) -> str:
 
 def _no_pre_tokenizer(file: FileTraits) -> str:
     """Ollama also changes an EOS of 128001. Base models have that, and a turn ends regardless."""
+    if file.metadata.get(f"{TOKENIZER}pre", "") not in ("", "default"):
+        return ""
     is_llama3 = file.text_at(f"{TOKENIZER}tokens", LLAMA3_END_OF_TURN) == "<|eot_id|>"
-    is_unnamed = file.metadata.get(f"{TOKENIZER}pre", "") in ("", "default")
-    return "it does not name Llama 3's pre-tokenizer" if is_llama3 and is_unnamed else ""
+    return "it does not name Llama 3's pre-tokenizer" if is_llama3 else ""
 
 
 def _no_projector_type(file: FileTraits) -> str:
