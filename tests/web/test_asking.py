@@ -96,6 +96,17 @@ def test_a_double_click_sends_once_and_escape_stops_from_anywhere(page, server):
     expect(page.locator(".turn")).to_have_attribute("data-state", "stopped")
 
 
+def test_a_large_seed_is_sent_whole(page, server, model):
+    open_chat(page, server, model)
+    button(page, "Settings").click()
+    page.get_by_label("Seed").fill(str(2**64 - 1))
+
+    with page.expect_request(CHAT) as request:
+        ask(page, "Hello")
+
+    assert int(request.value.post_data_json["seed"]) == 2**64 - 1
+
+
 def test_the_picker_has_the_models_that_chat_now(page, server, model):
     write_tiny_bert(server.folder / "bert.gguf")
     server.add_model("bert.gguf", name="embedder")

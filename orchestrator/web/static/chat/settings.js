@@ -30,7 +30,12 @@ export function chatSettings() {
     system: () => element.elements.system.value,
     sampling() {
       const fields = NUMBERS.map(([name]) => element.elements[name]).filter((field) => field.value);
-      return Object.fromEntries(fields.map((field) => [field.name, field.valueAsNumber]));
+      return Object.fromEntries(fields.map((field) => [field.name, exactValue(field)]));
     },
   };
+}
+
+/** A seed may have more digits than a number holds, and the server takes those as text. */
+function exactValue({ value, valueAsNumber }) {
+  return /^\d+$/.test(value) && !Number.isSafeInteger(valueAsNumber) ? value : valueAsNumber;
 }
