@@ -59,8 +59,7 @@ class RemoteImage:
             content = self._read(url, reference.partition("sha256:")[2])
         except NotFound as error:
             raise NotFound(
-                f"The model {self.name} was not found in its registry. Check the name and the tag. "
-                f"The answer for {url} was: file does not exist"  # Ollama's clients look for this
+                f"The model {self.name} was not found at {url}. Check the name and the tag."
             ) from error
         return parse_json(Manifest, content, url)
 

@@ -82,7 +82,7 @@ def routes():
     from orchestrator.api.app import create_app
     from orchestrator.api.settings import HttpSettings
 
-    app = create_app(SimpleNamespace(gallery=object()), HttpSettings())
+    app = create_app(SimpleNamespace(gallery=object(), library=object()), HttpSettings())
     for route in iter_route_contexts(app.routes):
         yield from (f"route {method} {route.path}" for method in route.methods or ["ANY"])
 

@@ -46,6 +46,7 @@ class OllamaCreateBody(OllamaNamedBody):
     draft_files: dict[str, str] = {}
     template: str = ""
     renderer: str = ""
+    parser: str = ""
     system: str = ""
     license: str | Items[str] = []
     parameters: dict[str, Any] = {}
@@ -60,6 +61,7 @@ class OllamaCreateBody(OllamaNamedBody):
         recipe = Recipe(
             template=self.template,
             renderer=self.renderer,
+            parser=self.parser,
             system=self.system,
             messages=[{"role": one.role, "content": one.content} for one in self.messages],
             licenses=[self.license] if isinstance(self.license, str) else self.license,

@@ -127,7 +127,7 @@ def test_a_hub_model_answers_to_the_name_that_it_was_pulled_by(hub, maker, catal
 @pytest.mark.parametrize(
     ("name", "kind", "words"),
     [
-        ("absent", NotFound, "file does not exist$"),
+        ("absent", NotFound, "absent was not found at"),
         ("big:120b-cloud", CloudModel, "cloud"),
         ("stub", GalleryError, "stub"),
         ("../../x", InvalidModel, "invalid model name"),
