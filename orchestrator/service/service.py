@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -27,7 +28,7 @@ from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.tasks import GENERATE, ModelTask, require
 from orchestrator.service.text.cache_account.accountant import CacheAccountant
 from orchestrator.service.text.cache_account.history import PromptHistory
-from orchestrator.service.text.explanation import Explanation, explain
+from orchestrator.service.text.explanation import Explanation
 from orchestrator.service.text.generation import RequestRunner
 from orchestrator.service.text.media_input.loader import MediaLoader
 from orchestrator.service.text.media_input.settings import MediaSettings
@@ -127,7 +128,7 @@ class Service:
     async def explain(self, request: Request) -> Explanation:
         async def attempt(worker: Worker) -> Explanation:
             plan = await self._planner.plan(request, model, worker, loader)
-            return await explain(plan, worker, self._history)
+            return await self._planner.explain(plan, worker, self._history, self._pool.defaults)
 
         loader = MediaLoader(self._media)
         admitted = self._admitted(request.model, "explain", context_size=request.context_size)
@@ -237,6 +238,9 @@ class Service:
             if generation is None or files != worker.files:
                 plan = await self._planner.plan(request, model, worker, loader)
                 generation = RequestRunner(plan, emit, CacheAccountant(self._history, plan, worker))
+                if request.explains:
+                    explained = await self._planner.explain(plan, worker, None, self._pool.defaults)
+                    generation.explanation = replace(explained, seed=str(generation.seed))
                 files = worker.files
             try:
                 await generation.run_on(worker, partial(on_tokens, worker))

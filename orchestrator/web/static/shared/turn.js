@@ -1,8 +1,9 @@
 // One question and its answer, as plain data that the chat shows, keeps and inspects.
 
-import { post, stream } from "./api.js";
+import { stream } from "./api.js";
 
 const RIVALS = 5;
+const FOR_INSPECT = ["explanation", "cache", "removed"];
 const withoutChances = new Set(); // models whose backend gives no logprobs
 
 export function newTurn(question) {
@@ -29,14 +30,11 @@ export async function answer(turn, request, signal, onChange) {
 
 async function read(turn, signal, onChange) {
   const chances = withoutChances.has(turn.request.model) ? {} : { logprobs: true, top_logprobs: RIVALS };
-  const options = { stream: true, stream_options: { include_usage: true }, include_stopped_by: true };
+  const options = { stream: true, stream_options: { include_usage: true }, include_stopped_by: true, include_explanation: true };
   const began = performance.now();
   for await (const chunk of stream("v1/chat/completions", { ...turn.request, ...chances, ...options }, signal)) {
-    if (turn.state === "waiting") {
-      turn.state = "streaming";
-      // Now, before the YAML can change. If this fails, Inspect asks again.
-      explain(turn, { quiet: true }).then(onChange, () => {});
-    }
+    if (turn.state === "waiting") turn.state = "streaming";
+    for (const name of FOR_INSPECT) if (chunk[name]) turn[name] = chunk[name];
     const choice = chunk.choices[0];
     if (choice?.delta.content || choice?.delta.reasoning_content || choice?.logprobs) {
       turn.lastTokenMs = performance.now() - began;
@@ -50,10 +48,6 @@ async function read(turn, signal, onChange) {
     turn.warnings = chunk.warnings ?? turn.warnings;
     onChange();
   }
-}
-
-export async function explain(turn, options) {
-  turn.explanation ??= await post("v1/explain", turn.request, options);
 }
 
 function compact({ token, logprob, top_logprobs: rivals }) {
