@@ -73,6 +73,8 @@ PURPOSES = {
     "Installing models": {
         "GET /models/available": "Lists the galleries' entries.",
         "GET /models/galleries": "Lists the galleries.",
+        "GET /models/memory": "Says [whether an entry would fit](installs.md#before-an-install).",
+        "GET /models/installed": "Lists the models that an install has made.",
         "POST /models/apply": "Starts a [job](localai.md#localais-routes) that installs a model.",
         "POST /models/delete/{name}": "Starts a job that removes a model.",
         "GET /models/jobs": "Lists the jobs.",

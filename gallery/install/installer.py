@@ -1,11 +1,14 @@
 """Runs the steps of an install for a name, a URI or an entry. Everything here blocks."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gallery.errors import GalleryError, UnknownEntry, explaining_file_errors
+from gallery.install.bases import BaseConfigs
+from gallery.install.builds import WEIGHTS_SHARE_OF_MEMORY as WEIGHTS_SHARE_OF_MEMORY
+from gallery.install.builds import Build, best_build
 from gallery.install.plan import HasBackend, InstallOptions, InstallPlan, plan_install
 from gallery.ollama.store import OllamaStore
 from gallery.progress import OnProgress
@@ -24,8 +27,6 @@ from gallery.uris import is_image, is_uri, projector_name, without_password
 
 log = logging.getLogger(__name__)
 
-WEIGHTS_SHARE_OF_MEMORY = 0.75  # the rest is for the context and for other programs
-
 
 @dataclass(frozen=True)
 class Installer:
@@ -36,6 +37,8 @@ class Installer:
     has_backend: HasBackend
     memory_bytes: int = 0  # if unknown, a variant is not chosen for its size
     stores: Sequence[OllamaStore] = ()  # a file that one of them has is not downloaded
+    needs: Callable[[str], str] = lambda _: ""  # what a backend of that name lacks here
+    bases: BaseConfigs = field(default_factory=BaseConfigs, compare=False)
 
     def resolve(self, reference: str, trust: TrustPolicy = OPERATOR) -> Entry:
         """A gallery's entry, a hub repository or file, a file's URL, a config's, or an image."""
@@ -95,28 +98,26 @@ class Installer:
         kept = {"name": entry.name, "source": entry.source, "variant": chosen.name}
         return chosen.model_copy(update=kept)
 
-    def _best(self, builds: list[Entry]) -> Entry:
-        """Of those that run here and fit, the largest on the entry's own backend if any is."""
+    def _best(self, entries: list[Entry]) -> Entry:
+        builds = [self._build(plan_install(entries[0]))]
+        for entry in entries[1:]:
+            try:
+                builds.append(self._build(plan_install(entry)))
+            except GalleryError as error:
+                log.warning(f"Passed over the variant {entry.name}. {error}")
+        return best_build(builds, self.memory_bytes).entry
+
+    def _build(self, plan: InstallPlan) -> Build:
         from gallery.install.fetch import download_bytes
 
-        own = plan_install(builds[0])
-        runnable: list[InstallPlan] = []
-        fitting: list[tuple[bool, int, Entry]] = []
-        for build in builds:
+        entry, size = plan.entry, plan.entry.size_bytes
+        is_installable = not plan.backend or bool(self.has_backend(plan.backend))
+        if is_installable and self.memory_bytes and not size:
             try:
-                plan = own if build is builds[0] else plan_install(build)
-                if plan.backend and not self.has_backend(plan.backend):
-                    continue
-                runnable.append(plan)
-                size = self.memory_bytes and (build.size_bytes or download_bytes(plan))
+                size = download_bytes(plan)
             except GalleryError as error:
-                log.warning(f"Passed over the variant {build.name}. {error}")
-                continue
-            if 0 < size <= self.memory_bytes * WEIGHTS_SHARE_OF_MEMORY:
-                fitting.append((plan.backend == own.backend, size, build))
-        if fitting:
-            return max(fitting, key=lambda candidate: candidate[:2])[2]
-        return runnable[0].entry if runnable else builds[0]
+                log.warning(f"Passed over the variant {entry.name}. {error}")
+        return Build(entry, plan.backend, is_installable, self.needs(plan.backend), size)
 
 
 def is_installed(name: str, folder: Path) -> bool:

@@ -128,7 +128,7 @@ def plan_install(entry: Entry, choices: InstallOptions | None = None) -> Install
     """Reads the entry's base document, if it has one."""
     choices = choices or InstallOptions()
     name = choices.name_for(entry)
-    base = read_base(_base_location(entry), entry.trust) if entry.url else BaseConfig()
+    base = read_base(base_location(entry), entry.trust) if entry.url else BaseConfig()
     entry_files = [_located(file, entry.location) for file in entry.files]
     layers = [
         (base.config_file if entry.url else entry.config_file, base.files, entry.trust),
@@ -217,7 +217,7 @@ def with_shards(file: GalleryFile) -> list[GalleryFile]:
     ]
 
 
-def _base_location(entry: Entry) -> str:
+def base_location(entry: Entry) -> str:
     """A checkout of a gallery holds the documents that its index names on GitHub."""
     index, in_repository = local_path(entry.location), github_path(entry.url)
     if index and in_repository:

@@ -125,7 +125,10 @@ class Galleries:
 
 
 def matching(entries: Sequence[Entry], query: str) -> list[Entry]:
-    """The entries that hold every word: first in their name, then a tag, then anywhere."""
+    """The entries that hold every word: first in their name, then a tag, then anywhere.
+
+    Among the first, the exact name leads, and then the names that start with the query.
+    """
     words = query.lower().split()
     ranked: tuple[list[Entry], ...] = ([], [], [])
     for entry in entries:
@@ -136,6 +139,12 @@ def matching(entries: Sequence[Entry], query: str) -> list[Entry]:
             if all(word in text for word in words):
                 matches.append(entry)
                 break
+
+    def distance(entry: Entry) -> tuple[bool, bool]:
+        name, wanted = entry.name.lower(), "-".join(words)
+        return wanted not in (name, entry.source.lower()), not name.startswith(wanted)
+
+    ranked[0].sort(key=distance)
     return [entry for matches in ranked for entry in matches]
 
 

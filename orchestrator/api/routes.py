@@ -19,6 +19,7 @@ from orchestrator.api.openai.routes import openai_routes
 from orchestrator.api.podium.admin import admin_routes
 from orchestrator.api.podium.doctor import doctor_routes
 from orchestrator.api.podium.explain import explain_routes
+from orchestrator.api.podium.installs import install_routes
 from orchestrator.service.inventory import Inventory
 from orchestrator.service.service import Service
 
@@ -42,4 +43,5 @@ def all_routes(service: Service, keep_alive_seconds: float) -> list[APIRouter]:
         token_routes(service),
         edit_routes(service),
         *([gallery_routes(service.gallery)] if service.gallery else []),
+        *([install_routes(service, service.gallery)] if service.gallery else []),
     ]

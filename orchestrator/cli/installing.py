@@ -61,7 +61,9 @@ def make_installer(
 
     memory_bytes = total_memory()
     has_backend = partial(find_backend, external=external)
-    return Installer(folder, galleries or open_galleries(""), has_backend, memory_bytes, stores)
+    needs = partial(what_is_missing, external=external)
+    galleries = galleries or open_galleries("")
+    return Installer(folder, galleries, has_backend, memory_bytes, stores, needs=needs)
 
 
 def catalog_with(

@@ -89,7 +89,13 @@ class Handler(BaseHTTPRequestHandler):
         content = hub.served_instead.get(name, hub.files[name])
         start = 0
         if hub.honours_range and self.headers["Range"]:
-            start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
+            first, _, last = self.headers["Range"].removeprefix("bytes=").partition("-")
+            start = int(first)
+            if last:
+                part = content[start : int(last) + 1]
+                span = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
+                self.answer(206, part, **{"Content-Range": span})
+                return
         end = hub.weights_break_at if name.endswith((".safetensors", ".gguf")) else None
         if end and hub.breaks_once:
             hub.weights_break_at = None

@@ -1,6 +1,6 @@
 """Browsing the galleries, and installing and removing as jobs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -95,6 +95,9 @@ class Available:
     fits: bool | None
     needs: str | None
     installed_as: str | None = None  # its name in the models folder
+    runs_here: bool = False  # it needs nothing, and is known to fit
+    kinds: list[str] = field(default_factory=list)
+    summary: str = ""  # the start of the description, as plain text
 
 
 def gallery_routes(gallery: GalleryService) -> APIRouter:
@@ -207,8 +210,11 @@ def _available(offer: GalleryListing, addresses: dict[str, str]) -> Available:
         icon=entry.icon,
         gallery=GalleryAddress(entry.gallery, addresses.get(entry.gallery, "")),
         installed=offer.installed,
-        size_bytes=entry.size_bytes or None,
+        size_bytes=offer.size_bytes or None,
         fits=offer.fits,
         needs=offer.needs or None,
         installed_as=offer.installed_as or None,
+        runs_here=offer.runs_here,
+        kinds=list(offer.kinds),
+        summary=entry.summary,
     )

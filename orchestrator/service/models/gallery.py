@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +16,7 @@ from orchestrator.service.models.jobs import INTERRUPTED, Job, JobQueue
 
 if TYPE_CHECKING:  # most servers never open a gallery, and all should start quickly
     from gallery.install.installer import Installer
+    from gallery.install.plan import InstallPlan
     from gallery.sources.entry import Entry
     from gallery.store.unfinished import SavedRequest, UnfinishedInstall
 
@@ -52,6 +53,9 @@ class GalleryListing:
     fits: bool | None  # in this machine's memory; None if its size is unknown
     needs: str  # what to add before it can run here, if anything
     installed_as: str = ""
+    size_bytes: int = 0  # of the build that would be installed
+    kinds: Sequence[str] = ()
+    runs_here: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class GalleryService:
 
     @cached_property
     def _installer(self) -> "Installer":
-        return self._settings.make_installer()
+        return replace(self._settings.make_installer(), needs=self._settings.needs)
 
     def addresses(self) -> dict[str, str]:
         """The URLs of the galleries that the operator configured, by name."""
@@ -103,6 +107,16 @@ class GalleryService:
 
     async def offers(self, query: str) -> list[GalleryListing]:
         return await self._read(partial(self._search, query))
+
+    async def plan(self, reference: str, variant: str = "") -> "InstallPlan":
+        """What an install would do."""
+        from gallery.install.plan import plan_install
+
+        def work() -> "InstallPlan":
+            entry = self._installer.resolve(reference, self._settings.trust)
+            return plan_install(self._installer.choose_build(entry, variant))
+
+        return await self._read(work)
 
     def install(self, request: InstallRequest, trust: TrustPolicy | None = None) -> Job:
         from gallery.store.unfinished import delete_queued, forget_queued, save_queued
@@ -217,25 +231,26 @@ class GalleryService:
             raise ShuttingDown("The server is stopping. Ask again once it has started.") from None
 
     def _search(self, query: str) -> list[GalleryListing]:
-        from gallery.install.installer import WEIGHTS_SHARE_OF_MEMORY, installed_entries
+        from gallery.install.installer import installed_entries
+        from gallery.install.outlook import outlooks
         from gallery.sources.galleries import matching
 
         installer = self._installer
         every = installer.galleries.entries()
         installed = installed_entries(every, installer.folder)
-        most_bytes = installer.memory_bytes * WEIGHTS_SHARE_OF_MEMORY
         entries = matching(every, query)
-        backends = [str(entry.overrides.get("backend") or "") for entry in entries]
-        needs = {name: self._settings.needs(name) for name in set(backends)}
         return [
             GalleryListing(
                 entry,
                 installed=entry.source in installed,
                 installed_as=installed.get(entry.source, ""),
-                fits=entry.size_bytes <= most_bytes if entry.size_bytes else None,
-                needs="" if entry.variants else needs[backend],
+                fits=outlook.fits,
+                needs=outlook.needs,
+                size_bytes=outlook.size_bytes,
+                kinds=outlook.kinds,
+                runs_here=outlook.runs_here,
             )
-            for entry, backend in zip(entries, backends, strict=True)
+            for entry, outlook in zip(entries, outlooks(installer, entries, every), strict=True)
         ]
 
 

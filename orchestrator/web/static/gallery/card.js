@@ -3,11 +3,10 @@
 import { h, redraw } from "../shared/dom.js";
 import { bytes } from "../shared/format.js";
 import { isWebAddress, renderMarkdown } from "../shared/markdown.js";
+import { memoryForecast } from "./memory.js";
 import { confirmed, failure, openDialog } from "../shared/widgets.js";
 import { servedName } from "./jobs.js";
 import { JobMeter } from "./meter.js";
-
-const SUMMARY_CHARS = 300;
 
 export class EntryCard {
   #actions = h("div.card-actions");
@@ -21,7 +20,7 @@ export class EntryCard {
       "article.card",
       { tabindex: -1, "aria-label": entry.name },
       h("h3", h("button.link", { onclick: () => showDetails(entry) }, entry.name)),
-      h("p.summary", entry.description.slice(0, SUMMARY_CHARS) || "No description."),
+      h("p.summary", entry.summary || "No description."),
       facts(entry),
       this.#actions,
     );
@@ -95,7 +94,7 @@ function showDetails(entry) {
     ["Command", [h("code", `podium models install ${quoted(entry.id)}`)]],
   ];
   const list = h("dl.pairs", rows.filter(([, value]) => value.length).map(([name, value]) => [h("dt", name), h("dd", value)]));
-  openDialog("medium", entry.name, h("div.stack", facts(entry), description, list));
+  openDialog("medium", entry.name, h("div.stack", facts(entry), !entry.installed && !entry.needs && memoryForecast(entry), description, list));
 }
 
 /** People paste that line into a shell. */

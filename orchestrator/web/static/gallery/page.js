@@ -11,21 +11,11 @@ import { UnfinishedList } from "./unfinished.js";
 
 const PAGE_SIZE = 48;
 const STARTER = "smollm2-360m";
-// Galleries tag the same thing in several ways.
-const KINDS = {
-  Chat: ["chat", "llm"],
-  Code: ["code", "coding"],
-  Reasoning: ["reasoning", "thinking"],
-  Tools: ["tools", "function-calling"],
-  Embeddings: ["embeddings", "embedding"],
-  Rerank: ["rerank", "reranker"],
-  Transcription: ["transcription", "transcript", "speech-recognition", "speech-to-text", "asr", "stt"],
-  Speech: ["tts", "text-to-speech"],
-  Images: ["text-to-image", "image-generation"],
-};
+const KINDS = ["Chat", "Vision", "Code", "Reasoning", "Tools", "Embeddings", "Rerank", "Transcription", "Speech", "Images"];
 const STATES = {
   "All models": () => true,
-  "Runs here": (entry) => !entry.needs && entry.fits !== false,
+  "Runs here": (entry) => entry.runs_here,
+  "May run here": (entry) => !entry.needs && entry.fits !== false, // most entries give no size
   Installed: (entry) => entry.installed,
 };
 
@@ -43,7 +33,7 @@ export function galleryPage() {
   const kinds = h(
     "div.chips",
     { role: "radiogroup", "aria-label": "Kind" },
-    ["All", ...Object.keys(KINDS)].map((name) =>
+    ["All", ...KINDS].map((name) =>
       h("label", h("input", { type: "radio", name: "kind", value: name, checked: name === "All" }), name),
     ),
   );
@@ -88,11 +78,12 @@ export function galleryPage() {
     numShown = limit;
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const kind = kinds.querySelector(":checked").value;
-    const inName = (entry) => words.every((word) => entry.name.toLowerCase().includes(word));
     const found = entries
       .filter((entry) => STATES[state.value](entry) && (kind === "All" || isKind(entry, kind)))
       .filter((entry) => words.every((word) => entry.searchText.includes(word)))
-      .sort((a, b) => inName(b) - inName(a));
+      .map((entry) => [distance(entry, words), entry])
+      .sort(([a], [b]) => a - b)
+      .map(([, entry]) => entry);
     const shown = found.slice(0, limit);
     fill(count, counted(found.length, "model"));
     if (!found.length || shown.length !== cards.length || shown.some((entry, n) => entry !== cards[n].entry)) {
@@ -140,11 +131,17 @@ function markNamesakes(entries) {
 
 function prepared(entry) {
   const searchText = [entry.id, ...entry.tags, entry.license, entry.description].join(" ").toLowerCase();
-  return { searchText, lowerTags: entry.tags.map((tag) => tag.toLowerCase()) };
+  return { searchText };
 }
 
 function isKind(entry, kind) {
-  return KINDS[kind].some((tag) => entry.lowerTags.includes(tag));
+  return entry.kinds.includes(kind.toLowerCase());
+}
+
+/** The exact name is nearest, then one that starts with the words, then one that holds them. */
+function distance(entry, words) {
+  const [name, wanted] = [entry.name.toLowerCase(), words.join("-")];
+  return [[name, entry.id.toLowerCase()].includes(wanted), name.startsWith(wanted), words.every((word) => name.includes(word)), true].indexOf(true);
 }
 
 function welcomePanel(starterCard) {
