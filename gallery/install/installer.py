@@ -170,7 +170,7 @@ def install(
         choices.overrides,
         reference=entry.source or entry.name,
         is_config=choices.is_config,
-        name=choices.name or entry.served_as,
+        name=choices.name or ("" if is_image(entry.source) else entry.served_as),
         variant=choices.variant,
         update=choices.update,
         files=[file.model_dump() for file in choices.files],

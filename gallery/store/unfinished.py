@@ -47,8 +47,9 @@ class SavedRequest(BaseModel):
         return flat_name(self.name or re.sub(r"^[^/]*@", "", self.reference))
 
     def is_like(self, other: "SavedRequest") -> bool:
-        """One of the two may name its gallery."""
-        short, long = sorted((self.reference.lower(), other.reference.lower()), key=len)
+        """One of the two may name its gallery, or an image's usual tag."""
+        references = (one.reference.lower().removesuffix(":latest") for one in (self, other))
+        short, long = sorted(references, key=len)
         names_agree = self.name == other.name or self.likely_name == other.likely_name
         return (short == long or long.endswith(f"@{short}")) and names_agree
 
@@ -182,7 +183,7 @@ def _size_of(folder: Path) -> int:
 def _without_passwords(data: Any) -> Any:
     if isinstance(data, dict):
         return {key: _without_passwords(value) for key, value in data.items()}
-    if isinstance(data, list):
+    if isinstance(data, list | tuple):
         return [_without_passwords(item) for item in data]
     is_url = isinstance(data, str) and data.startswith(("http://", "https://"))
     return without_password(data) if is_url else data

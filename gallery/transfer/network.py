@@ -27,6 +27,7 @@ from gallery.uris import hub_endpoint, without_password
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 60
+IMPATIENT_TIMEOUT_SECONDS = 10
 MAX_TOKEN_BYTES = 100_000
 
 _HUB_ADVICE = {
@@ -50,7 +51,7 @@ class HttpClient:
         self._client = httpx.Client(
             verify=tls_context(),
             follow_redirects=True,
-            timeout=TIMEOUT_SECONDS,
+            timeout=TIMEOUT_SECONDS if is_patient else IMPATIENT_TIMEOUT_SECONDS,
             event_hooks={"request": [self._guard]},
         )
 

@@ -258,7 +258,12 @@ def _installed(entries: Sequence["Entry"], folder: Path) -> Set[str]:
 def _unfinished_row(install: "UnfinishedInstall") -> _Row:
     name, size = shlex.quote(install.name), _size(install.size_bytes)
     if install.is_running:
-        return install.name, "installing", size, install.request and install.request.reference
+        return (
+            install.name,
+            "installing",
+            size,
+            install.request.reference if install.request else "",
+        )
     resume = "Use its model" if install.is_for_yaml else f"`podium models resume {name}`"
     return install.name, "unfinished", size, f"{resume}, or `podium models discard {name}`."
 

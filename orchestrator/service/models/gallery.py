@@ -43,7 +43,7 @@ class InstallRequest:
     def saved(self, trust: TrustPolicy) -> "SavedRequest":
         from gallery.store.unfinished import SavedRequest
 
-        return SavedRequest.of(**vars(self) | {"files": list(self.files)}, trust=trust)
+        return SavedRequest.of(**vars(self), trust=trust)
 
 
 @dataclass(frozen=True)
