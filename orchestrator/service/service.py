@@ -21,7 +21,7 @@ from orchestrator.service.in_flight import RequestInFlight, RequestsInFlight
 from orchestrator.service.models.cards import ModelInfo, model_info
 from orchestrator.service.models.downloads import Downloads, missing_files
 from orchestrator.service.models.gallery import GalleryService, GallerySettings
-from orchestrator.service.models.library import ModelLibrary
+from orchestrator.service.models.library import ModelLibrary, refuse_stored
 from orchestrator.service.outbox import Emit, buffered_stream
 from orchestrator.service.recovery import CrashRecovery, TurnOver
 from orchestrator.service.sandbox import Sandbox
@@ -50,7 +50,10 @@ class Service:
         gallery: GallerySettings | None = None,
         media: MediaSettings | None = None,
     ) -> None:
-        self.gallery = gallery and GalleryService(gallery, self._rescan, catalog.folder)
+        keep_stored = partial(refuse_stored, catalog=catalog)
+        self.gallery = gallery and GalleryService(
+            gallery, self._rescan, catalog.folder, keep_stored
+        )
         self.library = None
         if gallery and self.gallery:
             self.library = ModelLibrary(catalog, gallery, self.gallery.jobs, self._rescan)

@@ -72,6 +72,7 @@ class GalleryService:
         settings: GallerySettings,
         changed: Callable[[], Awaitable[object]],
         folder: Path | None = None,
+        check_removal: Callable[[str], None] = lambda name: None,
     ) -> None:
         """`changed` is awaited after each install or removal, to rescan the models `folder`."""
         from gallery.store.unfinished import read_queued
@@ -79,6 +80,7 @@ class GalleryService:
         self.jobs = JobQueue()
         self._settings = settings
         self._changed = changed
+        self._check_removal = check_removal
         self._folder = folder or self._installer.folder
         self._reading = Cancellation()
         self._asked: dict[str, SavedRequest] = read_queued(self._folder)  # by job
@@ -158,6 +160,8 @@ class GalleryService:
             return name.lower() in (saved.likely_name.lower(), saved.reference.lower())
 
         def remove_files() -> None:
+            if not stopped:
+                self._check_removal(name)
             is_left = any(one.is_called(name) for one in list_unfinished(folder))
             if is_left or not stopped or recorded_name(name, folder):
                 remove(name, folder, self._settings.config_file)

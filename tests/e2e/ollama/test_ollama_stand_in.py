@@ -159,6 +159,16 @@ def test_a_layers_context_ends_at_the_trained_size(stand_in):
 
 
 @pytest.mark.slow
+def test_no_route_deletes_a_model_of_the_store(stand_in):
+    refusal = stand_in.http.request("DELETE", "/api/delete", json={"model": "plain"})
+    job = stand_in.whole("/models/delete/plain")["status"]
+
+    assert (refusal.status_code, "never changes" in refusal.json()["error"]) == (400, True)
+    stand_in.wait_for_log("Removing 'plain': .* never changes")
+    assert "never changes" in stand_in.http.get(job).json()["error"]
+
+
+@pytest.mark.slow
 def test_origins(stand_in):
     def answer(origin):
         response = stand_in.http.get("/api/tags", headers={"Origin": origin})
