@@ -42,10 +42,12 @@ def kinds_of(entry: Entry, config: Mapping[str, Any]) -> list[str]:
 
     if resolve(config.get("reranking")) is True:
         kinds = ["rerank"]
+    elif resolve(config.get("embeddings")) is True:
+        # An embedder's base document is often that of its family's chat model.
+        chats = "chat" in uses and "embed" not in entry.name.lower()
+        kinds = ["embeddings", "chat"] if chats else ["embeddings"]
     elif uses - {"vision", "tokenize"}:
         kinds = signed(0, uses)
-    elif resolve(config.get("embeddings")) is True:
-        kinds = ["embeddings"]
     else:
         is_gguf = not backend and ".gguf" in str(config.get("parameters")).lower()
         is_imported = not backend and entry.podium_import is not None

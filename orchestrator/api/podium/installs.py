@@ -9,7 +9,7 @@ from orchestrator.api.http.openapi import described
 from orchestrator.api.http.responses import WholeResponse
 from orchestrator.api.http.tags import ADMIN
 from orchestrator.errors import InvalidRequest
-from orchestrator.service.models.forecast import MemoryForecast, forecast_memory
+from orchestrator.service.doctor.forecast import MemoryForecast, forecast_memory
 from orchestrator.service.models.gallery import GalleryService
 from orchestrator.service.service import Service
 

@@ -6,19 +6,18 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence, Set
-from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backends.registry import BackendEntry
 from gallery.errors import explaining_file_errors
 from orchestrator.cli.flags.backends import BackendFlags
 from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsConfigFile, ModelsPath
 from orchestrator.cli.flags.gallery import GalleriesText
 from orchestrator.cli.flags.groups import with_flag_groups
 from orchestrator.cli.flags.ollama import OllamaFlags
+from orchestrator.cli.flags.pool import ModelFlags
 from orchestrator.cli.help import HelpCommand, HelpGroup
 from orchestrator.cli.installing import (
     failing_on_gallery_errors,
@@ -27,13 +26,16 @@ from orchestrator.cli.installing import (
     make_installer,
     open_galleries,
     progress_bars,
-    what_is_missing,
 )
 from orchestrator.cli.output import fail, note, printable, start_logging
 
 if TYPE_CHECKING:
+    from gallery.install.installer import Installer
+    from gallery.install.plan import InstallPlan
     from gallery.sources.entry import Entry
     from gallery.store.unfinished import UnfinishedInstall
+    from orchestrator.pool.worker.load_options import LoadDefaults
+    from orchestrator.service.doctor.forecast import MemoryForecast
 
 app = typer.Typer(cls=HelpGroup, no_args_is_help=True)
 
@@ -88,7 +90,8 @@ def list_models(
     own = installed.keys() - recorded.keys()
     absent = [entry for entry in entries if entry.source not in present and entry.name not in own]
     external = backend_flags.backends(models_path)
-    _print_table(rows + _entry_rows(absent, entries, external, taken=installed.keys()))
+    installer = make_installer(models_path, external=external)
+    _print_table(rows + _entry_rows(absent, entries, installer, taken=installed.keys()))
 
 
 @app.command(cls=HelpCommand)
@@ -106,8 +109,8 @@ def search(
     entries, query = open_galleries(galleries).entries(), " ".join(words or [])
     if not (found := matching(entries, query)):
         fail(f"No model matches {query!r}. Try fewer words, or add an index with --galleries.")
-    external = backend_flags.backends(models_path)
-    _print_table(_entry_rows(found, entries, external, _installed(entries, models_path)))
+    installer = make_installer(models_path, external=backend_flags.backends(models_path))
+    _print_table(_entry_rows(found, entries, installer, _installed(entries, models_path)))
 
 
 @app.command(cls=HelpCommand)
@@ -116,11 +119,15 @@ def show(
     *,
     model: str,
     variant: Variant = "",
+    memory: Annotated[
+        bool, typer.Option(help="Read the headers of its files, and say whether it fits here.")
+    ] = True,
     models_path: ModelsPath = DEFAULT_MODELS_PATH,
     galleries: GalleriesText = "",
+    model_flags: ModelFlags,
     backend_flags: BackendFlags,
 ) -> None:
-    """Describe a model, with the files and the YAML that installing it would make."""
+    """Describe a model: the memory it needs, and the files and YAML that an install would make."""
     from gallery.install.plan import plan_install
     from gallery.uris import without_password
 
@@ -131,19 +138,21 @@ def show(
         is_installed = entry.source in _installed(
             [*installer.galleries.entries(), entry], models_path
         )
-        entry = installer.choose_build(entry, variant or entry.name)
+        entry = installer.choose_build(entry, variant)
         plan = plan_install(entry)
     files = [f"{d.file.filename} from {without_password(d.file.uri)}" for d in plan.downloads]
     files += [f"{artifact.source.repo}/ from the hub" for artifact, _ in plan.artifacts]
     files += [f"{template.name}.tmpl" for template in plan.templates]
     if source := entry.podium_import:
         files.append(f"{plan.model_file}, imported as {source.type} from {source.repository}")
+    forecast = _forecast(plan, model_flags.defaults(external)) if memory else None
     facts = {
         "Model": [entry.source],
         "Build": [entry.variant],
-        "State": ["installed" if is_installed else _state(plan.backend, external)],
+        "State": ["installed" if is_installed else _state(installer.needs(plan.backend))],
         "Licence": [entry.license],
-        "Size": [_size(entry.size_bytes)],
+        "Size": [_size(entry.size_bytes or (forecast and forecast.download_bytes) or 0)],
+        "Memory": [forecast.summary] if forecast else [],
         "Tags": [", ".join(entry.tags)],
         "Link": entry.urls,
         "Variant": [other.model for other in entry.variants],
@@ -271,36 +280,49 @@ def _unfinished_row(install: "UnfinishedInstall") -> _Row:
 def _entry_rows(
     shown: Sequence["Entry"],
     every: Sequence["Entry"],
-    external: Sequence[BackendEntry],
+    installer: "Installer",
     installed: Set[str] = frozenset(),
     taken: Set[str] = frozenset(),
 ) -> list[_Row]:
     """A name that is an earlier gallery's, or is `taken` by a model, is shown as `gallery@name`."""
+    from gallery.install.outlook import outlooks
+
     first = {
         entry.name.lower(): entry.source for entry in reversed(every) if entry.name not in taken
     }
-    state_of = cache(partial(_state, external=external))  # looking for an extra reads the disk
-
-    def state(entry: "Entry") -> str:
-        if entry.source in installed:
-            return "installed"
-        return (
-            "available" if entry.variants else state_of(str(entry.overrides.get("backend") or ""))
-        )
-
     return [
         (
             entry.name if first.get(entry.name.lower()) == entry.source else entry.source,
-            state(entry),
-            _size(entry.size_bytes),
+            "installed" if entry.source in installed else _state(outlook.needs),
+            _size(outlook.size_bytes),
             entry.summary,
         )
-        for entry in shown
+        for entry, outlook in zip(shown, outlooks(installer, shown, every), strict=True)
     ]
 
 
-def _state(backend: str, external: Sequence[BackendEntry]) -> str:
-    return f"needs {missing}" if (missing := what_is_missing(backend, external)) else "available"
+def _state(needs: str) -> str:
+    return f"needs {needs}" if needs else "available"
+
+
+def _forecast(plan: "InstallPlan", defaults: "LoadDefaults") -> "MemoryForecast":
+    import asyncio
+    import tempfile
+
+    from orchestrator.config.catalog import Catalog
+    from orchestrator.pool.pool import Pool
+    from orchestrator.service.doctor.forecast import forecast_memory
+    from orchestrator.service.service import Service
+
+    async def run(empty: Path) -> "MemoryForecast":
+        service = Service(Catalog(empty), Pool(defaults))
+        try:
+            return await forecast_memory(plan, service)
+        finally:
+            await service.close()
+
+    with tempfile.TemporaryDirectory() as empty:
+        return asyncio.run(run(Path(empty)))
 
 
 def _print_table(rows: Sequence[_Row]) -> None:
