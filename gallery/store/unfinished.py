@@ -12,9 +12,10 @@ from pydantic import BaseModel, ValidationError
 from gallery.errors import GalleryError, NotFound, explaining_file_errors
 from gallery.store.layout import flat_name
 from gallery.store.workspace import FILES, REQUEST, cancel_holder, is_locked, locked_workspace
+from gallery.transfer.read import parse_yaml
 from gallery.transfer.trust import PUBLIC, TrustPolicy
 from gallery.uris import without_password
-from gallery.yaml_reader import dump_yaml, load_yaml
+from gallery.yaml_reader import dump_yaml
 
 INSTALL_PREFIX, DOWNLOAD_PREFIX = ".install-", ".download-"
 QUEUE = ".jobs"  # the requests that a server has accepted and not ended, by their jobs' ids
@@ -39,7 +40,7 @@ class SavedRequest(BaseModel):
 
     @property
     def overrides(self) -> dict[str, Any]:
-        return dict(load_yaml(self.overrides_yaml, REQUEST).data or {})
+        return dict(parse_yaml(self.overrides_yaml, REQUEST).data or {})
 
     @property
     def likely_name(self) -> str:
