@@ -101,7 +101,7 @@ def run(
     policy = pool_flags.policy(ollama_flags.idle_seconds())
     stores = ollama_flags.stores(models_path)
     proxy = proxy_flags.proxy()
-    access = access_flags.access(wanted, proxy, ollama_flags.origins())
+    access = access_flags.access(wanted, proxy, ollama_flags.origins(), ollama_flags.hosts())
     external = backend_flags.backends(models_path)
     defaults = ollama_flags.with_context(model_flags.defaults(external))
     gallery = gallery_flags.settings(models_path, external, models_config_file, stores)

@@ -82,7 +82,13 @@ class AccessFlags:
         ),
     ] = None
 
-    def access(self, address: Address, proxy: Proxy, more_origins: tuple[str, ...] = ()) -> Access:
+    def access(
+        self,
+        address: Address,
+        proxy: Proxy,
+        more_origins: tuple[str, ...] = (),
+        more_hosts: tuple[str, ...] = (),
+    ) -> Access:
         api_keys = _keys("--api-keys", self.api_keys)
         origins = listed(self.cors_allow_origins) or (("*",) if self.cors else ())
         origins += more_origins
@@ -91,7 +97,7 @@ class AccessFlags:
         if not api_keys:
             self._consider_having_no_key(address, origins)
         own_names = filter(None, [address.host, urlsplit(proxy.external_base_url).hostname])
-        names = tuple(name.lower() for name in (*hosts, *own_names))
+        names = tuple(name.lower() for name in (*hosts, *more_hosts, *own_names))
         admin_keys = _keys("--admin-keys", self.admin_keys)
         key_names = _key_names(listed(self.key_names), (*api_keys, *admin_keys))
         return Access(api_keys, admin_keys, names, origins, key_names)

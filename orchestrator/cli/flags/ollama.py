@@ -30,6 +30,8 @@ USUAL_ORIGINS = (
     ),
     *(f"{scheme}://*" for scheme in ("app", "file", "tauri", "vscode-webview", "vscode-file")),
 )
+# What an app in a container, such as Open WebUI, calls the machine that it runs on.
+CONTAINER_HOSTS = ("host.docker.internal", "host.containers.internal")
 
 _HOST = re.compile(r"(?:\[(?P<v6>[^\]]*)\]|(?P<host>[^:]*))(?::(?P<port>[0-9]{0,5}))?")
 _flag = partial(flag, rich_help_panel="Ollama")
@@ -87,6 +89,9 @@ class OllamaFlags:
             one.strip("\"'").removesuffix("/").lower() for one in listed([_variable("ORIGINS")])
         )
         return (*given, *USUAL_ORIGINS) if self.ollama else ()
+
+    def hosts(self) -> tuple[str, ...]:
+        return CONTAINER_HOSTS if self.ollama else ()
 
     def idle_seconds(self) -> float:
         """0 is for ever. OLLAMA_KEEP_ALIVE is a duration, or whole seconds."""
