@@ -147,9 +147,11 @@ class ModelMaker:
         name = parse_name(text).short
         refuse_taken_name(name, self._catalog.folder)
         known = self._found(name)
-        return (
-            known.name if known and known.file and name_key(known.name) == name_key(name) else name
-        )
+        if not (known and name_key(known.name) == name_key(name)):
+            return name
+        if known.name.count("/") != name.count("/"):
+            raise InvalidModel(f"{name} would take the file of {known.name}. Choose another name.")
+        return known.name if known.file else name
 
     def _found(self, name: str) -> Model | None:
         try:

@@ -36,6 +36,15 @@ def made(maker, catalog, tmp_path):
     return make
 
 
+def test_a_copy_does_not_replace_another_name_that_has_the_same_file(made, maker, catalog):
+    made("FROM m.gguf")
+    maker.copy("new", "me/new")
+    catalog.refresh()
+
+    with pytest.raises(InvalidModel, match="would take the file of me/new"):
+        maker.copy("new", "me__new")
+
+
 def uploaded(maker, content):
     with maker.blobs.upload(digest_of(content)[7:]) as upload:
         upload.write(content)
