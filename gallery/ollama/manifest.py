@@ -48,6 +48,7 @@ class Layer(GalleryDocument, frozen=True):
 class _ImageConfig(GalleryDocument, frozen=True):
     renderer: str = ""
     parser: str = ""
+    requires: str = ""
     remote_host: str = ""
 
 
@@ -104,6 +105,7 @@ class Manifest(GalleryDocument, frozen=True):
             template="".join(texts("template")[-1:]),
             renderer=config.renderer,
             parser=config.parser,
+            requires=config.requires,
             system="".join(texts("system")[-1:]),
             messages=[message.model_dump() for message in messages],
             licenses=texts("license"),

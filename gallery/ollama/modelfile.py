@@ -73,6 +73,7 @@ class Modelfile:
             template=last("TEMPLATE"),
             renderer=last("RENDERER"),
             parser=last("PARSER"),
+            requires=last("REQUIRES"),
             system=last("SYSTEM"),
             messages=[{"role": one.name, "content": one.value} for one in self.all("MESSAGE")],
             licenses=[one.value for one in self.all("LICENSE")],

@@ -17,13 +17,15 @@ CHAT_TEMPLATE_KEYS = (
     "use_tokenizer_template",
 )
 _LAYERS: Mapping[YamlKey, str] = {
+    ("backend",): "model",
     ("parameters", "model"): "model",
     ("mmproj",): "projector",
     ("lora_adapters",): "adapter",
     ("draft_model",): "draft",
     ("template", "ollama"): "template",
     ("template", "renderer"): "config",
-    ("template", "use_tokenizer_template"): "config",
+    ("template", "parser"): "config",
+    ("requires",): "config",
     ("system_message",): "system",
     ("messages",): "messages",
     ("license",): "license",
@@ -40,7 +42,8 @@ class Recipe:
     draft: str = ""
     template: str = ""
     renderer: str = ""
-    parser: str = ""  # Podium needs none, but with one, Ollama always runs the Go template
+    parser: str = ""
+    requires: str = ""
     system: str = ""
     messages: Sequence[Mapping[str, str]] = ()  # each with `role` and `content`
     licenses: Sequence[str] = ()
@@ -66,15 +69,15 @@ class Recipe:
         }
         texts = {
             ("template", "renderer"): self.renderer,
+            ("template", "parser"): self.parser,
             ("template", "ollama"): self.template and template,
             ("system_message",): self.system,
             ("messages",): [dict(message) for message in self.messages],
             ("license",): "\n".join(licenses),
+            ("requires",): self.requires,
         }
         for key, value in (_filled(files) | yaml_values(self.parameters) | _filled(texts)).items():
             _put(config, key, value)
-        if self.parser and self.template and not self.renderer:
-            _put(config, ("template", "use_tokenizer_template"), False)
         return config
 
 
@@ -83,7 +86,7 @@ def layers_of(config: Mapping[str, Any]) -> dict[YamlKey, str]:
     keys: list[YamlKey] = []
     for name, value in config.items():
         keys += [(name, inner) for inner in value] if isinstance(value, dict) else [(name,)]
-    return {key: _LAYERS.get(key, "params") for key in keys if key not in (("name",), ("backend",))}
+    return {key: _LAYERS.get(key, "params") for key in keys if key != ("name",)}
 
 
 def _filled(values: Mapping[Any, Any]) -> dict[YamlKey, Any]:

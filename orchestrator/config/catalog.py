@@ -336,8 +336,9 @@ class Catalog:
             message += f" and {more} more that /v1/models lists." if more > 0 else "."
         else:
             message += f" Add one to {self.folder}, or run `podium models install`."
-        if self.problems:
-            message += f" It may be in a file that has a problem, such as {self.problems[0]}"
+        manifests = tuple(f"{path}: " for path in self.stored.values())  # their names are known
+        if suspects := [one for one in self.problems if not one.startswith(manifests)]:
+            message += f" It may be in a file that has a problem, such as {suspects[0]}"
         return message
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
@@ -17,7 +17,7 @@ from pydantic import RootModel
 
 from backends.protocol import worker_pb2 as pb
 from gallery.errors import GalleryError
-from gallery.gguf_file import GgufFile, read_gguf
+from gallery.gguf_file import MOST_BYTES, GgufFile, read_gguf
 from orchestrator.config.catalog import Model
 from orchestrator.errors import PodiumError
 from orchestrator.prompt.format_probe import marks_reasoning
@@ -29,6 +29,11 @@ SPLIT_NAME = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 TEMPLATE_KEY = "tokenizer.chat_template"
 RANK_POOLING = 4
 INFILL_KEYS = ("tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id")
+# Without those keys, llama.cpp finds the tokens by name. A GGUF string follows its length.
+MIDDLE_TOKENS = """<|fim_middle|> <fim-middle> <fim_middle> <\uff5cfim▁end\uff5c> <MID> ▁<MID>
+    <|code_middle|> <|middle|> <|plamo:fim_middle|>"""
+MIDDLE_STRINGS = [len(one).to_bytes(8, "little") + one for one in MIDDLE_TOKENS.encode().split()]
+THINKING_PARSERS = ("harmony", "deepseek3", "qwen3-thinking", "qwen3-vl-thinking")
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class ModelFiles:
     projector: GgufFile | None = None
     num_parameters: int = 0  # in all parts of a split file
     labels: Mapping[str, str] = field(default_factory=dict)  # the config blob's, in Ollama's store
+    declares_thinking: bool = False  # in that blob
+    has_infill_tokens: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,8 +61,13 @@ class ModelDescription:
 
     @property
     def thinks(self) -> bool:
-        tags = self.model.config.reasoning
-        return bool(tags.tag_pairs or tags.thinking_start_tokens) or marks_reasoning(self.template)
+        config = self.model.config
+        return (
+            bool(config.reasoning.tag_pairs or config.reasoning.thinking_start_tokens)
+            or config.template.parser in THINKING_PARSERS
+            or self.files.declares_thinking
+            or marks_reasoning(self.template)
+        )
 
     @property
     def digest(self) -> str:
@@ -124,6 +136,11 @@ class Inventory:
                 one.num_parameters for path in weights if (one := headers.get(path))
             ),
         )
+        if files.header:
+            changed_at = statuses[weights[0]].st_mtime_ns
+            by_key = any(key in files.header.metadata for key in INFILL_KEYS)
+            fills = by_key or _names_middle_token(weights[0], files.header.header_bytes, changed_at)
+            files = replace(files, has_infill_tokens=fills)
         return _as_in_store(files, model.manifest) if model.manifest else files
 
     def _header(self, path: Path, status: os.stat_result, may_read: bool) -> GgufFile | None:
@@ -137,6 +154,15 @@ class Inventory:
                 header = None  # another engine's file, or one whose load says what is wrong
             self._headers[path] = now, header
         return header
+
+
+@lru_cache(maxsize=4096)
+def _names_middle_token(path: Path, header_bytes: int, _version: int) -> bool:
+    """Searching the header's bytes is far quicker than decoding its vocabulary."""
+    with suppress(OSError), path.open("rb") as file:
+        header = file.read(min(header_bytes, MOST_BYTES))
+        return any(one in header for one in MIDDLE_STRINGS)
+    return False
 
 
 def _as_in_store(files: ModelFiles, path: Path) -> ModelFiles:
@@ -153,7 +179,10 @@ def _as_in_store(files: ModelFiles, path: Path) -> ModelFiles:
         if manifest.config:
             blob = OllamaStore(path.parents[4]).blob(manifest.config.sha256)
             config = parse_json(RootModel[dict[str, Any]], read_small(blob), blob).root
-            return replace(files, labels={k: v for k, v in config.items() if isinstance(v, str)})
+            labels = {key: value for key, value in config.items() if isinstance(value, str)}
+            declared = config.get("capabilities")
+            thinks = isinstance(declared, list) and "thinking" in declared
+            return replace(files, labels=labels, declares_thinking=thinks)
     return files
 
 
@@ -194,7 +223,7 @@ def _facts_of(model: Model, files: ModelFiles) -> pb.ModelFacts:
         facts.capabilities.append(pb.CAPABILITY_EMBED)
     if not only_pools:
         facts.capabilities.append(pb.CAPABILITY_GENERATE)
-    if any(key in header.metadata for key in INFILL_KEYS):
+    if files.has_infill_tokens:
         facts.vocabulary.infill.SetInParent()
     encoders = files.projector.metadata if files.projector else {}
     if config.mmproj and encoders.get("clip.has_vision_encoder", not encoders):

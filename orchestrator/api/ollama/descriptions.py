@@ -78,6 +78,7 @@ def shown_json(
         "parameters": "\n".join(parameters),
         "system": system or model.config.system_message,
         "license": model.config.license,
+        "requires": model.config.requires,
         "messages": [{"role": one.role, "content": one.content} for one in model.config.messages],
         "projector_info": files.projector and files.projector.metadata,
     }
@@ -170,10 +171,13 @@ def _modelfile_lines(name: str, model: Model) -> Iterator[str]:
     """FROM names the model, as the server's own paths are private. It brings all the rest too."""
     config = model.config
     yield f"FROM {tagged(name)}"
-    texts = {"TEMPLATE": model.templates.ollama, "SYSTEM": config.system_message}
+    texts = {
+        "TEMPLATE": model.templates.ollama,
+        "SYSTEM": config.system_message,
+        "RENDERER": config.template.renderer,
+        "PARSER": config.template.parser,
+    }
     yield from (f"{word} {_quoted(text)}" for word, text in texts.items() if text)
-    if config.template.renderer:
-        yield f"RENDERER {config.template.renderer}"
     for key, value in _each_option(_options(model)):
         yield f"PARAMETER {key} {_quoted(str(value))}"
     yield from (f"MESSAGE {one.role} {_quoted(one.content)}" for one in config.messages)

@@ -47,6 +47,7 @@ class OllamaCreateBody(OllamaNamedBody):
     template: str = ""
     renderer: str = ""
     parser: str = ""
+    requires: str = ""
     system: str = ""
     license: str | Items[str] = []
     parameters: dict[str, Any] = {}
@@ -62,6 +63,7 @@ class OllamaCreateBody(OllamaNamedBody):
             template=self.template,
             renderer=self.renderer,
             parser=self.parser,
+            requires=self.requires,
             system=self.system,
             messages=[{"role": one.role, "content": one.content} for one in self.messages],
             licenses=[self.license] if isinstance(self.license, str) else self.license,

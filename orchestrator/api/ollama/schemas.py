@@ -103,6 +103,7 @@ class OllamaShown(ResponseSchema):
     parameters: str = ""
     system: str = ""
     license: str = ""
+    requires: str = ""
     messages: list[dict[str, Any]] = []
     projector_info: dict[str, Any] = {}
 

@@ -193,8 +193,9 @@ def install(
             served = install_modelfile(path, name, Catalog(models_path, stores=stores), installer)
         else:
             served = install_by_name(reference, installer, choices)
-        refusal = why_refused(served, Catalog(models_path, stores=stores))
-        note(refusal or f"`podium run` serves it as {served}.")
+        if refusal := why_refused(served, Catalog(models_path, stores=stores)):
+            fail(refusal)
+        note(f"`podium run` serves it as {served}.")
 
 
 @app.command(cls=HelpCommand)

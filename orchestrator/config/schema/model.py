@@ -132,6 +132,10 @@ class TemplateConfig(Section):
         "The name of a prompt format that is built into Ollama. The model's own chat template "
         "stands in for it, and `ollama` is not used. Podium only."
     )
+    parser: str | None = key(
+        "The name of a reader of replies that is built into Ollama. With one, `ollama` is used "
+        "even if the model's own template can do more. Podium only."
+    )
 
 
 class Tts(Section):
@@ -177,6 +181,7 @@ class ModelConfig(Section):
     description: str | None = key("What the model is, for people.")
     usage: str | None = key("How to use the model, for people.")
     license: str | None = key("The model's licence, for people. Podium only.")
+    requires: str | None = key("The oldest Ollama that it was made for, for people. Podium only.")
     disabled: bool = key("Hides the model and refuses requests for it.", "false", default=False)
     pinned: bool = key(
         "Never unloads the model to make room, or for being idle.", "false", default=False

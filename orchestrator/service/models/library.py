@@ -10,6 +10,7 @@ from gallery.errors import CloudModel, GalleryError, InvalidModel, NotFound, Unt
 from gallery.progress import OnProgress, Progress
 from gallery.uris import without_password
 from orchestrator.config.catalog import Catalog
+from orchestrator.config.ollama_files import why_refused
 from orchestrator.errors import (
     BrokenConfig,
     Forbidden,
@@ -154,6 +155,8 @@ class ModelLibrary:
             raise RequestCancelled(f"{subject} was cancelled. Ask again, and it will resume.")
         if job.state == "failed":
             raise failures[0] if failures else LoadFailed(job.error)
+        if refusal := await asyncio.to_thread(why_refused, job.model, self._catalog):
+            raise InvalidRequest(refusal)
 
 
 def refuse_stored(name: str, catalog: Catalog) -> None:

@@ -104,6 +104,8 @@ def _prefers_own(model: Model, own: str, architecture: str) -> bool:
     settings = model.config.template
     if "use_tokenizer_template" in settings.model_fields_set:
         return settings.use_tokenizer_template
+    if settings.parser:
+        return False
     if (forced := os.environ.get("OLLAMA_GO_TEMPLATE", "").lower()) in ("0", "1", "false", "true"):
         return forced in ("0", "false")
     return jinja_wins(model.templates.ollama, own, architecture)

@@ -90,6 +90,8 @@ def store(tmp_path_factory):
     write_projector(files / "p", model)
     add_model(root, "sees:latest", **layers, projector=(files / "p").read_bytes())
     add_model(root, "long:latest", **layers | {"params": {"num_ctx": 4 * TRAINED_CONTEXT}})
+    add_model(root, "muses:latest", **layers, config={"capabilities": ["thinking"]})
+    add_model(root, "parsed:latest", **layers, config={"parser": "qwen3-thinking"})
     add_model(root, "big:cloud", config={"remote_host": "https://cloud.example"})
     with read_only(root):
         yield root
@@ -116,7 +118,7 @@ def test_the_layers_shape_the_prompt_and_explain_names_them(stand_in, store):
 
     assert explained["prompt"] == "<system>Be brief.<user>Q<assistant>A<user>Hello<assistant>"
     layers = {"template": "template", "system_message": "system", "messages": "messages"}
-    for name, layer in (layers | {"temperature": "params"}).items():
+    for name, layer in (layers | {"temperature": "params", "backend": "model"}).items():
         assert sources[name] == f"the {layer} layer of {manifest}"
     assert explained["stop_sources"]["END"] == sources["temperature"]
     assert explained["settings"]["context_size"]["value"] == 512
@@ -166,6 +168,26 @@ def test_no_route_deletes_a_model_of_the_store(stand_in):
     assert (refusal.status_code, "never changes" in refusal.json()["error"]) == (400, True)
     stand_in.wait_for_log("Removing 'plain': .* never changes")
     assert "never changes" in stand_in.http.get(job).json()["error"]
+
+
+@pytest.mark.slow
+def test_a_config_may_declare_that_its_model_thinks(stand_in):
+    thinkers = {name for name, one in listed(stand_in).items() if "thinking" in one["capabilities"]}
+
+    assert thinkers == {"muses:latest", "parsed:latest"}
+
+
+@pytest.mark.slow
+def test_an_unknown_name_is_not_blamed_on_another_models_manifest(stand_in):
+    response = stand_in.post("/api/show", model="absent")
+
+    assert (response.status_code, "big:cloud" in response.text) == (404, False)
+
+
+@pytest.mark.slow
+def test_an_app_in_a_container_may_name_its_host(stand_in):
+    for host, status in (("host.docker.internal:11434", 200), ("other.example", 403)):
+        assert stand_in.http.get("/api/version", headers={"Host": host}).status_code == status
 
 
 @pytest.mark.slow

@@ -8,8 +8,14 @@ import pytest
 from tests.support.models.miniature import write_miniature
 from tests.support.models.ollama_templates import LEGACY, THINKER, ollama_cases
 from tests.support.models.projector import picture, write_projector
-from tests.support.models.puppet import CHATML, byte_vocab, sentencepiece_vocab, write_puppet
-from tests.support.ollama import CHAT, GENERATE, chat, generate, refusal, warned
+from tests.support.models.puppet import (
+    CHATML,
+    bare_byte_vocab,
+    byte_vocab,
+    sentencepiece_vocab,
+    write_puppet,
+)
+from tests.support.ollama import CHAT, GENERATE, chat, frames, generate, listed, refusal, warned
 from tests.support.server import HELLO, podium
 
 pytestmark = pytest.mark.slow
@@ -179,11 +185,49 @@ def test_an_abler_jinja_template_wins_unless_the_model_names_a_parser(server, tm
     assert prompt_of(server, CHAT, model="unparsed", messages=HELLO).startswith("<|im_start|>")
     assert prompt_of(server, CHAT, model="parsed", messages=HELLO) == "Q: Hello"
 
+    fields = {"from": "parsed", "template": "Z: {{ .Prompt }}", "requires": "0.14.0"}
+    server.whole("/api/create", model="heir", **fields, stream=False)
+    shown = server.whole("/api/show", model="heir")
+
+    assert prompt_of(server, CHAT, model="heir", messages=HELLO) == "Z: Hello"
+    assert (shown["requires"], "PARSER qwen3\n" in shown["modelfile"]) == ("0.14.0", True)
+
 
 def test_an_install_says_at_once_that_its_file_is_only_for_ollama(server, tmp_path):
     file = write_miniature(tmp_path / "a.gguf", "qwen35", metadata={"qwen35.vision.block_count": 1})
 
-    said = " ".join(installed(server, "with-eyes", file).stderr.split())
+    result = installed(server, "with-eyes", file)
+    said = " ".join(result.stderr.split())
 
+    assert result.returncode == 1
     assert "podium models install qwen3.5-9b" in said
     assert "serves it" not in said
+    assert "qwen3.5-9b" in refusal(server, "/api/pull", 400, model="with-eyes", stream=False)
+    *_, last = frames(server, "/api/create", model="more-eyes", **{"from": "with-eyes"})
+    assert "qwen3.5-9b" in last["error"]
+
+
+def test_an_early_llama_3_ends_its_turn_at_a_token_that_is_not_its_eos(server):
+    vocab = bare_byte_vocab()
+    num_fillers = 128000 - len(vocab.keys["tokens"])
+    vocab.keys["tokens"] += [f"t{number}" for number in range(num_fillers)]
+    vocab.keys["token_type"] += vocab.keys["token_type"][:1] * num_fillers
+    reserved = [f"<|reserved_special_token_{number}|>" for number in range(7)]
+    vocab = vocab.with_control("<|begin_of_text|>", "<|end_of_text|>", *reserved, "<|eot_id|>")
+    vocab = vocab.with_keys(
+        pre="llama-bpe", bos_token_id="<|begin_of_text|>", eos_token_id="<|end_of_text|>"
+    )
+    assert (vocab.keys["eos_token_id"], vocab.id_of("<|eot_id|>")) == (128001, 128009)
+    model = add(server, ["Hi", "<|eot_id|>", "leak"], "{{ .Prompt }}", vocab=vocab)
+
+    assert chat(server, model)["message"]["content"] == "Hi"
+    assert generate(server, model, raw=True)["response"] == "Hi"
+
+
+def test_the_list_finds_infill_tokens_by_their_names(server, talker):
+    vocab = byte_vocab().with_control("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>")
+    coder = server.add_puppet(["x"], vocab=vocab)
+    entries = listed(server)
+
+    assert "insert" in entries[f"{coder}:latest"]["capabilities"]
+    assert "insert" not in entries[f"{talker}:latest"]["capabilities"]
