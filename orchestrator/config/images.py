@@ -1,5 +1,6 @@
 """What the layers of an `ollama://` or `oci://` model add to the YAML that names it."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,3 +29,13 @@ def with_image_settings(
     own = layers_of(data)
     layers = {key: layer for key, layer in layers_of(settings).items() if key not in own}
     return validate_config(merge(settings, data) | {"name": config.name}), layers
+
+
+def with_layers_written_out(
+    data: Mapping[str, Any], keys: Iterable[tuple[str, ...]], folder: Path
+) -> dict[str, Any]:
+    """A YAML that sets the image's `keys` itself, so that they outlast a change of its template."""
+    uri = (data.get("parameters") or {}).get("model") or ""
+    if not (is_image(uri) and (record := whole_record(uri, folder, WatchedFiles()))):
+        return dict(data)
+    return merge({key[0]: record.settings[key[0]] for key in keys}, dict(data))

@@ -23,6 +23,7 @@ from gallery.store.record import read_records
 from gallery.transfer.trust import TrustPolicy
 from gallery.uris import is_image, shards_of
 from orchestrator.config.catalog import Catalog, Model
+from orchestrator.config.images import with_layers_written_out
 from orchestrator.config.parse import validate_config
 from orchestrator.errors import BrokenConfig, PodiumError, UnknownModel
 from orchestrator.prompt.go.interpreter import GoTemplateError, parse
@@ -166,7 +167,7 @@ class ModelMaker:
             return self._catalog.get(self.pull(name, on_progress))
 
     def _config_of(self, model: Model) -> dict[str, Any]:
-        config = dict(model.raw)
+        config = with_layers_written_out(model.raw, model.layers, model.folder)
         parameters = dict(config.get("parameters") or {})
         if not parameters.get("model"):  # its name stands for its file
             path = Path(model.location)

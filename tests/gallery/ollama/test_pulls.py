@@ -8,11 +8,12 @@ import pytest
 import yaml
 
 from gallery.errors import CloudModel, GalleryError, InvalidModel, NotFound, UntrustedSource
+from gallery.ollama.recipe import Recipe
 from gallery.ollama.registry import remote_image
 from gallery.store.removal import remove
 from gallery.transfer.trust import OPERATOR, PUBLIC
 from orchestrator.service.models.downloads import Downloads
-from orchestrator.service.models.making import ModelMaker
+from orchestrator.service.models.making import CreateRequest, ModelMaker
 from tests.gallery.sites import config, quietly
 from tests.support.ollama_store import add_model, blob_in, digest_of, read_only
 
@@ -183,6 +184,19 @@ def test_a_yaml_gets_the_layers_where_it_is_silent(registry, catalog):
     model = fetched(catalog, parameters={"model": uri}, template={"chat": "{{.Input}}"})
     assert (model.templates.ollama, model.config.system_message) == ("", None)
     assert [model.name for model in catalog.models()] == ["m"]
+
+
+def test_a_model_made_from_such_a_yaml_inherits_the_layers(registry, catalog, maker):
+    add_model(registry.root, "tiny:1b", model=WEIGHTS, license="Old.", **LAYERS)
+    fetched(catalog, parameters={"model": "ollama://tiny:1b"})
+    recipe = Recipe(template="Q: {{ .Prompt }}", licenses=["New."])
+
+    maker.create(CreateRequest("heir", "m", recipe=recipe), quietly)
+
+    assert weights_of(catalog, "heir") == WEIGHTS
+    heir = catalog.get("heir").config
+    assert (heir.template.ollama, heir.system_message) == (recipe.template, "Be brief.")
+    assert heir.license == "Old.\nNew."
 
 
 def test_a_yaml_takes_a_model_of_the_store_with_no_registry(catalog, store):
