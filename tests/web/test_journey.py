@@ -135,7 +135,7 @@ def test_a_large_gallery_is_filtered_and_drawn_in_parts_and_stays_text(page, tmp
 
             page.get_by_label("All", exact=True).check()
             page.get_by_label("Search").fill("onerror")
-            expect(cards).to_contain_text([HOSTILE])
+            expect(cards.locator(".summary")).to_have_text(["go"])
             expect(cards).to_contain_text(["Too large for this machineNeeds backend vllm"])
             button(cards, "odd <b>one").click()
             dialog = page.get_by_role("dialog")

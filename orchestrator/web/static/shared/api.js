@@ -86,9 +86,9 @@ async function errorOf(response) {
 /** The server's own words are for a program, and speak of headers. */
 function keyTrouble(code, response) {
   if (!["invalid_api_key", "admin_key_needed"].includes(code)) return null;
-  const wayOut = "Try again to enter one. Whoever runs this server can give it to you.";
-  if (code === "admin_key_needed" || response.headers.has("x-admin-key-needed")) return `This needs an admin key. ${wayOut}`;
-  return `${key ? "The server no longer accepts your key, and needs another" : "This server needs a key"}. ${wayOut}`;
+  const wayOut = (flag) => `Try again to enter one. Whoever runs this server has set them with ${flag}.`;
+  if (code === "admin_key_needed" || response.headers.has("x-admin-key-needed")) return `This needs an admin key. ${wayOut("--admin-keys")}`;
+  return `${key ? "The server no longer accepts your key, and needs another" : "This server needs a key"}. ${wayOut("--api-keys")}`;
 }
 
 function askForKey(forAdmin, wasRefused) {
