@@ -15,17 +15,18 @@ from gallery.uris import local_path
 
 MAX_AGE_SECONDS = 24 * 3600
 RETRY_SECONDS = 300
-WAIT_SECONDS = 5  # for all that have no copy yet; the rest arrive for a later listing
+WAIT_SECONDS = 5  # for all that are due; the rest arrive for a later listing
 NUM_THREADS = 8
 
 Config = dict[str, Any]
 
 
 class BaseConfigs:
-    """A hosted one is kept on disk, and an old copy serves while a new one is fetched."""
+    """A hosted one is kept on disk, and an old copy serves until a new one arrives."""
 
     def __init__(self) -> None:
         self._tried: dict[str, float] = {}
+        self._fetched: dict[str, Config] = {}  # the disk may be read-only
 
     def of(self, entries: Iterable[Entry]) -> dict[tuple[str, str], Config]:
         """By each entry's `location` and `url`. One that cannot be read is left out."""
@@ -38,6 +39,8 @@ class BaseConfigs:
             if place not in hosted:
                 with suppress(GalleryError):
                     found[key] = read_base(place, users[key].trust).config_file
+            elif place in self._fetched:
+                found[key] = self._fetched[place]
             elif index := _cache(place).read():
                 found[key] = index.entries[0].config_file
         return found
@@ -56,7 +59,9 @@ class BaseConfigs:
         def fetch(places: list[str]) -> None:
             for place in places:
                 with suppress(GalleryError):
-                    config = read_base(place, hosted[place].trust).config_file
+                    self._fetched[place] = config = read_base(
+                        place, hosted[place].trust
+                    ).config_file
                     _cache(place).write(b"", Index([Entry(name="base", config_file=config)], []))
 
         shares = filter(None, (due[n::NUM_THREADS] for n in range(NUM_THREADS)))
