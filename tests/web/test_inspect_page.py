@@ -109,7 +109,7 @@ def test_the_gallery_finds_an_entry_and_says_whether_it_fits(page, server):
 
 def test_the_list_follows_the_folder_and_removes_an_install_by_url(page, server, site):
     page.set_viewport_size({"width": 360, "height": 1100})
-    own = server.add_puppet(["Hi"])
+    own, logged = server.add_puppet(["Hi"]), server.log.count("path=/v1/models ")
     page.goto(f"{server.url}/#/models")
     expect(button(page.get_by_role("listitem", name=own), "Load")).to_be_visible()
 
@@ -124,6 +124,7 @@ def test_the_list_follows_the_folder_and_removes_an_install_by_url(page, server,
     button(page.get_by_role("dialog"), "Remove").click()
 
     expect(installed).to_have_count(0)
+    assert server.log.count("path=/v1/models ") <= logged + 1  # its polls are left out
     assert not (server.folder / "zebra.gguf").exists()
 
 

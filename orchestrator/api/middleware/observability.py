@@ -30,11 +30,14 @@ POLLED_ROUTES = (
     "/metrics",
     "/v1/backend/ps",
     "/v1/backend/requests",
+    "/v1/backend/problems",
+    "/models/installed",
     "/models/jobs",
     "/models/unfinished",
     "/web/{name}",
     "/web/{folder}/{name}",
 )
+POLLED_LISTING = ("/v1/models", b"polled")  # as the web page asks for it
 CLIENT_LEFT = 499  # nginx's status for it
 
 
@@ -83,7 +86,8 @@ class ObservabilityMiddleware:
             self._metrics.note_usage(record.model, record.usage)
             for account in record.cache:
                 self._metrics.note_cache(record.model, account)
-        level = logging.DEBUG if route in POLLED_ROUTES else logging.INFO
+        is_polled = route in POLLED_ROUTES or (route, scope["query_string"]) == POLLED_LISTING
+        level = logging.DEBUG if is_polled else logging.INFO
         if log.isEnabledFor(level):
             log.log(level, "%s", _line(scope, record, status, seconds))
 

@@ -31,7 +31,7 @@ export class ModelPicker {
   }
 
   async refresh(options) {
-    this.cards = (await get("v1/models", options)).data;
+    this.cards = (await get("v1/models?polled", options)).data;
     const before = this.name;
     this.#draw();
     if (before && this.name && before !== this.name) this.say(`${before} is gone, so ${this.name} will answer.`);

@@ -33,7 +33,7 @@ export function modelsPage() {
   async function relist(options) {
     listedAt = Infinity;
     const installs = get("models/installed", { quiet: true }).catch(() => []); // the gallery may be off
-    const asked = Promise.all([get("v1/models", options), get("v1/backend/problems", options), installs]);
+    const asked = Promise.all([get("v1/models?polled", options), get("v1/backend/problems", options), installs]);
     const [models, faults, installed] = await asked.finally(() => (listedAt = performance.now()));
     const loaded = (card) => monitor.report?.workers.some((worker) => worker.name === card.id) ?? false;
     const isSame = options && models.data.length === rows?.size && models.data.every((card) => rows.has(card.id));
