@@ -73,6 +73,7 @@ def reserve_of(server):
     return listening()[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "/llm"])
 def test_the_official_client_works(proxy, model, prefix):
     client = openai.OpenAI(base_url=f"{proxy.base_url}{prefix}/v1", api_key="secret", max_retries=0)

@@ -51,7 +51,11 @@ def test_every_route_that_is_not_public_needs_a_key_however_it_is_spelled(locked
                 continue
             for spelling in (path, f"{path}/", path.removeprefix("/v1")):
                 response = locked.http.request(method, spelling)
-                assert refusal(response) == (401, "invalid_api_key"), spelling
+                if spelling.startswith("/api/"):  # Ollama's errors are only a message
+                    assert response.status_code == 401, spelling
+                    assert "API key" in response.json()["error"]
+                else:
+                    assert refusal(response) == (401, "invalid_api_key"), spelling
                 assert response.headers["www-authenticate"] == "Bearer"
 
     assert {CHAT, "/metrics", "/openapi.json"} <= paths.keys() - public

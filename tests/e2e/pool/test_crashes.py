@@ -85,6 +85,7 @@ def test_a_reply_goes_on_exactly_after_a_kill(server, noisy, sampling):
     assert stream.chunks[-1]["usage"]["completion_tokens"] == 1500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fields",
     [
@@ -108,6 +109,7 @@ def test_a_real_models_reply_goes_on_after_a_kill(server, smollm, fields):
     assert (stream.text, stream.warning_codes) == (expected, ["worker_restarted"])
 
 
+@pytest.mark.slow
 def test_a_request_that_kills_its_worker_fails_by_itself(server):
     model = add_endless(server)
 
@@ -195,6 +197,7 @@ def test_an_embedding_that_gets_its_worker_killed_fails_by_its_second_death(serv
     assert server.post("/v1/embeddings", model=model, input="x").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_model_that_keeps_crashing_backs_off_until_its_yaml_changes(server):
     model = server.add_puppet(["never"], {"name": "doomed"})
 
@@ -220,6 +223,7 @@ def test_a_reply_does_not_go_on_with_other_weights(server):
     assert "its model file has been replaced" in stream.chunks[-1]["error"]["message"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_is_replaced_though_its_client_gave_up(impatient):
     model = impatient.add_puppet(["Hi"])
 
@@ -238,6 +242,7 @@ def test_models_are_listed_at_once_while_one_loads(server):
         assert "loading" in server.http.get("/backend/ps").text
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_is_replaced(impatient):
     model = add_endless(impatient)
     impatient.whole("/backend/load", model=model)
@@ -263,6 +268,7 @@ def test_a_compute_thread_that_hangs_is_noticed_within_30_seconds_by_default(ser
     assert time.monotonic() - started < 30
 
 
+@pytest.mark.slow
 def test_one_step_over_a_long_prompt_is_not_taken_for_a_hang(impatient):
     file = write_puppet(impatient.folder / "crawling.gguf", ["Hi"])
     file.with_suffix(".crawl").touch()
@@ -285,6 +291,7 @@ def test_one_step_of_a_real_model_is_not_taken_for_a_hang(impatient):
     assert not re.search(f"{model}: .*no progress", impatient.log)
 
 
+@pytest.mark.slow
 def test_sigterm_lets_a_reply_finish(own_server):
     with streaming(own_server, add_endless(own_server), max_tokens=6000) as stream:
         own_server.process.terminate()
@@ -294,6 +301,7 @@ def test_sigterm_lets_a_reply_finish(own_server):
     own_server.process.wait(10)
 
 
+@pytest.mark.slow
 def test_a_second_signal_ends_open_replies_with_an_error(own_server):
     model = add_endless(own_server)
     with ThreadPoolExecutor(1) as thread, streaming(own_server, model) as stream:
@@ -323,6 +331,7 @@ def test_a_fatal_decode_replaces_the_worker_and_the_reply_goes_on(server):
     server.wait_for_log("llama_decode returned -3")
 
 
+@pytest.mark.slow
 def test_a_slow_first_decode_is_part_of_the_load_and_no_hang(impatient):
     model = add_slow_loader(impatient)
 

@@ -114,6 +114,7 @@ def test_a_request_that_gives_up_the_only_slot_is_swapped_out_and_reads_nothing_
     assert_as_if_cold(long)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_states", [0.5, 3.5])
 def test_saved_states_stay_within_their_budget(warm, num_states):
     warm.run(message("user", words(100)) + OPENING)

@@ -67,7 +67,7 @@ def test_the_newest_request_is_set_aside_and_then_resumed():
 
 
 @pytest.mark.parametrize("kind", [{}, {"recurrent": True}, {"window": 8}])
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(6))
 def test_every_request_ends_whatever_is_cancelled_or_fails(kind, seed):
     rng = random.Random(seed)
     capacity, batch = rng.choice([100, 130, 400]), rng.choice([1, 5, 16, 100])

@@ -78,6 +78,7 @@ def replies(worker, together, **sampling):
     return [collect(call).ids for call in calls]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_drafted_equals_plain(tmp_path, architecture):
     model = write_random_model(tmp_path / "model.gguf", architecture)
