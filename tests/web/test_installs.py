@@ -136,6 +136,22 @@ def test_only_the_entry_that_was_installed_says_so_and_can_be_removed(page, serv
     assert not (server.folder / "other.gguf").exists()
 
 
+def test_a_namesake_is_installed_under_another_name(page, server, site):
+    site.go_on.set()
+    outcome(server, server.whole("/models/apply", id="lab@twin")["status"])
+    page.goto(f"{server.url}/#/gallery")
+    team = page.get_by_role("article", name="twin").filter(has_text="From team")
+
+    button(team, "Install").click()
+    expect(page.get_by_role("dialog").get_by_label("Name")).to_have_value("twin-team")
+    page.keyboard.press("Enter")
+
+    expect(team.get_by_role("link")).to_have_attribute("href", "#/chat?model=twin-team")
+    confirm(page, team, "Remove")
+    expect(button(team, "Install")).to_be_visible()
+    assert read_record(server.folder / "._gallery_twin.yaml").source == "lab@twin"
+
+
 def test_an_unreadable_gallery_and_half_a_file_are_reported(page, server, site):
     site.go_on.set()
     page.set_viewport_size({"width": 360, "height": 740})

@@ -7,6 +7,7 @@ import { memoryForecast } from "./memory.js";
 import { confirmed, failure, openDialog } from "../shared/widgets.js";
 import { servedName } from "./jobs.js";
 import { JobMeter } from "./meter.js";
+import { askForName } from "./naming.js";
 
 export class EntryCard {
   #actions = h("div.card-actions");
@@ -46,7 +47,7 @@ export class EntryCard {
   #buttons() {
     const { entry } = this;
     if (!entry.installed) {
-      return h("div.row", this.#button(entry.needs ? "button" : "button.primary", "Install", () => this.jobs.install(entry)));
+      return h("div.row", this.#button(entry.needs ? "button" : "button.primary", "Install", () => this.#install()));
     }
     const href = `#/chat?${new URLSearchParams({ model: servedName(entry) })}`;
     const question = "This deletes its YAML, and the files that no other model uses.";
@@ -57,6 +58,13 @@ export class EntryCard {
       this.#button("button", "Remove", remove),
       h("span.badge.good.pushed", "Installed"),
     );
+  }
+
+  async #install() {
+    const { entry, jobs } = this;
+    if (!entry.isNameTaken) return jobs.install(entry);
+    const name = await askForName(servedName(entry), `${servedName(entry)}-${entry.gallery.name}`);
+    if (name) await jobs.install(entry, name);
   }
 
   #button(selector, label, work) {

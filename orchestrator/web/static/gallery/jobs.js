@@ -33,8 +33,8 @@ export class Jobs {
     return this.#running.get(id);
   }
 
-  install(entry) {
-    return this.#submit("models/apply", { id: entry.id });
+  install(entry, name) {
+    return this.#submit("models/apply", { id: entry.id, name });
   }
 
   remove(entry) {

@@ -5,7 +5,7 @@ import { fill, h, oncePerFrame, redraw } from "../shared/dom.js";
 import { counted } from "../shared/format.js";
 import { empty, failure, loading } from "../shared/widgets.js";
 import { EntryCard } from "./card.js";
-import { Jobs } from "./jobs.js";
+import { Jobs, servedName } from "./jobs.js";
 import { galleryProblems } from "./problems.js";
 import { UnfinishedList } from "./unfinished.js";
 
@@ -55,6 +55,7 @@ export function galleryPage() {
       const known = new Map(entries?.map((entry) => [entry.id, entry]));
       entries = available.map((entry) => Object.assign(known.get(entry.id) ?? prepared(entry), entry));
       markNamesakes(entries);
+      markTakenNames(entries, models.data);
       filters.hidden = false;
       greet(models.data.length);
       draw(numShown);
@@ -127,6 +128,11 @@ function markNamesakes(entries) {
   for (const alike of Map.groupBy(entries, (entry) => entry.name.toLowerCase()).values()) {
     alike.forEach((entry, n) => Object.assign(entry, { isFirstOfName: n === 0, hasNamesake: alike.length > 1 }));
   }
+}
+
+function markTakenNames(entries, models) {
+  const taken = new Set(models.map((model) => model.id.toLowerCase()));
+  for (const entry of entries) entry.isNameTaken = taken.has(servedName(entry).toLowerCase());
 }
 
 function prepared(entry) {
