@@ -11,7 +11,7 @@ from tests.gallery.sites import host, model, publish
 from tests.support.models.miniature import write_miniature
 from tests.support.models.projector import picture, write_projector
 from tests.support.server import podium, running_server
-from tests.web.pages import ask, button, inspect, open_chat
+from tests.web.pages import ask, button, inspect, open_chat, wait_until_saved
 
 pytestmark = pytest.mark.slow
 
@@ -75,6 +75,18 @@ def test_a_turn_keeps_the_account_of_its_own_time(page, server):
     assert page.evaluate(OVERFLOWING) == []
 
 
+def edit(turn, question):
+    button(turn, "Edit").click()
+    turn.get_by_label("Question").fill(question)
+    button(turn, "Resend").click()
+
+
+def attach_picture(page):
+    file = {"name": "a.png", "mimeType": "image/png", "buffer": picture()}
+    page.locator("input[type=file]").set_input_files(file)
+    expect(page.locator(".attached")).to_be_visible()
+
+
 def test_a_picture_stands_in_its_place(page, server):
     weights = server.folder / "sees.gguf"
     write_miniature(weights, "gemma3")
@@ -82,14 +94,28 @@ def test_a_picture_stands_in_its_place(page, server):
     name = server.add_model(weights.name, mmproj="mmproj-sees.gguf", parameters={"max_tokens": 2})
     server.post("/v1/backend/load", model=name)
     open_chat(page, server, name)
-    file = {"name": "a.png", "mimeType": "image/png", "buffer": picture()}
-    page.locator("input[type=file]").set_input_files(file)
-    expect(page.locator("main img").first).to_be_visible()
+    attach_picture(page)
 
     token = inspect(page, ask(page, "What is it?")).locator(".token.media")
 
     expect(token).to_have_text(re.compile(r"picture, 96.64, \d+ tokens"))
     expect(token.get_by_role("img")).to_have_attribute("width", "192")
+
+    page.keyboard.press("Escape")
+    second = ask(page, "And?")
+    expect(inspect(page, second).locator(".token.media.cached")).to_be_visible()
+
+    # Undo saves the second turn again while a later one has the same picture, which then goes.
+    page.keyboard.press("Escape")
+    attach_picture(page)
+    third = ask(page, "Once more")
+    edit(second, "Well?")
+    button(page, "Undo").click()
+    edit(third, "Again")
+    expect(button(page, "Undo")).to_be_visible()
+    wait_until_saved(page, "done", "done", "done")
+    page.reload()
+    expect(inspect(page, second).locator(".token.media canvas")).to_be_visible()
 
 
 def test_the_gallery_finds_an_entry_and_says_whether_it_fits(page, server):

@@ -4,7 +4,8 @@ import { isRunning } from "./conversation.js";
 
 /** The chances of a reply's tokens are too many to write again and again while it grows. */
 export function toStored(turn, turns) {
-  const places = new Map(pictures(turns).map(([place, url]) => [url, place]));
+  // A picture that was sent twice points to its first place, as a later turn may be replaced.
+  const places = new Map(pictures(turns).map(([place, url]) => [url, place]).reverse());
   return { ...withUrls(turn, places), ...(isRunning(turn) && { tokens: [] }) };
 }
 

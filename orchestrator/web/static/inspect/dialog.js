@@ -57,7 +57,8 @@ function prompt({ explanation, usage, request, cache }) {
   const tokens = [];
   for (let n = 0; n < pieces.length; ) {
     const one = media.find(({ position }) => position === n);
-    const token = one ? mediaToken(one, request) : { text: pieces[n], kind: markers.has(n) ? "marker" : n < cached ? "cached" : "read" };
+    const kind = n < cached ? "cached" : "read";
+    const token = one ? { ...mediaToken(one, request), kind: `media.${kind}` } : { text: pieces[n], kind: markers.has(n) ? "marker" : kind };
     const end = n + (one?.tokens || 1);
     const differs = n <= cache?.difference?.token && cache.difference.token < end;
     tokens.push({ ...token, n, differs, kind: differs ? `${token.kind}.differs` : token.kind });

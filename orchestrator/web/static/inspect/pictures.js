@@ -8,7 +8,7 @@ const THUMBNAIL_HEIGHT = 128;
 export function mediaToken(media, request) {
   const what = media.type === "image" ? `picture, ${media.width}×${media.height}` : `sound, ${media.seconds} s`;
   const about = `${what}, ${counted(media.tokens, "token")}`;
-  return { text: "", kind: "media", about, face: [thumbnail(sentAs(media.part, request)), about] };
+  return { text: "", about, face: [thumbnail(sentAs(media.part, request)), about] };
 }
 
 /** `part` is a path such as `messages[0].content[1]`. */
