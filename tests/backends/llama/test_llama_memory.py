@@ -125,9 +125,11 @@ def test_the_estimate_is_what_a_load_takes_of_each_device(tmp_path, capfd, archi
 def test_the_estimate_is_within_a_tenth_of_what_the_process_takes(tmp_path, plain, architecture):
     model = write_miniature(tmp_path / "model.gguf", architecture, width=512)
     with running_worker("backends.llama") as worker:
-        memory = inspect(worker, model, threads=1).memory
+        # A step that fills its batch, as buffers that are never touched take no memory.
+        batching = {"checkpoint_bytes": 0, "batch_tokens": 520}
+        memory = inspect(worker, model, threads=1, batching=batching).memory
         before = psutil.Process(worker.process.pid).memory_info().rss
-        worker.load(model, threads=1, batching={"checkpoint_bytes": 0})
+        worker.load(model, threads=1, batching=batching)
         worker.generate("x" * 4000, max_tokens=2)
 
         taken = psutil.Process(worker.process.pid).memory_info().rss - before

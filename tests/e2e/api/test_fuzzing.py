@@ -193,7 +193,7 @@ def test_no_request_gives_a_500_or_an_undescribed_reply(server, document, path):
     assert {404 if path == CANCEL else 200, 400} <= set(statuses)
     if path == APPLY:
         eventually(lambda: all(job["processed"] for job in jobs_of(server)))
-        assert not [job for job in jobs_of(server) if "unexpectedly" in job["error"]]
+        assert not [job for job in jobs_of(server) if "unexpectedly" in (job["error"] or "")]
 
 
 def jobs_of(server):
