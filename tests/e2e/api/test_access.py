@@ -53,7 +53,7 @@ def test_every_route_that_is_not_public_needs_a_key_however_it_is_spelled(locked
                 response = locked.http.request(method, spelling)
                 if spelling.startswith("/api/"):  # Ollama's errors are only a message
                     assert response.status_code == 401, spelling
-                    assert "A key is needed" in response.json()["error"]
+                    assert method == "head" or "A key is needed" in response.json()["error"]
                 else:
                     assert refusal(response) == (401, "invalid_api_key"), spelling
                 assert response.headers["www-authenticate"] == "Bearer"
