@@ -1,5 +1,6 @@
 """Streams from a worker that computes nothing, over TCP, through a real controller."""
 
+import argparse
 import secrets
 import sys
 import tempfile
@@ -87,6 +88,7 @@ def _figures(rounds: list[_Round]) -> str:
 
 
 def main() -> None:
+    argparse.ArgumentParser(prog="python -m bench.relay", description=__doc__).parse_args()
     print(f"{NUM_STREAMS} streams at once, {ROUNDS} rounds.\n")
     print(
         "| Tokens in a message | Dialect | Tokens/s, median (range) "

@@ -59,7 +59,9 @@ def test_every_route_that_is_not_public_needs_a_key_however_it_is_spelled(locked
                 assert response.headers["www-authenticate"] == "Bearer"
 
     assert {CHAT, "/metrics", "/openapi.json"} <= paths.keys() - public
-    assert not [path for path in public if path.startswith(("/v1", "/models"))]
+    assert [path for path in public if path.startswith(("/v1", "/models", "/api"))] == [
+        "/v1/health"
+    ]
     assert [locked.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
     assert locked.http.get("/no/such/route").status_code == 401
 
