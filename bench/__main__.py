@@ -17,6 +17,7 @@ from bench.harness import servers
 from bench.harness.client import Client
 from bench.harness.contest import TUNED_PEER, Contest
 from bench.harness.machine import measure_machine
+from bench.harness.models import CACHE, installed
 from bench.harness.peer import built_peer
 from bench.options import FOOTPRINT, parse_options
 from bench.report.chart import svg
@@ -25,17 +26,12 @@ from bench.report.results import ModelResults, Results
 from bench.report.table import markdown
 from bench.workloads.definitions import WORKLOADS
 from gallery.errors import GalleryError
-from gallery.install.installer import install, is_installed
-from gallery.sources.index import find_entry
-
-CACHE = servers.ROOT / ".cache"
-MODELS = CACHE / "test-models"
 
 
 def main() -> None:
     options = parse_options()
     try:
-        models = [_installed(name) for name in options.model]
+        models = [installed(name) for name in options.model]
         if not options.peer and not options.peer_port:
             options.peer = built_peer(CACHE)
     except (BenchError, GalleryError) as error:
@@ -56,13 +52,6 @@ def main() -> None:
     finally:
         if results.models:
             _report(results, options)
-
-
-def _installed(name: str) -> Path:
-    entry = find_entry(name)
-    if not is_installed(entry.name, MODELS):
-        print(f"Installing {entry.name} in {MODELS}", file=sys.stderr)
-    return install(entry, MODELS, lambda _: None).with_suffix(".gguf")
 
 
 async def _measure(model: Path, options: Namespace, threads: int) -> ModelResults:

@@ -16,15 +16,13 @@ from bench.harness import servers
 from bench.harness.client import LOOPBACK, REQUEST_TIMEOUT_SECONDS
 from bench.harness.contest import Contest
 from bench.harness.machine import measure_machine
+from bench.harness.models import CACHE, installed
 from bench.harness.peer import built_peer
 from bench.report.results import ModelResults, Results
 from bench.report.table import markdown
 from bench.workloads.definitions import Round, Workload
 from gallery.errors import GalleryError
-from gallery.install.installer import install
-from gallery.sources.index import find_entry
 
-CACHE = servers.ROOT / ".cache"
 NUM_TEXTS = 256
 TEXT_TOKENS = (8, 16, 24, 32, 48)
 # llama-server puts one text of each slot into a batch, so the slots set the batch's size.
@@ -60,7 +58,7 @@ WORKLOAD = Workload("embeddings", f"{NUM_TEXTS} short texts", "texts/s", texts_p
 def main() -> None:
     options = _parse_options()
     try:
-        model = options.gguf or _installed("all-minilm")
+        model = options.gguf or installed("all-minilm")
         binary = options.peer or built_peer(CACHE)
     except (BenchError, GalleryError) as error:
         sys.exit(str(error))
@@ -78,10 +76,6 @@ def main() -> None:
     results.models.append(ModelResults(model.stem, model.stat().st_size, [outcome], None))
     print(markdown(results))
     sys.exit(outcome.failure)
-
-
-def _installed(name: str) -> Path:
-    return install(find_entry(name), CACHE / "test-models", lambda _: None).with_suffix(".gguf")
 
 
 def _parse_options() -> argparse.Namespace:

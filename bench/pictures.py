@@ -22,15 +22,13 @@ from bench.errors import BenchError
 from bench.harness import servers
 from bench.harness.client import LOOPBACK, REQUEST_TIMEOUT_SECONDS
 from bench.harness.contest import PODIUM, rotated
+from bench.harness.models import CACHE, installed
 from bench.harness.peer import built_peer
 from bench.harness.replies import Json, Reply
 from gallery.errors import GalleryError
-from gallery.install.installer import install
-from gallery.sources.index import find_entry
 from gallery.uris import projector_beside
 from orchestrator.service.text.cache_account.comparison import common_length
 
-CACHE = servers.ROOT / ".cache"
 MODEL = "smolvlm-256m"
 SIZE, TILE_TOKENS, MARKERS = (512, 320), 64, 4
 PEER_FLAGS = {"llama-server": (), "llama-server, 8 slots": ("-np", "8", "-kvu")}
@@ -82,7 +80,7 @@ def asking(url: str, question: str) -> Json:
 @asynccontextmanager
 async def started(options: argparse.Namespace) -> AsyncIterator[dict[str, servers.Server]]:
     """All with the same files, and as many tiles to a picture."""
-    model = install(find_entry(MODEL), CACHE / "test-models", lambda _: None).with_suffix(".gguf")
+    model = installed(MODEL)
     projector, tiles = projector_beside(model), options.tiles
     # The peer's limit counts only the tiles, and Podium's the overview and the markers too.
     theirs = TILE_TOKENS * tiles

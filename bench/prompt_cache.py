@@ -11,11 +11,10 @@ import uvloop
 
 from bench.errors import BenchError
 from bench.harness import servers
+from bench.harness.models import installed
 from bench.harness.replies import Json, Reply
 from bench.workloads.texts import Texts
 from gallery.errors import GalleryError
-from gallery.install.installer import install
-from gallery.sources.index import find_entry
 
 GOAL = 10  # times as soon
 
@@ -52,7 +51,7 @@ def _first_token_ms(reply: Reply) -> float:
 def main() -> None:
     options, ratios = _parse_options(), []
     try:
-        model = options.gguf or _installed(options.model)
+        model = options.gguf or installed(options.model)
         print("| Prompt tokens | From disk | Cold, ms | Restarted, ms | Ratio | Same answer |")
         print("| --- " * 6 + "|")
         for number in range(options.rounds):
@@ -70,11 +69,6 @@ def main() -> None:
     median = statistics.median(ratios)
     print(f"\n{model.stem}: the first token comes {median:.1f} times as soon. The goal is {GOAL}.")
     sys.exit(median < GOAL)
-
-
-def _installed(name: str) -> Path:
-    folder = servers.ROOT / ".cache" / "test-models"
-    return install(find_entry(name), folder, lambda _: None).with_suffix(".gguf")
 
 
 def _parse_options() -> argparse.Namespace:

@@ -17,11 +17,12 @@ import httpx
 import uvloop
 
 from backends.machine import usable_cores
-from bench.embeddings import CACHE, _file, _installed
+from bench.embeddings import _file
 from bench.errors import BenchError
 from bench.harness import servers
 from bench.harness.client import LOOPBACK, REQUEST_TIMEOUT_SECONDS
 from bench.harness.contest import PODIUM, rotated
+from bench.harness.models import CACHE, installed
 from bench.harness.peer import built_peer
 from bench.harness.replies import Json
 from bench.workloads.definitions import TEMPLATE_TOKENS, Round
@@ -169,7 +170,7 @@ def main() -> None:
     try:
         options.peer = options.peer or built_peer(CACHE)
         for load in (LOADS[name] for name in options.loads):
-            model = _installed(options.embedding_model if load.embeds else options.model)
+            model = installed(options.embedding_model if load.embeds else options.model)
             rows += uvloop.run(_contest(load, model, options))
     except (BenchError, GalleryError) as error:
         sys.exit(str(error))
