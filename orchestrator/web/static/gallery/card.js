@@ -6,14 +6,14 @@ import { isWebAddress, renderMarkdown } from "../shared/markdown.js";
 import { memoryForecast } from "./memory.js";
 import { confirmed, failure, openDialog } from "../shared/widgets.js";
 import { servedName } from "./jobs.js";
+import { Actions } from "./actions.js";
 import { JobMeter } from "./meter.js";
 import { askForName } from "./naming.js";
 
 export class EntryCard {
   #actions = h("div.card-actions");
   #meter = new JobMeter();
-  #error = null;
-  #isAsking = false;
+  #requests = new Actions(() => this.update());
 
   constructor(entry, jobs, canChat) {
     Object.assign(this, { entry, jobs, canChat });
@@ -30,7 +30,7 @@ export class EntryCard {
   update() {
     const job = this.jobs.of(this.entry);
     const running = job && !job.processed ? job : null;
-    const error = this.#error ?? job?.error;
+    const error = this.#requests.error ?? job?.error;
     if (running) this.#meter.show(running);
     redraw(this.#actions, [running?.id, error, this.entry.installed_as], () => [
       error && failure({ message: error }),
@@ -39,7 +39,7 @@ export class EntryCard {
   }
 
   #progress(job) {
-    const cancel = !job.deletion && this.#button("button", "Cancel", () => this.jobs.cancel(job));
+    const cancel = !job.deletion && this.#requests.button("button", "Cancel", () => this.jobs.cancel(job));
     const holdsFocus = cancel ? {} : { tabindex: -1, "data-key": "action" };
     return h("div.row", h("div.job", holdsFocus, this.#meter.elements), cancel);
   }
@@ -47,7 +47,7 @@ export class EntryCard {
   #buttons() {
     const { entry } = this;
     if (!entry.installed) {
-      return h("div.row", this.#button(entry.needs ? "button" : "button.primary", "Install", () => this.#install()));
+      return h("div.row", this.#requests.button(entry.needs ? "button" : "button.primary", "Install", () => this.#install()));
     }
     const href = `#/chat?${new URLSearchParams({ model: servedName(entry) })}`;
     const question = "This deletes its YAML, and the files that no other model uses.";
@@ -55,7 +55,7 @@ export class EntryCard {
     return h(
       "div.row",
       this.canChat && h("a.button.primary", { href, "data-key": "action" }, "Chat"),
-      this.#button("button", "Remove", remove),
+      this.#requests.button("button", "Remove", remove),
       h("span.badge.good.pushed", "Installed"),
     );
   }
@@ -65,17 +65,6 @@ export class EntryCard {
     if (!entry.isNameTaken) return jobs.install(entry);
     const name = await askForName(servedName(entry), `${servedName(entry)}-${entry.gallery.name}`);
     if (name) await jobs.install(entry, name);
-  }
-
-  #button(selector, label, work) {
-    const onclick = async () => {
-      if (this.#isAsking) return;
-      this.#isAsking = true;
-      this.#error = await work().then(() => null, (error) => error.message);
-      this.#isAsking = false;
-      this.update();
-    };
-    return h(selector, { onclick, "data-key": "action" }, label);
   }
 }
 

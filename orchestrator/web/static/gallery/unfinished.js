@@ -3,6 +3,7 @@
 import { fill, h, redraw } from "../shared/dom.js";
 import { bytes } from "../shared/format.js";
 import { confirmed, failure } from "../shared/widgets.js";
+import { Actions } from "./actions.js";
 import { JobMeter } from "./meter.js";
 
 export class UnfinishedList {
@@ -30,8 +31,7 @@ export class UnfinishedList {
 class UnfinishedRow {
   #meter = new JobMeter();
   #amount = h("span.stage");
-  #error = null;
-  #isAsking = false;
+  #requests = new Actions(() => this.update(this.install));
   element = h("li");
 
   constructor(jobs) {
@@ -42,7 +42,7 @@ class UnfinishedRow {
     this.install = install;
     const { name, source, state, resumable } = install;
     const job = this.jobs.running(install.job);
-    const error = this.#error ?? this.jobs.about(install.id)?.error ?? install.error;
+    const error = this.#requests.error ?? this.jobs.about(install.id)?.error ?? install.error;
     if (job) this.#meter.show(job);
     const amount = install.size_bytes ? `${bytes(install.size_bytes)} on disk` : "nothing downloaded";
     const next = state === "stopped" && !resumable && "resumes when its model is used";
@@ -53,9 +53,9 @@ class UnfinishedRow {
       job ? h("div.job", this.#meter.elements) : h("div.job", this.#amount),
       h(
         "div.row",
-        job && this.#button("button", "Cancel", "action", () => this.jobs.cancel(job)),
-        state === "stopped" && resumable && this.#button("button.primary", "Resume", "action", () => this.jobs.resume(this.install)),
-        this.#button("button", "Discard", "discard", () => this.#discard()),
+        job && this.#requests.button("button", "Cancel", () => this.jobs.cancel(job)),
+        state === "stopped" && resumable && this.#requests.button("button.primary", "Resume", () => this.jobs.resume(this.install)),
+        this.#requests.button("button", "Discard", () => this.#discard(), "discard"),
       ),
       error && failure({ message: error }),
     ]);
@@ -64,16 +64,5 @@ class UnfinishedRow {
   async #discard() {
     const question = "This deletes what has been downloaded so far. A new install would start from the beginning.";
     if (await confirmed(`Discard ${this.install.name}?`, question, "Discard")) await this.jobs.discard(this.install);
-  }
-
-  #button(selector, label, key, work) {
-    const onclick = async () => {
-      if (this.#isAsking) return;
-      this.#isAsking = true;
-      this.#error = await work().then(() => null, (error) => error.message);
-      this.#isAsking = false;
-      this.update(this.install);
-    };
-    return h(selector, { onclick, "data-key": key }, label);
   }
 }
