@@ -61,7 +61,7 @@ def local_ray() -> Iterator[LocalRay]:
     if not is_sealed():
         raise BenchError("Ray is started only where there is no network. Run it by scripts/sealed.")
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # with it, no cloud is asked
+        Path(home, "ray_bootstrap_config.yaml").write_bytes(b"{}")  # with it, no cloud is asked
         own = {"HOME": home, "RAY_TMPDIR": home, "RAY_AUTH_TOKEN": secrets.token_hex(16)}
         with patch.dict(os.environ, SETTINGS | own):
             from ray.cluster_utils import Cluster

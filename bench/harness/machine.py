@@ -69,5 +69,5 @@ def _processor() -> str:
     if sys.platform == "darwin":
         command = ["sysctl", "-n", "machdep.cpu.brand_string"]
         return subprocess.check_output(command, text=True).strip()
-    named = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    named = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text(encoding="utf-8"))
     return named[1] if named else platform.machine()

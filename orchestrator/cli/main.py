@@ -3,7 +3,7 @@
 import atexit
 import gc
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,10 +16,18 @@ from orchestrator.cli.commands.ps import ps
 from orchestrator.cli.commands.run import run
 from orchestrator.cli.commands.stop import cancel, stop
 from orchestrator.cli.commands.worker import worker
+from orchestrator.cli.encoding import use_utf8
 from orchestrator.cli.flags.variables import read_env_files
 from orchestrator.cli.help import HelpCommand, HelpGroup
 
-app = typer.Typer(
+
+class _Utf8App(typer.Typer):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        use_utf8()  # the callback would be too late for --help and usage errors
+        return super().__call__(*args, **kwargs)
+
+
+app = _Utf8App(
     cls=HelpGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
 for command in (run, chat, launch, ps, cancel, stop, explain, doctor, worker):

@@ -21,6 +21,6 @@ def worth_copying(memory: pb.MemoryEstimate, free_ram: int) -> bool:
 def _malloc_gives_huge_pages() -> bool:
     if not KERNEL_SETTING.exists():
         return False
-    setting = KERNEL_SETTING.read_text()
+    setting = KERNEL_SETTING.read_text(encoding="utf-8")
     asks = "glibc.malloc.hugetlb=1" in os.environ.get("GLIBC_TUNABLES", "")
     return "[always]" in setting or ("[madvise]" in setting and asks)
