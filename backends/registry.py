@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TARGET_VARIABLE, FOLDER_VARIABLE = "PODIUM_ADAPTER_TARGET", "PODIUM_ADAPTER_FOLDER"
+NAME_VARIABLE = "PODIUM_ADAPTER_NAME"
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,11 @@ def external_backend(name: str, target: str, models_folder: Path) -> BackendEntr
         None,
         lambda _: False,
         tries_any=True,
-        environment=((TARGET_VARIABLE, target), (FOLDER_VARIABLE, str(models_folder.absolute()))),
+        environment=(
+            (TARGET_VARIABLE, target),
+            (FOLDER_VARIABLE, str(models_folder.absolute())),
+            (NAME_VARIABLE, name),
+        ),
         single=os.sep not in target,
     )
 

@@ -11,6 +11,7 @@ class NoticeCode(StrEnum):
     # The reply
     EMPTY_REPLY = "empty_reply"
     CONTEXT_FULL = "context_full"
+    BACKEND_LIMIT = "backend_limit"
     CHARACTER_CUT = "character_cut"
     MARKER_DROPPED = "marker_dropped"
     SCHEMA_VIOLATED = "schema_violated"

@@ -277,6 +277,7 @@ class LoadRequest(_message.Message):
     PROMPT_CACHE_FIELD_NUMBER: _builtins.int
     PROJECTOR_FIELD_NUMBER: _builtins.int
     CONTEXT_WITHIN_TRAINING_FIELD_NUMBER: _builtins.int
+    REFERENCE_VOICE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """a file or folder, maybe from the worker's own folder, or a hub id"""
     task: Global___Task.ValueType
@@ -294,6 +295,8 @@ class LoadRequest(_message.Message):
     """the engine's own kernels, and none of Podium's"""
     context_within_training: _builtins.bool
     """context_size is lowered to the trained size"""
+    reference_voice: _builtins.str
+    """a recording, for an engine that speaks in the voice of one"""
     @_builtins.property
     def batching(self) -> Global___Batching: ...
     @_builtins.property
@@ -342,10 +345,11 @@ class LoadRequest(_message.Message):
         prompt_cache: Global___PromptCache | None = ...,
         projector: Global___Projector | None = ...,
         context_within_training: _builtins.bool = ...,
+        reference_voice: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "batching", b"batching", "budget", b"budget", "drafting", b"drafting", "placement", b"placement", "projector", b"projector", "prompt_cache", b"prompt_cache"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "context_within_training", b"context_within_training", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "no_cpu_kernels", b"no_cpu_kernels", "options", b"options", "placement", b"placement", "projector", b"projector", "prompt_cache", b"prompt_cache", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "attention", b"attention", "batching", b"batching", "budget", b"budget", "config_json", b"config_json", "context_size", b"context_size", "context_within_training", b"context_within_training", "drafting", b"drafting", "memory_only", b"memory_only", "model", b"model", "model_class", b"model_class", "no_cpu_kernels", b"no_cpu_kernels", "options", b"options", "placement", b"placement", "projector", b"projector", "prompt_cache", b"prompt_cache", "reference_voice", b"reference_voice", "task", b"task", "threads", b"threads", "trust_remote_code", b"trust_remote_code"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2059,20 +2063,24 @@ class Finished(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     PROMPT_TOKENS_FIELD_NUMBER: _builtins.int
     COMPLETION_TOKENS_FIELD_NUMBER: _builtins.int
+    BACKEND_LIMIT_FIELD_NUMBER: _builtins.int
     reason: Global___FinishReason.ValueType
     prompt_tokens: _builtins.int
     """From a worker that cannot tokenize, where the controller cannot count."""
     completion_tokens: _builtins.int
+    backend_limit: _builtins.str
+    """For people, with CONTEXT_FULL: the engine's own limit that ended it, if not context_size."""
     def __init__(
         self,
         *,
         reason: Global___FinishReason.ValueType = ...,
         prompt_tokens: _builtins.int | None = ...,
         completion_tokens: _builtins.int | None = ...,
+        backend_limit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_completion_tokens", b"_completion_tokens", "_prompt_tokens", b"_prompt_tokens", "completion_tokens", b"completion_tokens", "prompt_tokens", b"prompt_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_tokens", b"_completion_tokens", "_prompt_tokens", b"_prompt_tokens", "completion_tokens", b"completion_tokens", "prompt_tokens", b"prompt_tokens", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_tokens", b"_completion_tokens", "_prompt_tokens", b"_prompt_tokens", "backend_limit", b"backend_limit", "completion_tokens", b"completion_tokens", "prompt_tokens", b"prompt_tokens", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__completion_tokens: _TypeAlias = _typing.Literal["completion_tokens"]  # noqa: Y015
     _WhichOneofArgType__completion_tokens: _TypeAlias = _typing.Literal["_completion_tokens", b"_completion_tokens"]  # noqa: Y015
