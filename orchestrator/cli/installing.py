@@ -1,6 +1,7 @@
 """Makes a model that was named on the command line servable, installing it if need be."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from gallery.progress import OnProgress, Progress
 from gallery.transfer.trust import OPERATOR
 from gallery.uris import is_uri
 from orchestrator.cli.output import fail, note
+from orchestrator.cli.systemd import notifier
 from orchestrator.errors import PodiumError, UnknownModel
 
 if TYPE_CHECKING:  # slow to import, and each command needs only some
@@ -25,6 +27,8 @@ if TYPE_CHECKING:  # slow to import, and each command needs only some
     from orchestrator.service.models.gallery import InstallRequest
 
 log = logging.getLogger("podium")
+
+STATUS_SECONDS = 2
 
 
 @contextmanager
@@ -155,8 +159,13 @@ def progress_bars() -> Iterator[OnProgress]:
         console=Console(stderr=True),
     )
     stages: dict[str, progress.TaskID] = {}
+    next_status = 0.0
 
     def show(step: Progress) -> None:
+        nonlocal next_status
+        if (now := time.monotonic()) >= next_status:  # a service has no terminal for the bars
+            next_status = now + STATUS_SECONDS
+            notifier.status(f"{step.stage} {_amount(step)}")
         if step.stage not in stages:
             bars.start()
             stages[step.stage] = bars.add_task(step.stage, amount="")

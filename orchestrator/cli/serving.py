@@ -16,6 +16,7 @@ from orchestrator.cli.flags.common import Address
 from orchestrator.cli.output import fail
 from orchestrator.cli.protocol import HttpProtocol
 from orchestrator.cli.protocol.connections import ConnectionTable, raise_descriptor_limit
+from orchestrator.cli.systemd import notifier
 from orchestrator.config.catalog import Catalog
 from orchestrator.pool.policy import PoolPolicy
 from orchestrator.pool.pool import Pool
@@ -28,6 +29,7 @@ from orchestrator.service.text.media_input.settings import MediaSettings
 log = logging.getLogger("podium")
 
 LAST_WRITE_SECONDS = 1
+UNLOAD_SECONDS = 30  # ample for the workers to write their prompt caches and end
 # Longer than nginx's 60 s, so that a proxy never reuses a connection that we are closing.
 IDLE_CONNECTION_SECONDS = 75
 
@@ -50,6 +52,22 @@ class DrainingServer(uvicorn.Server):
         super().__init__(config)
         self._service = service
         self._drain_seconds = drain_seconds
+        self._announced: list[str] | None = None
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        with notifier.feeding_watchdog():
+            await super().serve(sockets)
+
+    async def on_tick(self, counter: int) -> bool:
+        """Ticks begin once requests are answered. systemd is told what /readyz would say."""
+        if (waiting := self._service.still_to_load) != self._announced:
+            self._announced = waiting
+            if waiting:
+                notifier.status(f"Loading {waiting[0]}")
+            else:
+                address = Address(*self.servers[0].sockets[0].getsockname()[:2])
+                notifier.ready(f"Listening on {address.url}")
+        return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit:
@@ -58,6 +76,7 @@ class DrainingServer(uvicorn.Server):
             super().handle_exit(sig, frame)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        notifier.stopping(self._drain_seconds + UNLOAD_SECONDS)
         if in_hand := len(self.server_state.tasks):
             log.info("Finishing %d requests. Stop it again to end them now.", in_hand)
         self._service.stop_downloads()

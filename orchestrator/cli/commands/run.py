@@ -31,6 +31,7 @@ from orchestrator.cli.flags.pool import ModelFlags, PoolFlags
 from orchestrator.cli.flags.units import listed
 from orchestrator.cli.installing import catalog_with, preload_models
 from orchestrator.cli.output import start_logging
+from orchestrator.cli.systemd import notifier
 
 if TYPE_CHECKING:
     from orchestrator.config.catalog import Catalog
@@ -93,6 +94,7 @@ def run(
     from orchestrator.cli.serving import listen, make_server
 
     start_logging(logging.DEBUG if debug else log_level.number)
+    notifier.attach()
     warn_of_ignored(ignored_flags, context)
     wanted = parse_address(address)
     source = getattr(context.get_parameter_source("address"), "name", "")

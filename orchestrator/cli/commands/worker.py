@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import signal
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from backends.registry import BACKENDS, BackendEntry, find_backend
 from orchestrator.cli.flags.cluster import parse_token
 from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsPath, flag, parse_address
 from orchestrator.cli.output import fail, start_logging
+from orchestrator.cli.systemd import notifier
 from orchestrator.errors import LoadFailed
 
 if TYPE_CHECKING:
@@ -52,6 +54,7 @@ def worker(
     from orchestrator.pool.worker.process import TcpListener
 
     start_logging(logging.DEBUG if debug else logging.INFO)
+    notifier.attach()
     address = parse_address(listen)
     if (entry := find_backend(backend)) is None:
         fail(f"There is no backend {backend!r}. Use one of {', '.join(b.name for b in BACKENDS)}.")
@@ -65,10 +68,23 @@ def worker(
     tls = (tls_cert, tls_key) if tls_cert and tls_key else None
     listening = TcpListener(f"{host}:{address.port}", token, models_path, tls)
     try:
-        with contextlib.suppress(KeyboardInterrupt):
-            asyncio.run(_keep_one_running(entry, listening))
+        with contextlib.suppress(KeyboardInterrupt, asyncio.CancelledError):
+            asyncio.run(_serve(entry, listening))
     except LoadFailed as error:
         fail(f"{entry.name}: {error}")
+
+
+async def _serve(backend: BackendEntry, listening: "TcpListener") -> None:
+    import asyncio
+
+    running = asyncio.create_task(_keep_one_running(backend, listening))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
+    with notifier.feeding_watchdog():
+        try:
+            await running
+        except asyncio.CancelledError:
+            notifier.stopping()
+            raise
 
 
 async def _keep_one_running(backend: BackendEntry, listening: "TcpListener") -> None:
@@ -82,6 +98,7 @@ async def _keep_one_running(backend: BackendEntry, listening: "TcpListener") -> 
         host = listening.address.rpartition(":")[0]
         listening = replace(listening, address=f"{host}:{process.port}")
         log.info("Listening on %s, with no model", listening.address)
+        notifier.ready(f"Listening on {listening.address}")
         try:
             how = await asyncio.shield(process.ended)
         finally:
