@@ -59,6 +59,11 @@ class WorkerStub:
                 request_serializer=backends_dot_protocol_dot_worker__pb2.Grant.SerializeToString,
                 response_deserializer=backends_dot_protocol_dot_worker__pb2.Growth.FromString,
                 _registered_method=True)
+        self.Fetch = channel.stream_stream(
+                '/podium.worker.v1.Worker/Fetch',
+                request_serializer=backends_dot_protocol_dot_worker__pb2.FileSupply.SerializeToString,
+                response_deserializer=backends_dot_protocol_dot_worker__pb2.FileDemand.FromString,
+                _registered_method=True)
         self.Tokenize = channel.unary_unary(
                 '/podium.worker.v1.Worker/Tokenize',
                 request_serializer=backends_dot_protocol_dot_worker__pb2.TokenizeRequest.SerializeToString,
@@ -122,7 +127,7 @@ class WorkerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Load(self, request, context):
-        """Called once. Every call below but Status needs it.
+        """Called once. Every call below but Status, Hold and Fetch needs it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -145,6 +150,14 @@ class WorkerServicer:
     def Grow(self, request_iterator, context):
         """A worker that was loaded with a `budget` asks here before it takes more memory. The controller
         keeps the call open, and answers each Growth with one Grant.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fetch(self, request_iterator, context):
+        """A worker on another machine reads the model files that it lacks from the controller, before
+        Inspect. The worker speaks first, and ends with `fetched`. It may leave this UNIMPLEMENTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -241,6 +254,11 @@ def add_WorkerServicer_to_server(servicer, server):
                     servicer.Grow,
                     request_deserializer=backends_dot_protocol_dot_worker__pb2.Grant.FromString,
                     response_serializer=backends_dot_protocol_dot_worker__pb2.Growth.SerializeToString,
+            ),
+            'Fetch': grpc.stream_stream_rpc_method_handler(
+                    servicer.Fetch,
+                    request_deserializer=backends_dot_protocol_dot_worker__pb2.FileSupply.FromString,
+                    response_serializer=backends_dot_protocol_dot_worker__pb2.FileDemand.SerializeToString,
             ),
             'Tokenize': grpc.unary_unary_rpc_method_handler(
                     servicer.Tokenize,
@@ -428,6 +446,33 @@ class Worker:
             '/podium.worker.v1.Worker/Grow',
             backends_dot_protocol_dot_worker__pb2.Grant.SerializeToString,
             backends_dot_protocol_dot_worker__pb2.Growth.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Fetch(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/podium.worker.v1.Worker/Fetch',
+            backends_dot_protocol_dot_worker__pb2.FileSupply.SerializeToString,
+            backends_dot_protocol_dot_worker__pb2.FileDemand.FromString,
             options,
             channel_credentials,
             insecure,

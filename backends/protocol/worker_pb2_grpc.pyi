@@ -49,7 +49,7 @@ class WorkerStub:
     Inspect: _grpc.UnaryUnaryMultiCallable[_worker_pb2.LoadRequest, _worker_pb2.ModelFacts]
     """What Load would return, without reading the weights."""
     Load: _grpc.UnaryUnaryMultiCallable[_worker_pb2.LoadRequest, _worker_pb2.ModelFacts]
-    """Called once. Every call below but Status needs it."""
+    """Called once. Every call below but Status, Hold and Fetch needs it."""
     Status: _grpc.UnaryUnaryMultiCallable[_worker_pb2.StatusRequest, _worker_pb2.StatusReply]
     Hold: _grpc.UnaryStreamMultiCallable[_worker_pb2.HoldRequest, _worker_pb2.Held]
     """Claims a worker that the controller did not start. It sends one message, and the worker exits
@@ -58,6 +58,10 @@ class WorkerStub:
     Grow: _grpc.StreamStreamMultiCallable[_worker_pb2.Grant, _worker_pb2.Growth]
     """A worker that was loaded with a `budget` asks here before it takes more memory. The controller
     keeps the call open, and answers each Growth with one Grant.
+    """
+    Fetch: _grpc.StreamStreamMultiCallable[_worker_pb2.FileSupply, _worker_pb2.FileDemand]
+    """A worker on another machine reads the model files that it lacks from the controller, before
+    Inspect. The worker speaks first, and ends with `fetched`. It may leave this UNIMPLEMENTED.
     """
     Tokenize: _grpc.UnaryUnaryMultiCallable[_worker_pb2.TokenizeRequest, _worker_pb2.TokenIds]
     Detokenize: _grpc.UnaryUnaryMultiCallable[_worker_pb2.TokenIds, _worker_pb2.Pieces]
@@ -80,7 +84,7 @@ class WorkerAsyncStub(WorkerStub):
     Inspect: _aio.UnaryUnaryMultiCallable[_worker_pb2.LoadRequest, _worker_pb2.ModelFacts]  # type: ignore[assignment]
     """What Load would return, without reading the weights."""
     Load: _aio.UnaryUnaryMultiCallable[_worker_pb2.LoadRequest, _worker_pb2.ModelFacts]  # type: ignore[assignment]
-    """Called once. Every call below but Status needs it."""
+    """Called once. Every call below but Status, Hold and Fetch needs it."""
     Status: _aio.UnaryUnaryMultiCallable[_worker_pb2.StatusRequest, _worker_pb2.StatusReply]  # type: ignore[assignment]
     Hold: _aio.UnaryStreamMultiCallable[_worker_pb2.HoldRequest, _worker_pb2.Held]  # type: ignore[assignment]
     """Claims a worker that the controller did not start. It sends one message, and the worker exits
@@ -89,6 +93,10 @@ class WorkerAsyncStub(WorkerStub):
     Grow: _aio.StreamStreamMultiCallable[_worker_pb2.Grant, _worker_pb2.Growth]  # type: ignore[assignment]
     """A worker that was loaded with a `budget` asks here before it takes more memory. The controller
     keeps the call open, and answers each Growth with one Grant.
+    """
+    Fetch: _aio.StreamStreamMultiCallable[_worker_pb2.FileSupply, _worker_pb2.FileDemand]  # type: ignore[assignment]
+    """A worker on another machine reads the model files that it lacks from the controller, before
+    Inspect. The worker speaks first, and ends with `fetched`. It may leave this UNIMPLEMENTED.
     """
     Tokenize: _aio.UnaryUnaryMultiCallable[_worker_pb2.TokenizeRequest, _worker_pb2.TokenIds]  # type: ignore[assignment]
     Detokenize: _aio.UnaryUnaryMultiCallable[_worker_pb2.TokenIds, _worker_pb2.Pieces]  # type: ignore[assignment]
@@ -120,7 +128,7 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         request: _worker_pb2.LoadRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.ModelFacts, _abc.Awaitable[_worker_pb2.ModelFacts]]:
-        """Called once. Every call below but Status needs it."""
+        """Called once. Every call below but Status, Hold and Fetch needs it."""
 
     @_abc_1.abstractmethod
     def Status(
@@ -147,6 +155,16 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_worker_pb2.Growth], _abc.AsyncIterator[_worker_pb2.Growth]]:
         """A worker that was loaded with a `budget` asks here before it takes more memory. The controller
         keeps the call open, and answers each Growth with one Grant.
+        """
+
+    @_abc_1.abstractmethod
+    def Fetch(
+        self,
+        request_iterator: _MaybeAsyncIterator[_worker_pb2.FileSupply],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_worker_pb2.FileDemand], _abc.AsyncIterator[_worker_pb2.FileDemand]]:
+        """A worker on another machine reads the model files that it lacks from the controller, before
+        Inspect. The worker speaks first, and ends with `fetched`. It may leave this UNIMPLEMENTED.
         """
 
     @_abc_1.abstractmethod
