@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from gallery.store.reference_voice import VOICE_KEYS
 from orchestrator.config.schema.model import SECTIONS
 from orchestrator.config.schema.section import KeyPath
 from orchestrator.config.unused import LOCALAI_KEYS
@@ -62,6 +63,8 @@ def section_schema(at: KeyPath) -> Schema:
     }
     ignored = {"description": "A LocalAI key that Podium does not act on."}
     properties |= {key[-1]: ignored for key in LOCALAI_KEYS if key[:-1] == at}
+    voice = {"description": "Names the reference voice of an attached speech backend."}
+    properties |= {key[len(at)]: voice for key in VOICE_KEYS if key[:-1] in (at, (*at, "vall-e"))}
     required = {"required": own["required"]} if at and "required" in own else {}
     closed = {"additionalProperties": False}
     return {"type": ["object", "null"], "properties": properties, **required, **closed}

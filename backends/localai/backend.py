@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
@@ -13,13 +14,21 @@ import grpc
 
 from backends.localai import media
 from backends.localai.connection import OPTIONS, BackendConnection
-from backends.localai.options import PASSED_KEYS, model_options, predict_options
+from backends.localai.options import (
+    PASSED_KEYS,
+    VOICE_KEYS,
+    model_options,
+    predict_options,
+    speech_language,
+)
 from backends.localai.text import StreamedText, whole_text
+from backends.localai.token_limit import TokenLimit
 from backends.protocol import localai_pb2 as localai
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.localai_pb2_grpc import BackendStub
+from backends.registry import without_build
 from backends.skeleton.backend import Backend, LoadedModel
-from backends.skeleton.errors import BadRequest, CannotLoad
+from backends.skeleton.errors import BadRequest, CannotLoad, MissingFile
 from backends.skeleton.steps import Steps, divisible
 
 TEXT_TOKEN, END_TOKEN = 0, 1
@@ -34,37 +43,59 @@ CAPABILITIES = (
     pb.CAPABILITY_SPEAK,
     pb.CAPABILITY_DRAW,
 )
+FIXED_VOICES = ("piper",)  # it would ignore a reference voice without a word
 
 
 class LocalAIBackend(Backend):
-    def __init__(self, target: str, folder: Path) -> None:
+    def __init__(self, target: str, folder: Path, name: str = "") -> None:
         self._target = target
         self._folder = folder
+        self._name = without_build(name)
 
     def inspect(self, request: pb.LoadRequest) -> pb.ModelFacts:
+        keys = ["engine_args", "known_input_modalities", "options", *PASSED_KEYS]
         return pb.ModelFacts(
             capabilities=[*CAPABILITIES, *_senses(request)],
             context_size=max(0, request.context_size),
             vocabulary=pb.Vocabulary(end_tokens=[END_TOKEN]),
-            config_keys=["engine_args", "known_input_modalities", "options", *PASSED_KEYS],
+            config_keys=[*keys, *VOICE_KEYS] if self._takes_voice else keys,
         )
 
     def load(self, request: pb.LoadRequest, on_progress: Callable[[], None]) -> LoadedModel:
         options = model_options(request, self._folder)
+        # Most backends would not look for it before the first request.
+        if self._takes_voice and options.audio_path and not os.path.isfile(options.audio_path):  # noqa: PTH113
+            raise MissingFile(
+                f"There is no file {options.audio_path} for the reference voice. "
+                "Put it there, or correct audio_path.",
+                keys=VOICE_KEYS,
+            )
         link = BackendConnection(self._target, on_progress)
         result = link.call(link.stub.LoadModel, options, on_progress)
         if not result.success:
             raise CannotLoad(result.message or "The backend refused it, and gave no reason.")
-        return LocalAIModel(self.inspect(request), link, options)
+        facts = self.inspect(request)
+        return LocalAIModel(facts, link, options, self._name, speech_language(request))
+
+    @property
+    def _takes_voice(self) -> bool:
+        return self._name not in FIXED_VOICES
 
 
 class LocalAIModel(LoadedModel):
     def __init__(
-        self, facts: pb.ModelFacts, link: BackendConnection, options: localai.ModelOptions
+        self,
+        facts: pb.ModelFacts,
+        link: BackendConnection,
+        options: localai.ModelOptions,
+        backend: str = "",
+        language: str = "",
     ) -> None:
         self.facts = facts
         self._link = link
         self._options = options
+        self._limit = TokenLimit(backend, options)
+        self._language = language
         self._running = 0
 
     def status(self) -> pb.StatusReply:
@@ -72,29 +103,30 @@ class LocalAIModel(LoadedModel):
         return pb.StatusReply(progress=int(time.monotonic()), running=self._running)
 
     async def generate(self, request: pb.GenerateRequest) -> AsyncGenerator[pb.GenerateReply]:
-        options = predict_options(request, self._options)
+        options = predict_options(request, self._options, self._limit.to_send(request))
         yield pb.GenerateReply(accepted=pb.Accepted())
-        counts, num_pieces = localai.Reply(), 0
+        counts, num_replies, num_tokens = localai.Reply(), 0, 0
         self._running += 1
         try:
             async with aclosing(self._predict(options)) as replies:
                 async for reply, piece in replies:
                     counts = reply if reply.tokens else counts
+                    num_replies += 1
                     if piece:
-                        num_pieces += 1
+                        # One reply for each token, and it is empty if the text is held back.
+                        num_tokens = num_replies
                         yield _token(TEXT_TOKEN, piece)
         finally:
             self._running -= 1
-        reason = self._reason(request, options, counts.prompt_tokens, counts.tokens or num_pieces)
-        if reason == pb.FINISH_REASON_END_TOKEN:
+        finished = self._limit.ending(request, counts.prompt_tokens, counts.tokens or num_tokens)
+        if finished.reason == pb.FINISH_REASON_END_TOKEN:
             yield _token(END_TOKEN, b"")
-        yield pb.GenerateReply(
-            finished=pb.Finished(
-                reason=reason,
-                prompt_tokens=counts.prompt_tokens or None,
-                completion_tokens=counts.tokens or None,
+        finished.MergeFrom(
+            pb.Finished(
+                prompt_tokens=counts.prompt_tokens or None, completion_tokens=counts.tokens or None
             )
         )
+        yield pb.GenerateReply(finished=finished)
 
     def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
         if request.as_prompt or request.plain:
@@ -132,26 +164,11 @@ class LocalAIModel(LoadedModel):
         return media.transcribe(self._caller(cancelled), request, self._options)
 
     def speak(self, request: pb.SpeakRequest, cancelled: Event) -> Iterator[pb.Audio]:
+        request.language = request.language or self._language
         return media.speak(self._caller(cancelled), request, self._options)
 
     def draw(self, request: pb.DrawRequest, cancelled: Event) -> pb.DrawReply:
         return media.draw(self._caller(cancelled), request)
-
-    def _reason(
-        self,
-        request: pb.GenerateRequest,
-        options: localai.PredictOptions,
-        prompt_tokens: int,
-        reply_tokens: int,
-    ) -> pb.FinishReason.ValueType:
-        """The protocol gives no reason, so the counts must tell."""
-        used_up = reply_tokens >= options.tokens
-        if used_up and request.max_tokens:
-            return pb.FINISH_REASON_MAX_TOKENS
-        # Engines stop at the context's last token or the one before. One that goes past it has
-        # a context of its own.
-        is_full = prompt_tokens and self.facts.context_size - prompt_tokens - reply_tokens in (0, 1)
-        return pb.FINISH_REASON_CONTEXT_FULL if used_up or is_full else pb.FINISH_REASON_END_TOKEN
 
     def _caller(self, cancelled: Event) -> media.Call:
         link = self._link

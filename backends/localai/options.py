@@ -7,13 +7,14 @@ from typing import Any
 
 from google.protobuf import json_format
 
+from backends.localai.token_limit import CONTEXT_SIZE
 from backends.machine import usable_cores
 from backends.protocol import localai_pb2 as localai
 from backends.protocol import worker_pb2 as pb
 from backends.skeleton.errors import CannotLoad
 
 # LocalAI's defaults, which its backends count on.
-CONTEXT_SIZE, BATCH_TOKENS, ALL_LAYERS = 4096, 512, 99_999_999
+BATCH_TOKENS, ALL_LAYERS = 512, 99_999_999
 
 # YAML keys that only such a backend acts on, each with its field.
 PASSED_KEYS = {
@@ -31,8 +32,8 @@ PASSED_KEYS = {
     "parameters.tokenizer": "tokenizer",
     "quantization": "quantization",
     "tensor_parallel_size": "tensor_parallel_size",
-    "tts.audio_path": "audio_path",
 }
+VOICE_KEYS = ("tts.audio_path", "tts.vall-e.audio_path", "vall-e.audio_path")
 
 
 def model_options(request: pb.LoadRequest, folder: Path) -> localai.ModelOptions:
@@ -69,6 +70,8 @@ def model_options(request: pb.LoadRequest, folder: Path) -> localai.ModelOptions
         lora_scales=[adapter.scale for adapter in request.adapters[1:]],
         draft_model=request.drafting.model,
         mmproj=request.projector.path,
+        # It is absolute, as backends differ in where they look for a relative one.
+        audio_path=request.reference_voice,
         type=request.model_class,
         trust_remote_code=request.trust_remote_code,
         options=request.options,
@@ -83,6 +86,11 @@ def model_options(request: pb.LoadRequest, folder: Path) -> localai.ModelOptions
     return options
 
 
+def speech_language(request: pb.LoadRequest) -> str:
+    """For requests that name none, as OpenAI's clients cannot. Multilingual models demand one."""
+    return str(_look_up(json.loads(request.config_json or "{}"), "parameters.language") or "")
+
+
 def _look_up(config: Any, dotted_key: str) -> Any:
     for step in dotted_key.split("."):
         config = config.get(step) if isinstance(config, dict) else None
@@ -90,11 +98,9 @@ def _look_up(config: Any, dotted_key: str) -> Any:
 
 
 def predict_options(
-    request: pb.GenerateRequest, loaded: localai.ModelOptions
+    request: pb.GenerateRequest, loaded: localai.ModelOptions, max_tokens: int = 0
 ) -> localai.PredictOptions:
     sampling, chat = request.sampling, request.chat
-    # Backends read a 0 as "not set", and then apply a temperature or a short limit of their own.
-    unlimited = loaded.context_size if loaded.context_size > 0 else CONTEXT_SIZE
     return localai.PredictOptions(
         model_identity=loaded.model,
         threads=loaded.threads,
@@ -106,10 +112,11 @@ def predict_options(
         tools=chat.tools_json,
         tool_choice='"auto"' if chat.tools_json else "",
         metadata=_metadata(chat.template_variables_json),
-        tokens=request.max_tokens or unlimited,
+        tokens=request.max_tokens or max_tokens,
         stop_prompts=request.stop,
         seed=sampling.seed % 2**31,
         temperature=sampling.temperature,
+        # Backends read a temperature of 0 as "not set", and then apply their own.
         top_k=sampling.top_k if sampling.temperature else 1,
         top_p=sampling.top_p,
         min_p=sampling.min_p,

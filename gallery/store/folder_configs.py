@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gallery.errors import GalleryError
+from gallery.store.reference_voice import voice_places, written_voices
 from gallery.store.repositories import read_repository_record
 from gallery.uris import hub_repository, is_image, possible_names, shards_of
 from gallery.yaml_reader import YamlError, read_yaml
@@ -75,7 +76,8 @@ def _read_config(path: Path, folder: Path) -> FolderConfig:
 def named_files(data: Any, folder: Path) -> Iterator[Path]:
     """The existing files that any value names: many keys can, and more will."""
     if isinstance(data, dict):
-        data = [value for key, value in data.items() if key not in ("name", "description")]
+        values = [value for key, value in data.items() if key not in ("name", "description")]
+        data = [*values, *_voice_files(data)]
     if isinstance(data, list):
         for item in data:
             yield from named_files(item, folder)
@@ -86,6 +88,12 @@ def named_files(data: Any, folder: Path) -> Iterator[Path]:
                 # Unlike Path.is_file, this takes a text that is too long for a path calmly.
                 if os.path.isfile(path):  # noqa: PTH113
                     yield path
+
+
+def _voice_files(model: dict[str, Any]) -> Iterator[str]:
+    for written in written_voices(model).values():
+        if isinstance(written, str):
+            yield from map(str, voice_places(written, model_file(model) or ""))
 
 
 def _repository_files(text: str, folder: Path) -> Iterator[str]:

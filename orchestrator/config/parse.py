@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from gallery.store.reference_voice import written_voices
 from gallery.uris import possible_names
 from gallery.yaml_reader import YamlDocument
 from orchestrator.config.fractions import Fraction, make_whole
@@ -93,7 +94,7 @@ def named_files(data: Any) -> Iterator[str]:
     keys = _mapping(data)
     paths = [
         _mapping(keys.get("parameters")).get("model") or keys.get("name"),
-        _mapping(keys.get("tts")).get("audio_path"),
+        *written_voices(keys).values(),
         *map(keys.get, ("draft_model", "lora_adapter", "lora_base", "mmproj", "prompt_cache_path")),
         *_items(keys.get("lora_adapters")),
         *(_mapping(download).get("filename") for download in _items(keys.get("download_files"))),

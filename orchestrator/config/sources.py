@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gallery.store.reference_voice import written_voices
 from gallery.uris import is_image
 from gallery.yaml_reader import YamlDocument, YamlError, load_yaml, resolve
 from orchestrator.config.downloads import ModelDownload, resolve_uris
 from orchestrator.config.files import UnreadableTemplate, WatchedFiles, cannot_read
 from orchestrator.config.parse import key_lines, model_entries, named_files, parse_config
+from orchestrator.config.reference_voice import ReferenceVoice, find_voice
 from orchestrator.config.schema.model import ModelConfig
 from orchestrator.config.templates import TEMPLATE_KEYS, TemplateTexts, template_text
 from orchestrator.config.unused import Key
@@ -43,6 +45,7 @@ class Model:
     manifest_digest: str = ""
     # The kind of layer that sets a key, in that manifest or in the image that the YAML names.
     layers: Mapping[tuple[str, ...], str] = field(default_factory=dict, hash=False, repr=False)
+    reference_voice: ReferenceVoice | None = None
 
     def where(self, *key: str | int) -> str:
         """Where a key is set, or would be, in words that can follow "in"."""
@@ -105,6 +108,8 @@ def read_yaml_source(path: Path, folder: Path) -> ModelSource:
             try:
                 model = _configured_model(path, folder, document, at, data, source.files)
                 source.entries.append(model)
+                if model.reference_voice:  # its YAML may give an absolute path
+                    source.named_files.add(model.reference_voice.name)
             except BrokenConfig as error:
                 name = data.get("name") if isinstance(data, dict) else None
                 source.entries.append(_broken(name, path, error.message, error.location))
@@ -146,6 +151,15 @@ def _configured_model(
     except UnreadableTemplate as error:
         place = FileLocation(str(path), document.line(*at, *key))
         raise BrokenConfig(f"{place}: {error}", location=place) from None
+    voice = None
+    if voices := written_voices(data):
+        voice_key, value = next(iter(voices.items()))
+        fetched = (download.filename for download in downloads)
+        try:
+            voice = ReferenceVoice(voice_key, find_voice(value, written, folder, fetched, files))
+        except ValueError as error:
+            place = FileLocation(str(path), document.line(*at, *voice_key))
+            raise BrokenConfig(f"{place}: {'.'.join(voice_key)} {error}.", location=place) from None
     weights = folder.absolute() / written
     is_fetched = any(download.filename == written for download in downloads)
     return Model(
@@ -160,6 +174,7 @@ def _configured_model(
         raw=resolve(data),
         downloads=downloads,
         layers=layers,
+        reference_voice=voice,
     )
 
 

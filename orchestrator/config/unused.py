@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from gallery.store.reference_voice import VOICE_KEYS, written_voices
 from orchestrator.config.schema.model import POOLING_OPTION, SECTIONS
 from orchestrator.config.schema.options import key_of
 from orchestrator.location import FileLocation
@@ -47,7 +48,7 @@ _LOCALAI_NAMES = {
     ("function",): """automatic_tool_parsing_fallback disable_peg_parser
         return_name_in_function_response xml_format xml_format_preset""",
     ("function", "grammar", "triggers"): "at_start",
-    ("tts",): "audio_path",
+    ("tts",): "audio_path vall-e",
     (
         "diffusers",
     ): "clip_model clip_skip clip_subfolder control_net cuda enable_parameters img2img",
@@ -64,7 +65,7 @@ class _Unused(NamedTuple):
 
 def unused_notices(data: dict[str, Any], where: Callable[..., FileLocation | str]) -> list[Notice]:
     """`data` is a valid model's YAML, and `where` gives a key's file and line."""
-    unused = _unused_by_alias(data) if data.get("alias") else _unused(data, ())
+    unused = _unused_by_alias(data) if data.get("alias") else _unused_by_model(data)
     found = list(islice(unused, MAX_NOTICES + 1))
     if len(found) > MAX_NOTICES:
         message = "More keys from here on have no effect either."
@@ -100,12 +101,29 @@ def _unused_by_alias(data: dict[str, Any]) -> Iterator[_Unused]:
             yield _Unused((name,), NoticeCode.IGNORED_KEY, message)
 
 
+def _unused_by_model(data: dict[str, Any]) -> Iterator[_Unused]:
+    voices = [".".join(key) for key in written_voices(data)]
+    for index, dotted in enumerate(voices):
+        cause = (
+            f"{voices[0]!r} names the reference voice. Remove one of them"
+            if index
+            else "no backend that takes a reference voice runs the model. Attach one, or remove it"
+        )
+        key, message = tuple(dotted.split(".")), f"{dotted!r} has no effect, as {cause}."
+        yield _Unused(key, NoticeCode.IGNORED_KEY, message, is_unread=not index)
+    yield from _unused(data, ())
+
+
 def _unused(data: dict[str, Any], at: Key) -> Iterator[_Unused]:
     for name, value in data.items():
         key = (*at, name)
         path = key_path(key)
         dotted = ".".join(path)
-        if path in LOCALAI_KEYS:
+        if path in VOICE_KEYS:
+            continue
+        if (*path, "audio_path") in VOICE_KEYS and isinstance(value, dict):
+            yield from _unused(value, key)
+        elif path in LOCALAI_KEYS:
             message = f"Podium does not act on LocalAI's key {dotted!r}."
             yield _Unused(key, NoticeCode.IGNORED_KEY, message, is_unread=True)
         elif path not in _OUR_KEYS:
@@ -151,6 +169,8 @@ def _is_honoured(option: str) -> bool:
 
 
 def _hint(written: tuple[str, ...]) -> str:
+    if written[-2:-1] == ("vall-e",):
+        return "The only key there is 'audio_path'."
     name = written[-1].rpartition(".")[2].lower().replace("-", "_")
     keys = {key[-1]: key for key in _OUR_KEYS if key[:-1] == written[:-1]}
     if not difflib.get_close_matches(name, keys, n=1, cutoff=0.9):

@@ -271,7 +271,7 @@ class Pool:
         request, config = load_request(model, self._defaults), model.config
         if request.context_size > 0 and (state := self._states.get(model.name)):
             request.context_size = max(request.context_size, state.least_context)
-        paths = set(files_of(request))
+        paths = {*files_of(request), request.reference_voice} - {""}
         if self.runs_elsewhere(model):  # a node that fetches into a shared folder changes nothing
             paths -= {str(model.folder / file.filename) for file in model.downloads}
         files = tuple(self._identities.of(Path(path)) for path in sorted(paths))

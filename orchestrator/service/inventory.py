@@ -120,7 +120,8 @@ class Inventory:
         weights = _parts_of(Path(model.location))
         projector = [model.folder / config.mmproj] if config.mmproj else []
         adapters = [model.folder / path for path, _ in config.loras]
-        statuses = _statuses([*weights, *projector, *adapters])
+        voice = [model.folder / model.reference_voice.name] if model.reference_voice else []
+        statuses = _statuses([*weights, *projector, *adapters, *voice])
         changed = [*_statuses(filter(None, [model.file])).values(), *statuses.values()]
         headers = {
             path: self._header(path, statuses[path], may_read)

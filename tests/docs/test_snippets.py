@@ -9,6 +9,7 @@ import yaml
 
 from orchestrator.cli.main import app
 from orchestrator.config.catalog import Catalog
+from orchestrator.config.unused import without_keys
 from tests.docs.pages import GUIDES, PAGES, blocks_of, words_of
 
 PODIUM = typer.main.get_command(app)
@@ -22,6 +23,7 @@ def faults_of_model(block, folder):
     (folder / "example.yaml").write_text(block.text, encoding="utf-8")
     catalog = Catalog(folder)
     notices = [notice for model in catalog.models() for notice in model.notices]
+    notices = without_keys(notices, ["tts.audio_path"])  # an attached backend reads it
     return catalog.problems + [one.message for one in notices if one.code != "name_from_file"]
 
 

@@ -16,7 +16,7 @@ import grpc
 from google.protobuf import empty_pb2, unknown_fields
 
 PIECES = ["Hel", "lo [1]", " w", b"\xc3", b"\xb6rld", "\nUs", "er: more"]
-model = None
+model = loaded = None
 
 
 def varint(number):
@@ -44,12 +44,26 @@ def read(method, message):
 
 
 def load(request, _):
-    global model
-    (model,) = request[1]
+    global model, loaded
+    (model,), loaded = request[1], request
     return field(1, "no such weights") if model == "absent" else field(2, 1)
 
 
+def long_story(request):
+    """600 tokens. As `long-200` it reads a limit of 0 as vllm does, and otherwise as llama-cpp."""
+    (limit,) = request.get(4, [200 if model == "long-200" else 600])
+    (context_size,) = loaded.get(54, loaded[2])
+    count = min(600, limit, context_size - 7)
+    for index in range(count):
+        yield field(1, "" if index % 3 == 1 else " and")
+    if model != "long-uncounted":
+        yield field(2, count) + field(3, 7)
+
+
 def predict_stream(request, context):
+    if model.startswith("long"):
+        yield from long_story(request)
+        return
     if model == "dying":
         yield field(1, "Hel")
         os._exit(3)
@@ -63,7 +77,7 @@ def predict_stream(request, context):
     if model == "thinker":
         yield field(8, field(2, "Hmm."))
     pieces = PIECES if model == "talker" else [f"I am {model}."]
-    sent = pieces[: request[4][0]]
+    sent = pieces[: request.get(4, [None])[0]]
     for piece in sent:
         yield field(1, piece)
     yield field(2, len(sent)) + field(3, 7) + field(8, field(1, "all of it again"))

@@ -39,7 +39,7 @@ class LoadDefaults:
 
 def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
     """Protobuf takes None for a field that is not set."""
-    config = model.config
+    config, voice = model.config, model.reference_voice
     return pb.LoadRequest(
         model=model.location if is_hub_id(model.location) else str(model.folder / model.location),
         task=_task(model),
@@ -83,6 +83,7 @@ def load_request(model: Model, defaults: LoadDefaults) -> pb.LoadRequest:
             model=str(model.folder / config.draft_model) if config.draft_model else "",
         ),
         projector=_projector(model),
+        reference_voice=str(model.folder / voice.name) if voice else "",
     )
 
 

@@ -114,6 +114,9 @@ def _check_files(model: Model, external: Sequence[BackendEntry]) -> Iterator[Fin
         (("lora_adapter",), config.lora_adapter),
         *((("lora_adapters", index), name) for index, name in enumerate(config.lora_adapters)),
     ]
+    # Podium's own backends never read it, and say so.
+    if (voice := model.reference_voice) and _may_be_attached(model, external):
+        named.append((voice.key, voice.name))
     fetched = {model.folder / file.filename for file in model.downloads}
     for key, name in named:
         if not name or model.folder / name in fetched:
@@ -127,6 +130,13 @@ def _check_files(model: Model, external: Sequence[BackendEntry]) -> Iterator[Fin
                 f"Put it there, or correct {dotted}."
             )
             yield error(model, "missing_file", place_of(model, *key), message)
+
+
+def _may_be_attached(model: Model, external: Sequence[BackendEntry]) -> bool:
+    """A backend that Podium lacks has yet to be attached, and then will want its files."""
+    if not (name := model.config.backend):
+        return bool(external)
+    return find_backend(name, external) in (None, *external)
 
 
 def _check_regexes(model: Model) -> Iterator[Finding]:

@@ -157,8 +157,8 @@ class RequestRunner:
             ),
         )
         from_replies = [notice for choice in self._choices for notice in choice.reply.notices]
-        if any(choice.filled_context for choice in self._choices):
-            from_replies.insert(0, _context_full(plan.profile))
+        cuts = (choice.finished for choice in self._choices if choice.filled_context)
+        from_replies[:0] = (_cut_off(finished, plan.profile) for finished in cuts)
         readings = filter(None, (choice.timer.reading for choice in self._choices))
         faults = [warning for reading in readings for warning in reading.warnings]
         uncounted = [] if usage.prompt_tokens else [USAGE_UNKNOWN]
@@ -228,7 +228,10 @@ class RequestRunner:
             await choice.find_removals()
 
 
-def _context_full(profile: ModelProfile) -> Notice:
+def _cut_off(finished: pb.Finished, profile: ModelProfile) -> Notice:
+    if cause := finished.backend_limit:
+        message = f"{profile.model.where('backend')}: The backend cut the reply off. {cause}"
+        return Notice(NoticeCode.BACKEND_LIMIT, message)
     size = profile.facts.context_size
     context = f"the context of {size} tokens" if size else "the context"
     return Notice(
