@@ -1,6 +1,8 @@
 PYTHON ?= python3
 MODEL ?= smollm2-360m
+GPU :=
 BIN := .venv/bin
+ENGINE := $(if $(GPU),PODIUM_GPU=$(GPU) )$(BIN)/python -m backends.llama_build
 INSTALL := $(BIN)/pip install --constraint constraints.txt
 KERNELS := backends/llama/kernels/csrc
 CXX_FILES := $(shell find $(KERNELS) bench -name '*.cpp' -o -name '*.h')
@@ -8,7 +10,8 @@ PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 # Or each of the processes that the tests start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-ray test-agents lint format stubs extras engine bench constraints
+.PHONY: run test test-slow test-ray test-agents lint format stubs extras bench constraints
+.PHONY: engine engine-installed
 
 run: .venv/.base  ## install the starter model and serve it; ARGS="--debug" adds flags
 	$(BIN)/podium run $(MODEL) $(ARGS)
@@ -48,9 +51,12 @@ stubs: .venv/.dev  ## after a change to proto/
 
 extras: .venv/.extras  ## the optional engines
 
-engine: .venv/.base  ## compile llama.cpp again: pip reuses its last build whatever the flags
-	-$(BIN)/pip cache remove llama_cpp_python
-	$(INSTALL) --force-reinstall --no-deps llama-cpp-python
+engine: | $(BIN)/pip  ## compile llama.cpp again; GPU=cuda, rocm, vulkan or none overrides the choice
+	@$(ENGINE) --again
+
+# Before pip sees the dependency, which it would compile whole, in silence and for the CPU.
+engine-installed: | $(BIN)/pip
+	@$(ENGINE)
 
 bench: .venv/.base
 	$(BIN)/python -m bench $(ARGS)
@@ -71,11 +77,9 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Podium needs Python 3.11 or newer. Name one, as in: make run PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/.base: pyproject.toml constraints.txt setup.py $(filter $(KERNELS)/%,$(CXX_FILES)) | $(BIN)/pip
-	@$(BIN)/python -c 'import llama_cpp' 2>/dev/null || printf '\n%s\n%s\n\n' \
-		"llama.cpp is about to be compiled, which takes about 8 minutes on 2 cores." \
-		"pip keeps the result, so this happens once on this machine."
-	$(INSTALL) --editable .
+.venv/.base: pyproject.toml constraints.txt setup.py $(filter $(KERNELS)/%,$(CXX_FILES)) | engine-installed
+	@echo "Installing Podium's Python packages, and compiling its CPU kernels."
+	@$(INSTALL) --quiet --editable .
 	@touch $@
 
 .venv/.dev: .venv/.base

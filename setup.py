@@ -2,10 +2,14 @@
 
 import os
 import platform
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
 
 SOURCE = Path("backends/llama/kernels/csrc")
 # Without contraction, a token's result is rounded the same way in a batch of any size.
@@ -26,9 +30,24 @@ KERNELS = Extension(
 
 class BuildLibrary(build_ext):
     def run(self) -> None:
-        """A build that fails must not leave the one before it in use."""
-        Path(self.get_ext_fullpath(KERNELS.name)).unlink(missing_ok=True)
+        library = self.get_ext_fullpath(KERNELS.name)
+        inputs = [__file__, *KERNELS.sources, *KERNELS.depends]
+        if self.editable_mode and not newer_group(inputs, library):
+            return  # adding an extra installs the clone again
+        Path(library).unlink(missing_ok=True)  # a build that fails must not leave it in use
         super().run()
+
+    def build_extension(self, ext: Extension) -> None:
+        """setuptools runs extensions side by side, but the files of one in turn."""
+        compile_in_turn = self.compiler.compile
+
+        def compile_side_by_side(sources: list[str], **options: Any) -> list[str]:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                done = pool.map(partial(compile_in_turn, **options), ([one] for one in sources))
+                return [file for files in done for file in files]
+
+        self.compiler.compile = compile_side_by_side
+        super().build_extension(ext)
 
     def get_ext_filename(self, fullname: str) -> str:
         """It is loaded with ctypes, so it suits every Python and must not pass for a module."""

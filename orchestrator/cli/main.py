@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.commands import models
+from orchestrator.cli.commands import engine, models
 from orchestrator.cli.commands.chat import chat
 from orchestrator.cli.commands.doctor import doctor
 from orchestrator.cli.commands.explain import explain
@@ -33,6 +33,7 @@ app = _Utf8App(
 for command in (run, chat, launch, ps, cancel, stop, explain, doctor, worker):
     app.command(cls=HelpCommand)(command)
 app.add_typer(models.app, name="models")
+app.add_typer(engine.app, name="engine")
 
 
 def _print_version(asked: bool) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from backends.llama_build.advice import unused_gpu
 from backends.machine import available_memory
 from backends.protocol import worker_pb2 as pb
 from backends.registry import BackendEntry
@@ -74,6 +75,7 @@ async def examine(
                 await examination.check_loaded(model, facts)
                 if unload:
                     await service.unload(model.name)
+        await examination.check_gpu(whole_folder=not names)
     finally:
         await examination.sandbox.close()
     return examination.report()
@@ -142,6 +144,12 @@ class _Examination:
         handled = set(model.notices) - set(without_keys(model.notices, facts.config_keys))
         withdrawn = {from_notice(model, notice, place_of(model)) for notice in handled}
         self._findings = [finding for finding in self._findings if finding not in withdrawn]
+
+    async def check_gpu(self, *, whole_folder: bool) -> None:
+        # Of the backends, only llama.cpp has CPU kernels to report.
+        matters = whole_folder or any(report.cpu_kernels for report in self._reports.values())
+        if matters and (advice := await asyncio.to_thread(unused_gpu)):
+            self._findings.append(Finding(None, "warning", "unused_gpu", "llama.cpp", None, advice))
 
     def may_load(self, model: Model) -> bool:
         backend = attached_backend(model, self._external)

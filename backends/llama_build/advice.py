@@ -1,0 +1,54 @@
+"""Whether the machine has a GPU that the installed build cannot use, and what would fix it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from backends.llama_build.cards import ROOT, Card, find_cards
+from backends.llama_build.choices import GPU_VARIABLE, GpuChoice
+from backends.llama_build.installed import EngineBuild, Probe, installed_build
+from backends.llama_build.plan import listed
+from backends.llama_build.toolkits import TOOLKITS
+
+_ACCESS = {
+    "cuda": "that the driver is new enough for the toolkit, and CUDA_VISIBLE_DEVICES",
+    "rocm": "that this user is in the groups `render` and `video`, and HIP_VISIBLE_DEVICES",
+    "vulkan": "that a Vulkan driver is installed, and that this user is in the group `render`",
+    "metal": "that this Python is an arm64 one",
+}
+
+
+def unused_gpu(root: Path = ROOT) -> str | None:
+    """On a machine with no GPU, llama.cpp is not loaded."""
+    cards = find_cards(root)
+    build = installed_build() if cards else None
+    return advise(cards, build, build.probe(), root) if build else None
+
+
+def advise(
+    cards: Sequence[Card], build: EngineBuild, probe: Probe, root: Path = ROOT
+) -> str | None:
+    if probe.gpus or not cards or os.environ.get(GPU_VARIABLE) == GpuChoice.NONE:
+        return None
+    best = cards[0].backend
+    flag = f" --gpu {best}" if best in list(GpuChoice) else ""
+    rebuild = f"run `podium engine build{flag}` (in a clone, `make engine`)"
+    toolkit = TOOLKITS[best]
+    fix = (
+        f"To use it, {rebuild}."
+        if toolkit.find(root)
+        else f"Install {toolkit.needs}, and {rebuild}."
+    )
+    start = f"This machine has {listed(cards)}, but"
+    if not probe.loads:
+        return f"{start} llama.cpp does not load: {probe.last_words}. {fix}"
+    if suitable := [name for name in build.backends if name in (best, "vulkan")]:
+        words = f" ({probe.last_words})" if probe.last_words else ""
+        return (
+            f"{start} llama.cpp finds no GPU through {TOOLKITS[suitable[0]].label}{words}, so "
+            f"models run on the CPU. Check {_ACCESS[suitable[0]]}. If those are right, {rebuild}."
+        )
+    return (
+        f"{start} llama.cpp was built without {toolkit.label}, so models run on the CPU. {fix} "
+        f"If the CPU is what you want, set {GPU_VARIABLE}=none."
+    )
