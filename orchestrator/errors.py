@@ -32,7 +32,7 @@ PodiumError
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from orchestrator.location import FileLocation
+from orchestrator.location import FileLocation, escaped
 
 
 class PodiumError(Exception):
@@ -48,8 +48,8 @@ class PodiumError(Exception):
         keys: Sequence[str] = (),
         location: FileLocation | None = None,
     ) -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = escaped(message)
+        super().__init__(self.message)
         self.param = param  # the request's field that is at fault
         self.keys = tuple(keys)  # the YAML keys to change, the likeliest first
         self.location = location

@@ -16,7 +16,7 @@ from gallery.sources.entry import Entry
 from gallery.sources.galleries import Galleries
 from gallery.store.disk import publish_text, sha256_of
 from gallery.store.folder_configs import model_file, read_configs
-from gallery.store.layout import ModelPaths, flat_name, is_valid_name
+from gallery.store.layout import NOT_UTF8, ModelPaths, flat_name, is_valid_name
 from gallery.store.record import InstalledFile, InstallRecord, read_record, read_records
 from gallery.store.removal import remove_superseded
 from gallery.store.unfinished import SavedRequest, forget_queued, save_request
@@ -42,6 +42,9 @@ class Installer:
 
     def resolve(self, reference: str, trust: TrustPolicy = OPERATOR) -> Entry:
         """A gallery's entry, a hub repository or file, a file's URL, a config's, or an image."""
+        if NOT_UTF8.search(reference):
+            shown = without_password(reference)[:200]
+            raise UnknownEntry(f"{shown!r} is not valid UTF-8. Convert it first.")
         if is_image(reference):
             from gallery.install.images import entry_for_image
 

@@ -11,11 +11,13 @@ from gallery.errors import GalleryError, UntrustedSource
 # a name must still fit the usual limit of 255 bytes.
 NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
 MAX_NAME_BYTES = 200
+NOT_UTF8 = re.compile(r"[\ud800-\udfff]")  # how Python holds such bytes of a name or an argument
 _BLOB = re.compile(r"ollama/sha256-([0-9a-f]{64})\.gguf")
 
 
 def is_valid_name(name: str) -> bool:
-    return bool(NAME.fullmatch(name)) and len(name.encode(errors="replace")) <= MAX_NAME_BYTES
+    is_plain = NAME.fullmatch(name) is not None and not NOT_UTF8.search(name)
+    return is_plain and len(name.encode()) <= MAX_NAME_BYTES
 
 
 def flat_name(name: str) -> str:
@@ -83,7 +85,7 @@ class ModelPaths:
     def __post_init__(self) -> None:
         if not is_valid_name(self.name):
             raise GalleryError(
-                f"{self.name!r} cannot name a model's files. Use a name of at most "
+                f"{self.name!r} cannot name a model's files. Use a UTF-8 name of at most "
                 f"{MAX_NAME_BYTES} bytes that holds no slash and does not start with a dot."
             )
 

@@ -22,7 +22,7 @@ from orchestrator.config.sources import (
 )
 from orchestrator.config.templates import TemplateTexts
 from orchestrator.errors import BrokenConfig, ModelDisabled, UnknownModel
-from orchestrator.location import FileLocation
+from orchestrator.location import FileLocation, escaped, is_utf8
 
 if TYPE_CHECKING:  # most servers have no store, and all should start quickly
     from gallery.ollama.store import OllamaStore
@@ -165,7 +165,7 @@ class Catalog:
             for message in scan.messages_to_log():
                 if message not in already_logged:
                     log.warning("%s", message)
-            self._scan, self.problems = scan, list(scan.problems)
+            self._scan, self.problems = scan, list(map(escaped, scan.problems))
 
     @property
     def problem_locations(self) -> Mapping[str, FileLocation | None]:
@@ -315,6 +315,7 @@ class Catalog:
         source = self._scan.sources.get(path)
         if source is None or source.files.changed():
             earlier, source = source, read(path)
+            source.entries = [_unless_misnamed(entry) for entry in source.entries]
             source.note_problems()
             if earlier and source.files.interrupted:
                 source = earlier  # it still counts as changed, so the next scan tries again
@@ -344,6 +345,17 @@ class Catalog:
 
 def _origin(model: Model) -> str:
     return model.where("name") if model.file else model.location
+
+
+def _unless_misnamed(entry: Model | BrokenModel) -> Model | BrokenModel:
+    """Clients get a model's name as text, and workers its paths."""
+    if isinstance(entry, Model):
+        for text in (str(entry.folder), entry.location, entry.name):
+            if not is_utf8(text):
+                place = entry.locate("name") or FileLocation(entry.location)
+                problem = f"{place}: {text!r} is not valid UTF-8. Rename the file or folder."
+                return BrokenModel(entry.name, problem, location=place)
+    return entry
 
 
 def _spare_voices(scan: _Scan) -> set[str]:

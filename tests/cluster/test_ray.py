@@ -13,7 +13,7 @@ from tests.gallery.sites import host
 from tests.support.models.media import needs
 from tests.support.models.puppet import write_puppet
 from tests.support.remote import SAMPLED, replicas_of, write_certificate
-from tests.support.server import CHAT, HELLO, running_server
+from tests.support.server import ASCII_LOCALE, CHAT, HELLO, running_server
 from tests.support.streams import add_noisy, streaming
 from tests.support.waiting import eventually
 
@@ -34,7 +34,8 @@ def cluster(tmp_path_factory):
     with local_ray() as ray:
 
         def add_other():
-            cluster.other = ray.add_node(2, OTHER_BYTES, 1, PODIUM_MODELS_PATH=str(own), **tls)
+            variables = {"PODIUM_MODELS_PATH": str(own)} | tls | ASCII_LOCALE
+            cluster.other = ray.add_node(2, OTHER_BYTES, 1, **variables)
 
         head = ray.add_node(2, HEAD_BYTES, **tls)
         cluster = SimpleNamespace(address=ray.address, head=head, own=own, cert=cert)
@@ -95,6 +96,13 @@ def test_workers_are_placed_by_memory_and_gpus(cluster, server):
     assert [variables["CUDA_VISIBLE_DEVICES"] for variables in visible] == ["", "0"]
     assert f'node="{big["node"]}"' in server.http.get("/metrics").text
     assert server.workers() == []
+
+
+def test_a_node_with_an_ascii_locale_loads_a_file_with_accents(cluster, server):
+    model = add_everywhere(cluster, server, ["Été"], gpus=None)
+
+    assert server.chat(model).text == "Été"
+    assert is_on(cluster.other, *replicas_of(server, model))
 
 
 def test_with_no_room_left_an_idle_model_goes_or_the_numbers_are_given(cluster, server):

@@ -23,6 +23,7 @@ from tests.support.models.puppet import write_puppet
 PODIUM = [sys.executable, "-P", "-m", "orchestrator"]
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 _numbers = itertools.count()
 

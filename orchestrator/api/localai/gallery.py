@@ -11,6 +11,7 @@ from orchestrator.api.http.openapi import described
 from orchestrator.api.http.origin import external_url
 from orchestrator.api.http.tags import ADMIN
 from orchestrator.errors import InvalidRequest
+from orchestrator.location import escaped
 from orchestrator.service.models.gallery import GalleryListing, GalleryService, InstallRequest
 from orchestrator.service.models.jobs import Job
 
@@ -183,8 +184,8 @@ def _unfinished(install: "UnfinishedInstall", job: Job | None) -> Unfinished:
     is_running = install.is_running or (job is not None and job.state == "running")
     is_waiting = job is not None and job.state == "waiting"
     return Unfinished(
-        id=install.path.name,
-        name=install.name,
+        id=escaped(install.path.name),
+        name=escaped(install.name),
         source=install.request.reference if install.request else None,
         state="running" if is_running else "waiting" if is_waiting else "stopped",
         size_bytes=install.size_bytes,

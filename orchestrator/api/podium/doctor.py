@@ -14,6 +14,7 @@ from orchestrator.api.http.tags import ADMIN
 from orchestrator.config.catalog import Model
 from orchestrator.config.files import cannot_read
 from orchestrator.errors import BrokenConfig
+from orchestrator.location import escaped
 from orchestrator.service.doctor.findings import Report
 from orchestrator.service.service import Service
 
@@ -64,6 +65,6 @@ def _config_file(model: Model) -> ConfigFile:
         return ConfigFile(None, "")
     try:
         with model.file.open(encoding="utf-8-sig", errors="replace") as file:
-            return ConfigFile(str(model.file), file.read(MAX_FILE_MB * 1_000_000))
+            return ConfigFile(escaped(str(model.file)), file.read(MAX_FILE_MB * 1_000_000))
     except OSError as error:
         raise BrokenConfig(cannot_read(model.file, error)) from error

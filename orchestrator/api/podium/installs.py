@@ -9,6 +9,7 @@ from orchestrator.api.http.openapi import described
 from orchestrator.api.http.responses import WholeResponse
 from orchestrator.api.http.tags import ADMIN
 from orchestrator.errors import InvalidRequest
+from orchestrator.location import is_utf8
 from orchestrator.service.doctor.forecast import MemoryForecast, forecast_memory
 from orchestrator.service.models.gallery import GalleryService
 from orchestrator.service.service import Service
@@ -38,6 +39,7 @@ def install_routes(service: Service, gallery: GalleryService) -> APIRouter:
         """The models that /models/delete can remove."""
         from gallery.store.record import read_records
 
-        return sorted(await asyncio.to_thread(read_records, service.catalog.folder))
+        records = await asyncio.to_thread(read_records, service.catalog.folder)
+        return sorted(filter(is_utf8, records))
 
     return router

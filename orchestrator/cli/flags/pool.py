@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 from backends.registry import BackendEntry
 from orchestrator.cli.flags.common import flag
 from orchestrator.cli.flags.units import parse_bytes, parse_positive_seconds, parse_seconds
+from orchestrator.cli.output import fail
 from orchestrator.config.prompt_cache import PROMPT_CACHE_BYTES
+from orchestrator.location import is_utf8
 from orchestrator.pool.policy import PoolPolicy
 
 if TYPE_CHECKING:
@@ -63,13 +65,16 @@ class ModelFlags:
     def defaults(self, external: tuple[BackendEntry, ...]) -> "LoadDefaults":
         from orchestrator.pool.worker.load_options import LoadDefaults
 
+        prompt_cache = self.prompt_cache and self.prompt_cache.absolute()
+        if not is_utf8(str(prompt_cache)):  # workers get it as text
+            fail(f"--prompt-cache {prompt_cache} is not valid UTF-8. Choose another folder.")
         return LoadDefaults(
             self.threads,
             self.context_size,
             self.f16,
             external,
             self.no_cpu_kernels,
-            self.prompt_cache and self.prompt_cache.absolute(),
+            prompt_cache,
             self.prompt_cache_size,
         )
 

@@ -20,6 +20,7 @@ import psutil
 from backends.protocol.channel import LISTENING, LLAMA_LOG_PREFIX, TOKEN_VARIABLE
 from backends.registry import BackendEntry
 from orchestrator.errors import ExitCause, LoadFailed
+from orchestrator.location import is_utf8
 from orchestrator.pool.worker.exit import WorkerExit
 
 log = logging.getLogger("podium.worker")
@@ -88,8 +89,9 @@ class WorkerProcess:
     async def start(cls, backend: BackendEntry) -> Self:
         """On a private socket, which is not there yet when this returns."""
         _check_installed(backend)
-        too_long = len(os.fsencode(tempfile.gettempdir())) > LONGEST_SOCKET_PATH - 30
-        folder = tempfile.mkdtemp(prefix="podium-", dir="/tmp" if too_long else None)
+        usual = tempfile.gettempdir()
+        suits = is_utf8(usual) and len(os.fsencode(usual)) <= LONGEST_SOCKET_PATH - 30
+        folder = tempfile.mkdtemp(prefix="podium-", dir=usual if suits else "/tmp")
         socket = Path(folder) / "worker.sock"
         return cls(f"spare ({backend.name})", await _spawn(backend, ["--socket", socket]), socket)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.config.catalog import Model
-from orchestrator.location import FileLocation
+from orchestrator.location import FileLocation, escaped
 from orchestrator.notice import Notice, NoticeCode
 
 Severity = Literal["error", "warning"]
@@ -30,6 +30,10 @@ class Finding:
     file: str
     line: int | None
     message: str
+
+    def __post_init__(self) -> None:
+        model = self.model and escaped(self.model)
+        vars(self).update(model=model, file=escaped(self.file), message=escaped(self.message))
 
 
 @dataclass

@@ -222,6 +222,7 @@ async def _start_agent(
             num_cpus=reservation.needs.cpus,
             num_gpus=reservation.needs.gpus,
             scheduling_strategy=PlacementGroupSchedulingStrategy(reservation.group),
+            runtime_env={"env_vars": {"PYTHONUTF8": "1"}},  # whatever the node's locale
         )
         .remote()
     )
