@@ -126,16 +126,18 @@ class _Examination:
         findings = await asyncio.to_thread(check_config, model, self._external)
         findings += await check_syntax(model, self.sandbox)
         self._findings += findings
-        if any(finding.code in _BLOCKING_CODES for finding in findings):
+        # The adapter says which keys it passes on without touching the model's files.
+        is_attached = attached_backend(model, self._external) is not None
+        if blocking := _BLOCKING_CODES.intersection(finding.code for finding in findings):
             report.unchecked = _FIX_FIRST
-        elif model.config.alias:
+            return is_attached and blocking == {"missing_file"}
+        if model.config.alias:
             report.unchecked = f"its answers, which are those of {model.config.alias}"
         elif model.config.worker:
             report.unchecked = f"its files and answers, as it runs at {model.config.worker[0]}"
         elif await asyncio.to_thread(needs_download, model):
             report.unchecked = f"its answers, as {model.location} would have to be downloaded"
-            # The adapter says which keys it passes on without touching the model.
-            return attached_backend(model, self._external) is not None
+            return is_attached
         return not report.unchecked
 
     def check_keys(self, model: Model, facts: pb.ModelFacts) -> None:

@@ -187,6 +187,13 @@ def test_localais_route_gives_wav_of_the_true_length(server):
     assert warning_codes(response) == ["field_ignored"]
 
 
+@pytest.mark.slow
+def test_piper_says_that_it_cannot_clone_a_voice(server):
+    model = server.add_model(ljspeech().name, **{"vall-e": {"audio_path": "anna.wav"}})
+
+    assert warning_codes(say(server, "Hi.", model).response) == ["ignored_key"]
+
+
 def test_openais_voices_work_with_a_warning_and_other_faults_are_a_status(server):
     assert warning_codes(say(server, "Hi.", voice="alloy").response) == ["voice_replaced"]
     with pytest.raises(openai.BadRequestError, match="no voice 'nobody'"):

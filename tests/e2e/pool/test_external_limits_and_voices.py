@@ -152,7 +152,6 @@ def test_doctor_finds_a_voice_that_is_missing_or_outside(tmp_path):
 
     findings = json.loads(podium("doctor", "--json", "--no-load", *flags).stdout)["findings"]
 
-    findings = [found for found in findings if found["severity"] == "error"]
     assert [(found["model"], found["code"], found["line"]) for found in findings] == [
         ("lost", "missing_file", 4),
         ("out", "broken_config", 4),
