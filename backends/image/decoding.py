@@ -4,6 +4,8 @@ import io
 import math
 import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -27,7 +29,7 @@ TURNS = {  # by the value of EXIF's orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-FIRST_SIDEWAYS = 5
+SIDEWAYS = range(5, 9)
 HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 PILLOW_FAULTS = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, struct.error)
 
@@ -40,9 +42,38 @@ Size = tuple[int, int]
 
 def decode(file: bytes) -> tuple[Image.Image, Size]:
     """The picture, or the first frame of an animation, and the size that it had in the file."""
+    with _opened(file) as (opened, orientation):
+        size, kept = opened.size, _kept_size(opened.size)
+        opened.draft(None, kept)
+        opened.load()
+        picture = _padded(resized(_on_white(opened), kept))
+        # A cache counts only the pixels, so neither the file nor its metadata may stay with them.
+        picture = opened.copy() if picture is opened else picture
+    picture.info = {}
+    if orientation in TURNS:
+        picture = picture.transpose(TURNS[orientation])
+    return picture, _turned(size, orientation)
+
+
+def measure(file: bytes) -> tuple[Size, Size]:
+    """The size of the picture that `decode` gives, and its size in the file, by the header."""
+    with _opened(file) as (opened, orientation):
+        decoded = _padded_size(_kept_size(opened.size))
+        return _turned(decoded, orientation), _turned(opened.size, orientation)
+
+
+@contextmanager
+def _opened(file: bytes) -> Iterator[tuple[Image.Image, int]]:
+    """With its orientation."""
     try:
         with Image.open(io.BytesIO(file), formats=FORMATS) as opened:
-            return _upright(opened)
+            width, height = opened.size
+            most = MOST_JPEG_PIXELS if opened.format in ("JPEG", "MPO") else MOST_PIXELS
+            if width * height > most:
+                raise BadRequest(_too_large(f"{width:,} by {height:,}"))
+            if opened.format == "PNG" and "exif" not in opened.info and b"eXIf" in file:
+                opened.load()  # a few programs write it after the pixels
+            yield opened, _orientation(opened)
     except UnidentifiedImageError:
         raise BadRequest(f"{_describe_stranger(file)} {WAY_OUT}") from None
     except Image.DecompressionBombError:
@@ -63,27 +94,18 @@ def resized(picture: Image.Image, size: Size) -> Image.Image:
     return picture.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
 
 
-def _upright(opened: Image.Image) -> tuple[Image.Image, Size]:
-    width, height = size = opened.size
-    if width * height > (MOST_JPEG_PIXELS if opened.format in ("JPEG", "MPO") else MOST_PIXELS):
-        raise BadRequest(_too_large(f"{width:,} by {height:,}"))
-    by_area = int(max(size) * math.sqrt(MOST_KEPT_PIXELS / (width * height)))
-    kept = scaled(size, min(by_area, LONGEST_KEPT_SIDE))
-    opened.draft(None, kept)
-    opened.load()
-    picture = _padded(resized(_on_white(opened), kept))
-    # A cache counts only the pixels, so neither the file nor its metadata may stay with them.
-    picture = opened.copy() if picture is opened else picture
-    picture.info = {}
-    if (orientation := _orientation(opened)) not in TURNS:
-        return picture, size
-    is_sideways = orientation >= FIRST_SIDEWAYS
-    return picture.transpose(TURNS[orientation]), (height, width) if is_sideways else size
+def _kept_size(size: Size) -> Size:
+    by_area = int(max(size) * math.sqrt(MOST_KEPT_PIXELS / (size[0] * size[1])))
+    return scaled(size, min(by_area, LONGEST_KEPT_SIDE))
+
+
+def _turned(size: Size, orientation: int) -> Size:
+    return (size[1], size[0]) if orientation in SIDEWAYS else size
 
 
 def _orientation(opened: Image.Image) -> int:
-    try:
-        return int(opened.getexif().get(ExifTags.Base.Orientation, 1))
+    try:  # a PNG's own getexif would decode it
+        return int(Image.Image.getexif(opened).get(ExifTags.Base.Orientation, 1))
     except PILLOW_FAULTS:  # viewers show such a picture as it is
         return 1
 
@@ -107,11 +129,15 @@ def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
     return picture if picture.mode == mode else picture.convert(mode)
 
 
+def _padded_size(size: Size) -> Size:
+    least = math.ceil(max(size) / MOST_ASPECT_RATIO)
+    return max(size[0], least), max(size[1], least)
+
+
 def _padded(picture: Image.Image) -> Image.Image:
-    least = math.ceil(max(picture.size) / MOST_ASPECT_RATIO)
-    if min(picture.size) >= least:
+    if (size := _padded_size(picture.size)) == picture.size:
         return picture
-    canvas = Image.new("RGB", (max(picture.width, least), max(picture.height, least)), "white")
+    canvas = Image.new("RGB", size, "white")
     canvas.paste(picture)
     return canvas
 

@@ -60,7 +60,9 @@ class TextModel(LoadedModel):
 
     def tokenize(self, request: pb.TokenizeRequest) -> pb.TokenIds:
         if request.media:
-            return tokenize_segments(request, self._vocabulary, self._media)
+            return tokenize_segments(
+                request, self._vocabulary, self._media, self.facts.context_size
+            )
         return pb.TokenIds(ids=self._vocabulary.tokenize(request))
 
     def detokenize(self, request: pb.TokenIds) -> pb.Pieces:

@@ -72,7 +72,8 @@ class Rig:
         if isinstance(prompt, str):
             return pb.TokenIds(ids=self.vocabulary.encode(prompt))
         request = segments(prompt)
-        return with_media(tokenize_segments(request, self.vocabulary, self.reader), request)
+        ids = tokenize_segments(request, self.vocabulary, self.reader, self.sizes.context_size)
+        return with_media(ids, request)
 
     def add(self, prompt, length=12, **fields):
         ids = self.tokenize(prompt)

@@ -22,6 +22,7 @@ class TileShape:
     num_tokens: int
     num_positions: int
     is_causal: bool
+    num_skipped: int = 0  # rows that the encoder gives before those tokens
 
 
 Segment = list[int] | TileShape

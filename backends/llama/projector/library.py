@@ -5,6 +5,7 @@ import os
 import re
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import llama_cpp as llama
@@ -25,6 +26,8 @@ NODES_ON_CPU, NODES_ON_GPU = 4, 64
 MROPE_AXES = [0, 2, 1, 3]  # mtmd gives t, x, y and z, and a batch takes y before x
 # These tell the model a picture's number in its prompt, as text or as a position.
 NUMBERING_TYPES = {"hunyuanvl", "minicpmv4_6", "minicpmv4_7", "minicpm_ocr_1_0"}
+# These pad a picture in front, so that its rows begin at a multiple of so many tokens.
+ALIGNMENTS = {"deepseek4v": 4}
 BLANK_SIZE = 64, 64
 SOUND_SIGNATURE = re.compile(rb"(?=.{12})(RIFF....WAVE|ID3|\xff[\xe0-\xff]|fLaC)", re.DOTALL)
 
@@ -69,8 +72,10 @@ class Projector:
         self.sees = mtmd.mtmd_support_vision(context)
         self.hears = mtmd.mtmd_support_audio(context)
         self.sample_rate = mtmd.mtmd_get_audio_sample_rate(context)
-        types = map(plan.header.metadata.get, ("clip.projector_type", "clip.vision.projector_type"))
-        self.numbers_pictures = not NUMBERING_TYPES.isdisjoint(types)
+        keys = plan.header.metadata
+        kind = keys.get("clip.projector_type") or keys.get("clip.vision.projector_type", "")
+        self.numbers_pictures = kind in NUMBERING_TYPES
+        self.alignment = ALIGNMENTS.get(kind, 1)
 
     def cut_picture(self, size: tuple[int, int], number: int, rgb: bytes | None = None) -> Chunks:
         """mtmd numbers the pictures of one call, so `number` blanks come first."""
@@ -116,8 +121,8 @@ class Projector:
     def segments(self, chunks: Chunks) -> list[Segment]:
         return [self._segment(chunks[index], index) for index in range(len(chunks))]
 
-    def encode(self, chunks: Chunks, index: int, go_on: GoOn) -> EncodedTile:
-        chunk, self._go_on = chunks[index], go_on
+    def encode(self, chunks: Chunks, tile: TileShape, go_on: GoOn) -> EncodedTile:
+        chunk, self._go_on = chunks[tile.index], go_on
         if mtmd.mtmd_encode_chunk(self._context, chunk):
             raise WorkerError(
                 f"The projector failed: {native.take_errors()}. If memory is short, lower "
@@ -126,9 +131,9 @@ class Projector:
             )
         shape = mtmd.mtmd_input_chunk_get_n_tokens(chunk), self._width
         output: Any = mtmd.mtmd_get_output_embd(self._context)
-        offsets = self._positions(chunk, 0)
-        follows = self._positions(chunk, 1) != offsets
-        return EncodedTile(np.ctypeslib.as_array(output, shape).copy(), offsets, follows)
+        rows = np.ctypeslib.as_array(output, shape)[tile.num_skipped :].copy()
+        offsets, moved = (self._positions(chunk, first)[:, : len(rows)] for first in (0, 1))
+        return EncodedTile(rows, offsets, follows=moved != offsets)
 
     def _cut(self, *bitmaps: Any) -> Chunks:
         chunks, count = Chunks(), len(bitmaps)
@@ -170,6 +175,16 @@ class Projector:
             return self._go_on()
         self._num_nodes += 1
         return self._num_nodes % self._stride == 0
+
+
+def aligned(segments: list[Segment], offset: int) -> list[Segment]:
+    """A picture that starts `offset` tokens into a block. mtmd has padded it for the first."""
+    if not offset:
+        return segments
+    tile, *rest = segments
+    assert isinstance(tile, TileShape)
+    count = tile.num_tokens - offset
+    return [replace(tile, num_tokens=count, num_positions=count, num_skipped=offset), *rest]
 
 
 def _blanks(count: int) -> list[Any]:

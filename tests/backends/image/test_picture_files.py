@@ -6,10 +6,10 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from backends.image import decoding
-from backends.image.decoding import decode
+from backends.image.decoding import decode, measure
 from backends.skeleton.errors import BadRequest
 from tests.support.models.projector import picture
 
@@ -77,6 +77,25 @@ def test_it_is_turned_as_its_exif_says(format):
         decoded, size = decode(file)
         assert size == expected.size
         assert np.array_equal(decoded, expected)
+        assert measure(file) == (size, size)
+
+
+def test_a_pngs_exif_may_follow_its_pixels():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    file = picture(0, (12, 8), exif=exif)
+    start, pixels, end = (file.index(name) - 4 for name in (b"eXIf", b"IDAT", b"IEND"))
+    file = file[:start] + file[pixels:end] + file[start:pixels] + file[end:]
+
+    assert (decode(file)[0].size, measure(file)[0]) == ((8, 12), (8, 12))
+
+
+@pytest.mark.parametrize("format", decoding.FORMATS)
+def test_measuring_decodes_nothing(format, monkeypatch):
+    file = picture(0, (12, 8), format)
+    monkeypatch.delattr(ImageFile.ImageFile, "load_prepare")
+
+    assert measure(file) == ((12, 8), (12, 8))
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG", "WEBP"])
@@ -108,10 +127,11 @@ def test_anything_else_is_refused_with_the_way_out(file, reason):
 
 
 def test_a_huge_photo_is_scaled_down_and_a_thin_one_is_padded(monkeypatch):
-    assert decode(picture(0, (6400, 1)))[0].size == (6400, 100)
+    thin, huge = picture(0, (6400, 1)), picture(0, (600, 400), "JPEG")
+    assert decode(thin)[0].size == measure(thin)[0] == (6400, 100)
     monkeypatch.setattr(decoding, "MOST_KEPT_PIXELS", 60 * 40)
-    decoded, size = decode(picture(0, (600, 400), "JPEG"))
-    assert (decoded.size, size) == ((60, 40), (600, 400))
+    decoded, size = decode(huge)
+    assert (decoded.size, size) == measure(huge) == ((60, 40), (600, 400))
 
 
 @pytest.mark.slow

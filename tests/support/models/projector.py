@@ -10,6 +10,7 @@ Each takes milliseconds over a picture. What a miniature then says depends on th
 | `ultravox` | Ultravox | It hears instead.                                              |
 
 `hunyuanvl` is much like `qwen2vl`, but one axis of its positions holds the picture's number.
+`deepseek4v` pads a picture in front, by as much as its place in the prompt asks for.
 """
 
 import io
@@ -129,6 +130,18 @@ def _hunyuanvl(matrix, width):
     }
 
 
+def _deepseek4v(matrix, width):
+    keys, tensors = _vision(matrix)
+    return keys | {"projector.scale_factor": MERGE, "image_min_pixels": TILE**2}, tensors | {
+        "mm.1.weight": matrix(width, WIDTH * MERGE**2),
+        "mm.1.bias": np.zeros(width),
+        "mm.2.weight": matrix(width, width),
+        "mm.2.bias": np.zeros(width),
+        "v.image_newline": matrix(width),
+        **{f"v.token_embd.img_{name}": matrix(width) for name in ("start", "end", "pad")},
+    }
+
+
 def _ultravox(matrix, width):
     return {"num_mel_bins": MEL_BINS, "projector.stack_factor": STACK}, {
         "a.conv1d.1.weight": matrix(WIDTH, MEL_BINS, 3),
@@ -148,5 +161,6 @@ FAMILIES = {
     "gemma3": _gemma3,
     "qwen2vl": _qwen2vl,
     "hunyuanvl": _hunyuanvl,
+    "deepseek4v": _deepseek4v,
     "ultravox": _ultravox,
 }

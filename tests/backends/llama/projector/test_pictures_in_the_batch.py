@@ -26,6 +26,7 @@ FAMILIES = {  # the model's architecture, and the projector's
     "m-rope": ("qwen3vl", "qwen2vl"),
     "hybrid-m-rope": ("qwen35", "qwen2vl"),
 }
+PADDED = {"padded": ("qwen3moe", "deepseek4v")}
 SLOW = pytest.mark.slow
 CAT, DOG = picture(1), picture(2)
 ENDING = "<|im_end|>\n<|im_start|>assistant\n"
@@ -39,7 +40,7 @@ def make_rig(tmp_path_factory):
 
     @functools.cache
     def files(family):
-        folder, (architecture, kind) = tmp_path_factory.mktemp(family), FAMILIES[family]
+        folder, (architecture, kind) = tmp_path_factory.mktemp(family), (FAMILIES | PADDED)[family]
         model = write_miniature(folder / "model.gguf", architecture, vocab=vocab)
         return model, write_projector(folder / "mmproj.gguf", model, kind)
 
@@ -106,6 +107,16 @@ def test_a_picture_is_encoded_once_and_never_taken_for_another(make_rig, family)
     check(rig, second, asking("And its colour?", CAT))
     check(rig, after_a_question, ["Look.", CAT, ENDING])
     check(rig, other, asking("What is it?", DOG))
+
+
+@SLOW
+def test_deepseeks_pictures_are_padded_to_its_blocks_wherever_they_stand(make_rig):
+    rig, lengths = make_rig("padded"), set()
+    for count in range(4):
+        parts = ["<|im_start|>" * count, CAT, "<|im_end|>" * count, DOG, ENDING]
+        lengths.add(rig.tokenize(parts).media[0].num_tokens)
+        check(rig, rig.run(parts), parts)
+    assert len(lengths) == 4
 
 
 @SLOW

@@ -1,16 +1,18 @@
 """A projector in a real worker: its facts, its refusals, sound, and its place on a GPU."""
 
 import sys
+from unittest.mock import Mock
 
 import grpc
 import pytest
 
 from backends.llama.backend import LlamaBackend
+from backends.llama.projector import reader
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.channel import ERROR_DETAILS
 from backends.protocol.memory import total_bytes
-from backends.skeleton.errors import BadRequest
-from tests.support.engine_rig import Rig
+from backends.skeleton.errors import BadRequest, InputTooLong
+from tests.support.engine_rig import Rig, words
 from tests.support.gpus import fake_gpus, held_bytes
 from tests.support.models.media import audio_file, tone
 from tests.support.models.miniature import miniature_vocab, write_miniature
@@ -129,6 +131,44 @@ def test_a_projector_that_hears_takes_sound_and_no_picture(model):
         assert "cannot see" in refusal(lambda: start(worker, picture()))[1]
         noise = pb.Media(kind=pb.MEDIA_KIND_AUDIO, data=b"noise")
         assert "The sound in parts[0]" in refusal(lambda: start(worker, noise))[1]
+
+
+def test_no_picture_is_decoded_for_a_prompt_that_cannot_fit(model, monkeypatch):
+    rig = Rig(model, projector=projector_for(model, "qwen2vl"), context_size=256)
+    pictures, decode = [picture(seed) for seed in range(12)], Mock(wraps=reader.decode)
+    monkeypatch.setattr(reader, "decode", decode)
+
+    too_long = rig.tokenize(pictures)
+    assert len(too_long.ids) > 256
+    assert len(rig.tokenize([pictures[0], words(300)]).ids) > 256
+    assert not decode.called
+
+    for _ in range(2):
+        assert rig.tokenize(pictures[:2]).media == too_long.media[:2]
+    assert decode.call_count == 2
+    with pytest.raises(BadRequest, match=r"in parts\[1\].*cut off"):
+        rig.tokenize([pictures[0], pictures[2][:-60]])
+
+
+@pytest.mark.slow
+def test_no_sound_is_decoded_once_the_context_is_full(model):
+    rig = Rig(model, projector=projector_for(model, "ultravox"), context_size=256)
+    noise = pb.Media(kind=pb.MEDIA_KIND_AUDIO, data=b"noise")
+    hum = pb.Media(kind=pb.MEDIA_KIND_AUDIO, data=audio_file(tone(1, 16000), 16000))
+
+    for parts in ([*[hum] * 100, noise], [noise, words(300)]):
+        with pytest.raises(InputTooLong, match="context holds 256"):
+            rig.tokenize(parts)
+
+
+@pytest.mark.slow
+def test_the_opening_token_counts_in_the_padding_of_deepseeks_pictures(model):
+    rig = Rig(model, projector=projector_for(model, "deepseek4v"), context_size=512)
+
+    (tile,) = rig.run([picture()], 1).tiles.unread(0)
+
+    rows = tile.encode(lambda: True).rows
+    assert (tile.start, (rows == rows[0]).all(axis=1)[:4].tolist()) == (1, [1, 1, 0, 0])
 
 
 def test_a_model_that_numbers_its_pictures_gets_each_ones_number(model):
