@@ -25,6 +25,10 @@ class InvalidModel(GalleryError):
     """A name, a Modelfile or a request to make a model is at fault."""
 
 
+class NoGgufFile(InvalidModel):
+    """An image holds other weights, or none."""
+
+
 class CloudModel(GalleryError):
     """The model runs on another's servers, and has no weights to fetch."""
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, RootModel
 
 from gallery.documents import parse_json
-from gallery.errors import GalleryError
+from gallery.errors import CloudModel, GalleryError, NoGgufFile
 from gallery.ollama.recipe import Recipe
 from gallery.sources.entry import GalleryDocument
 from gallery.store.layout import blob_name
@@ -114,11 +114,11 @@ class Manifest(GalleryDocument, frozen=True):
 
     def _require_weights(self, config: _ImageConfig) -> None:
         if config.remote_host:
-            raise GalleryError(
+            raise CloudModel(
                 "It is a stub for a model in Ollama's cloud, and has no weights. Choose a tag "
                 "that runs on your own machine."
             )
         if not self.of_kind("model"):
             is_mlx = bool(self.of_kind("tensor"))
             what = "safetensors for Ollama's MLX engine" if is_mlx else "no model layer"
-            raise GalleryError(f"It has {what}, and Podium needs a GGUF file. Choose another tag.")
+            raise NoGgufFile(f"It has {what}, and Podium needs a GGUF file. Choose another tag.")

@@ -36,6 +36,7 @@ _HUB_ADVICE = {
     404: "Check the name, and HF_ENDPOINT if it is set: a mirror may lack the model.",
 }
 _GATED_ADVICE = "Accept the model's terms on its page, and set HF_TOKEN to that account's token."
+_REGISTRY_BLOB = re.compile(r"/v2/.+/blobs/sha256:\w+$")
 
 tls_context = functools.cache(httpx.create_ssl_context)
 
@@ -187,6 +188,8 @@ def _advice(url: str, refusal: httpx.Response) -> str:
         return f"It asks for a wait of {seconds:,.0f} s. Try again later: a download will resume."
     if refusal.status_code not in _HUB_ADVICE:
         return "Try again later: a download will resume."
+    if refusal.status_code == httpx.codes.NOT_FOUND and _REGISTRY_BLOB.search(url):
+        return "The registry lacks a layer that its manifest lists. Try later, or take another tag."
     if not _is_hub(httpx.URL(url)):
         return "Check the address, and who may read it."
     is_gated = refusal.headers.get("x-error-code") == "GatedRepo"
@@ -206,7 +209,9 @@ def explaining_http_errors(url: str) -> Iterator[None]:
             f"{shown} answered {status} {error.response.reason_phrase}. {way_out}"
         ) from error
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        is_from_hub = url.startswith(f"{hub_endpoint()}/")  # it may be too malformed to parse
+        settings = "and HF_ENDPOINT if they are" if is_from_hub else "if it is"
         raise GalleryError(
             f"Cannot fetch {shown} ({str(error) or type(error).__name__}). Check the network, "
-            "and HTTPS_PROXY and HF_ENDPOINT if they are set. A download will resume."
+            f"and HTTPS_PROXY {settings} set. A download will resume."
         ) from error

@@ -100,10 +100,12 @@ class _Handler(BaseHTTPRequestHandler):
     def send_blob(self, digest):
         registry, wanted = self.server, self.headers["Range"]
         registry.downloads.append((digest, wanted))
-        content = (registry.root / "blobs" / digest.replace(":", "-")).read_bytes()
+        if not (path := registry.root / "blobs" / digest.replace(":", "-")).exists():
+            return self.answer(404)
+        content = path.read_bytes()
         start = int(re.search(r"\d+", wanted)[0]) if wanted else 0
         sent = content[start : registry.breaks_at]
-        self.answer(206 if wanted else 200, sent, length=len(content) - start)
+        return self.answer(206 if wanted else 200, sent, length=len(content) - start)
 
     def answer(self, status, content=b"", length=None, **headers):
         self.send_response(status)

@@ -6,17 +6,22 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from gallery.errors import CloudModel, GalleryError, InvalidModel, NotFound, UntrustedSource
+from gallery.errors import (
+    CloudModel,
+    GalleryError,
+    InvalidModel,
+    NoGgufFile,
+    NotFound,
+    UntrustedSource,
+)
 from gallery.progress import OnProgress, Progress
 from gallery.uris import without_password
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.ollama_files import why_refused
 from orchestrator.errors import (
-    BrokenConfig,
     Forbidden,
     InvalidRequest,
     LoadFailed,
-    ModelDisabled,
     PodiumError,
     RequestCancelled,
     UnknownModel,
@@ -31,6 +36,7 @@ REPORT_SECONDS = 0.06
 
 _ERRORS: dict[type[GalleryError], type[PodiumError]] = {
     InvalidModel: InvalidRequest,
+    NoGgufFile: InvalidRequest,
     NotFound: UnknownModel,
     CloudModel: Forbidden,
     UntrustedSource: Forbidden,
@@ -120,7 +126,7 @@ class ModelLibrary:
         try:
             self._catalog.get(name)
         except PodiumError as error:
-            return isinstance(error, BrokenConfig | ModelDisabled)
+            return not isinstance(error, UnknownModel)
         return True
 
     async def _run(

@@ -154,7 +154,7 @@ def test_an_unreachable_hub_is_explained(entry, hub, folder, monkeypatch):
     with socket.socket() as closed_port:
         closed_port.bind(("127.0.0.1", 0))  # never listens, so connections are refused
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{closed_port.getsockname()[1]}")
-        with pytest.raises(GalleryError, match="Check the network"):
+        with pytest.raises(GalleryError, match=r"Check the network.*HF_ENDPOINT"):
             install(entry, folder, quietly)
 
 

@@ -58,7 +58,7 @@ def test_an_install_writes_ordinary_yaml_and_a_removal_leaves_nothing(registry, 
 def test_a_pull_resumes_and_is_verified(registry, maker, catalog, folder):
     add_model(registry.root, "registry.ollama.ai/me/tiny:v1", model=WEIGHTS)
     name, registry.breaks_at = f"{registry.host}/me/tiny:v1", 1000
-    with pytest.raises(GalleryError, match="will resume"):
+    with pytest.raises(GalleryError, match=r"and HTTPS_PROXY if it is set. A download will resume"):
         maker.pull(name, quietly)
     assert blobs(folder) == []
 
@@ -76,6 +76,15 @@ def test_a_layer_with_other_bytes_installs_nothing(registry, maker, catalog, con
     with pytest.raises(GalleryError, match="does not match its checksum"):
         maker.pull("tiny", quietly)
     assert (catalog.models(), blobs(catalog.folder)) == ([], [])
+
+
+@pytest.mark.parametrize("content", [WEIGHTS, b"Be brief."], ids=["weights", "text"])
+def test_a_missing_layer_is_blamed_on_the_registry(registry, maker, content):
+    add_model(registry.root, "tiny:latest", model=WEIGHTS, **LAYERS)
+    blob_in(registry.root, content).unlink()
+
+    with pytest.raises(NotFound, match=r"404 Not Found. The registry lacks a layer"):
+        maker.pull("tiny", quietly)
 
 
 def test_pulling_again_takes_the_new_layers_and_drops_the_old(registry, maker, catalog, folder):
@@ -130,12 +139,14 @@ def test_a_hub_model_answers_to_the_name_that_it_was_pulled_by(hub, maker, catal
     [
         ("absent", NotFound, "absent was not found at"),
         ("big:120b-cloud", CloudModel, "cloud"),
-        ("stub", GalleryError, "stub"),
+        ("stub", CloudModel, "stub"),
+        ("mlx", InvalidModel, "MLX"),
         ("../../x", InvalidModel, "invalid model name"),
     ],
 )
 def test_refusals(registry, maker, name, kind, words):
     add_model(registry.root, "stub:latest", config={"remote_host": "https://cloud.example"})
+    add_model(registry.root, "mlx:latest", tensor=b"piece")
 
     with pytest.raises(kind, match=words):
         maker.pull(name, quietly)
