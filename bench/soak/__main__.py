@@ -13,16 +13,14 @@ import uvloop
 from backends.machine import usable_cores
 from bench.errors import BenchError
 from bench.harness import servers
+from bench.harness.models import installed
 from bench.soak.crowd import crowd
 from bench.soak.endurance import endurance
 from bench.soak.findings import SoakFinding, markdown
 from bench.soak.kills import kills
 from gallery.errors import GalleryError
-from gallery.install.installer import install
-from gallery.sources.index import find_entry
 
 MODEL = "smollm2-135m"
-MODELS = servers.ROOT / ".cache" / "test-models"
 # Each flag's check, its default and greatest size, and what it counts.
 CHECKS = {
     "streams": (crowd, 200, 900, "streams at once"),
@@ -35,8 +33,7 @@ def main() -> None:
     options = _parse_options()
     print(f"Soaking {MODEL} with --seed {options.seed}", file=sys.stderr)
     try:
-        model = install(find_entry(MODEL), MODELS, lambda _: None).with_suffix(".gguf")
-        findings = uvloop.run(_soak(model, options))
+        findings = uvloop.run(_soak(installed(MODEL), options))
     except GalleryError as error:
         sys.exit(str(error))
     except (KeyboardInterrupt, asyncio.CancelledError):
