@@ -10,7 +10,7 @@ from tests.support.models.puppet import write_puppet
 from tests.support.models.tiny_bert import write_tiny_bert
 from tests.support.streams import add_endless
 from tests.support.waiting import eventually
-from tests.web.pages import SAVED_TURNS, ask, button, open_chat, wait_until_saved
+from tests.web.pages import SAVED_TURNS, ask, button, go_to, open_chat, page_link, wait_until_saved
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +37,7 @@ def messages_sent(page, question):
 def test_a_retry_or_an_edit_that_fails_keeps_the_old_answer(page, server, model):
     open_chat(page, server, model)
     turn = ask(page, "Hello")
+    wait_until_saved(page, "Hello")
 
     page.route(CHAT, lambda route: route.abort(), times=1)
     button(turn, "Retry").click()
@@ -62,8 +63,9 @@ def test_an_edit_replaces_what_follows_and_can_be_undone(page, server, model):
     sent = [message["content"] for message in request.value.post_data_json["messages"]]
     assert sent == ["One", "Hi there", "Two!"]
     expect(page.locator(".question")).to_have_text(["One", "Two!"])
+    wait_until_saved(page, "One", "Two!")
     button(page, "Undo").click()
-    wait_until_saved(page, "done", "done", "done")
+    wait_until_saved(page, "One", "Two", "Three")
     page.reload()
     expect(page.locator(".question")).to_have_text(["One", "Two", "Three"])
 
@@ -73,7 +75,8 @@ def test_a_question_with_no_answer_is_sent_again_or_marked(page, server, model):
     page.route(CHAT, lambda route: route.abort(), times=1)
     failed = ask(page, "Failed", state="failed")
     page.route(CHAT, lambda route: None, times=1)
-    ask(page, "Stopped", state="waiting")
+    with page.expect_request(CHAT):  # or that route would be left for the next question
+        ask(page, "Stopped", state="waiting")
     button(page, "Stop").click()
     expect(button(page, "Send")).to_be_visible()
     expect(ask(page, "x" * 300, state="failed")).to_contain_text("Left out of later prompts")
@@ -91,7 +94,7 @@ def test_a_double_click_sends_once_and_escape_stops_from_anywhere(page, server):
     button(page, "Send").dblclick()
 
     expect(page.locator(".turn")).to_have_attribute("data-state", "streaming")
-    page.get_by_role("link", name="Chat").focus()
+    page_link(page, "Chat").focus()
     page.keyboard.press("Escape")
     expect(page.locator(".turn")).to_have_attribute("data-state", "stopped")
 
@@ -140,13 +143,13 @@ def test_pictures_go_to_a_model_that_sees_and_are_kept_once(page, server, model)
     box.evaluate(GIVE_FILE, ["drop", list(b"no picture")])
     expect(page.get_by_text("a.png is not a picture")).to_be_visible()
     ask(page, "Look")
-    wait_until_saved(page, "done")
+    wait_until_saved(page, "Look")
     page.reload()
     expect(page.locator(".turn img")).to_have_count(3)
 
     urls = [f"data:image/png;base64,{base64.b64encode(file).decode()}" for file in files]
     assert [part["image_url"]["url"] for part in messages_sent(page, "And?")[0][:3]] == urls
-    wait_until_saved(page, "done", "done")
+    wait_until_saved(page, "Look", "And?")
     assert str(page.evaluate(SAVED_TURNS)).count(urls[0]) == 1
 
     page.get_by_label("Model", exact=True).select_option(model)
@@ -161,6 +164,7 @@ def test_the_reader_keeps_their_place_and_nothing_overflows_a_phone(page, server
     page.set_viewport_size({"width": 320, "height": 600})
     open_chat(page, server, server.add_puppet(wide, {"name": "n" * 80}))
     ask(page, "q" * 200)
+    wait_until_saved(page, "q" * 200)
     expect(page.locator("math")).to_have_count(2)
     scroller = page.locator(".scroller")
     eventually(lambda: scroller.evaluate("e => e.scrollHeight - e.scrollTop - e.clientHeight < 2"))
@@ -169,8 +173,9 @@ def test_the_reader_keeps_their_place_and_nothing_overflows_a_phone(page, server
         assert part.evaluate("e => e.scrollWidth <= e.clientWidth")
     assert page.locator("main").evaluate("e => e.scrollHeight <= e.clientHeight")
     scroller.evaluate("e => new Promise(done => { e.onscroll = () => done(); e.scrollTop = 100 })")
-    for name in ("Models", "Chat"):
-        page.get_by_role("link", name=name).click()
+    go_to(page, "Models")
+    expect(page.locator(".model").get_by_role("link", name="Chat").first).to_be_visible()
+    go_to(page, "Chat")
     expect(scroller).to_have_js_property("scrollTop", 100)
     page.reload()
     expect(scroller).to_have_js_property("scrollTop", 100)

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.streams import add_endless
 from tests.support.waiting import eventually
-from tests.web.pages import ask, button, inspect, open_chat
+from tests.web.pages import ask, button, go_to, inspect, open_chat
 
 pytestmark = pytest.mark.slow
 
@@ -130,6 +130,6 @@ def test_no_page_is_wider_than_a_phone(page, server):
     assert page.evaluate(overflowing) == []
     page.keyboard.press("Escape")
     for name, shown in (("Gallery", ".card"), ("Models", ".model")):
-        page.get_by_role("link", name=name).click()
+        go_to(page, name)
         expect(page.locator(shown).first).to_be_visible()
         assert page.evaluate(overflowing) == []

@@ -9,7 +9,15 @@ from playwright.sync_api import expect
 from tests.support.nginx import running_nginx
 from tests.support.streams import add_endless
 from tests.support.waiting import eventually
-from tests.web.pages import SAVED_TURNS, ask, button, inspect, open_chat, wait_until_saved
+from tests.web.pages import (
+    SAVED_TURNS,
+    ask,
+    button,
+    inspect,
+    open_chat,
+    wait_for_chat,
+    wait_until_saved,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -70,12 +78,13 @@ def test_conversations_are_listed_searched_renamed_and_deleted(page, server, mod
     act_on(other, "owls", "Delete")
     expect(titles(page)).to_have_text(["Horses"])
     other.clock.fast_forward("02:00")
-    wait_until_saved(page, "done", "done")
+    wait_until_saved(page, "About <b>zebras</b>", "And their Stripes")
 
 
 def test_two_tabs_add_to_one_conversation(page, server, model):
     open_chat(page, server, model)
     ask(page, "One")
+    wait_until_saved(page, "One")
     other = page.context.new_page()
     open_chat(other, server, model)
     titles(other).click()
@@ -109,9 +118,9 @@ def test_each_path_of_a_host_has_its_own_even_on_plain_http(page, server, model)
     )
     with running_nginx(server) as url:
         page.goto(f"{url}/llm/#/chat?model={model}")
-        expect(page.get_by_label("Model", exact=True)).to_have_value(model)
+        wait_for_chat(page, model)
         expect(ask(page, "Hello")).to_contain_text("Hi")
-        wait_until_saved(page, "done")
+        wait_until_saved(page, "Hello")
         page.reload()
         expect(page.locator(".content")).to_have_text("Hi")
 
@@ -161,7 +170,7 @@ def test_a_full_store_is_told_and_catches_up_when_there_is_room(page, server, mo
     page.evaluate("full = false")
     ask(page, "Two")
 
-    wait_until_saved(page, "done", "done")
+    wait_until_saved(page, "One", "Two")
     expect(page.get_by_text("storage is full")).to_be_hidden()
 
 

@@ -11,7 +11,7 @@ from tests.gallery.sites import host, model, publish
 from tests.support.models.miniature import write_miniature
 from tests.support.models.projector import picture, write_projector
 from tests.support.server import podium, running_server
-from tests.web.pages import ask, button, inspect, open_chat, wait_until_saved
+from tests.web.pages import ask, button, inspect, item, open_chat, wait_until_saved
 
 pytestmark = pytest.mark.slow
 
@@ -111,9 +111,9 @@ def test_a_picture_stands_in_its_place(page, server):
     third = ask(page, "Once more")
     edit(second, "Well?")
     button(page, "Undo").click()
+    expect(page.locator(".question")).to_have_text(["What is it?", "And?", "Once more"])
     edit(third, "Again")
-    expect(button(page, "Undo")).to_be_visible()
-    wait_until_saved(page, "done", "done", "done")
+    wait_until_saved(page, "What is it?", "And?", "Again")
     page.reload()
     expect(inspect(page, second).locator(".token.media canvas")).to_be_visible()
 
@@ -137,12 +137,12 @@ def test_the_list_follows_the_folder_and_removes_an_install_by_url(page, server,
     page.set_viewport_size({"width": 360, "height": 1100})
     own, logged = server.add_puppet(["Hi"]), server.log.count("path=/v1/models ")
     page.goto(f"{server.url}/#/models")
-    expect(button(page.get_by_role("listitem", name=own), "Load")).to_be_visible()
+    expect(button(item(page, own), "Load")).to_be_visible()
 
     podium(
         "models", "install", f"{site.url}/zebra.gguf", "--name", "a", "--models-path", server.folder
     )
-    installed = page.get_by_role("listitem", name="a", exact=True)
+    installed = item(page, "a")
     expect(button(installed, "Remove")).to_be_visible()
     expect(button(page, "Remove")).to_have_count(1)
     assert page.evaluate(OVERFLOWING) == []

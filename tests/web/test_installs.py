@@ -15,7 +15,7 @@ from tests.gallery.sites import gguf_of, host, model, model_requests, publish, t
 from tests.gallery.stalls import stalling_site
 from tests.support.server import podium, running_server
 from tests.support.waiting import eventually
-from tests.web.pages import button
+from tests.web.pages import button, card_of, item
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +59,7 @@ def server(tmp_path_factory, environment):
 
 
 def row(page, name):
-    return page.get_by_label("Unfinished installs").get_by_role("listitem", name=name, exact=True)
+    return item(page.get_by_label("Unfinished installs"), name)
 
 
 def confirm(page, place, verb):
@@ -93,7 +93,7 @@ def test_a_stalled_install_is_shown_cancelled_and_resumed(page, server, site):
 
     site.go_on.set()
     button(row(page, "mine"), "Resume").click()
-    expect(page.get_by_role("article", name="alpha")).to_contain_text("Installed")
+    expect(card_of(page, "alpha")).to_contain_text("Installed")
     expect(page.get_by_label("Unfinished installs")).to_be_hidden()
     assert model_requests(site)[-1].range == "bytes=2000000-"
     assert "context_size: 77" in (server.folder / "mine.yaml").read_text()
@@ -120,7 +120,7 @@ def test_discard_and_remove_stop_a_stalled_install_and_wait_for_no_other(page, s
 def test_only_the_entry_that_was_installed_says_so_and_can_be_removed(page, server, site):
     site.go_on.set()
     page.goto(f"{server.url}/#/gallery")
-    twins = page.get_by_role("article", name="twin")
+    twins = card_of(page, "twin")
     team, lab = (
         twins.filter(has=page.get_by_text(f"From {name}", exact=True)) for name in ("team", "lab")
     )
@@ -140,7 +140,7 @@ def test_a_namesake_is_installed_under_another_name(page, server, site):
     site.go_on.set()
     outcome(server, server.whole("/models/apply", id="lab@twin")["status"])
     page.goto(f"{server.url}/#/gallery")
-    team = page.get_by_role("article", name="twin").filter(has_text="From team")
+    team = card_of(page, "twin").filter(has_text="From team")
 
     button(team, "Install").click()
     expect(page.get_by_role("dialog").get_by_label("Name")).to_have_value("twin-team")
@@ -150,6 +150,7 @@ def test_a_namesake_is_installed_under_another_name(page, server, site):
     confirm(page, team, "Remove")
     expect(button(team, "Install")).to_be_visible()
     assert read_record(server.folder / "._gallery_twin.yaml").source == "lab@twin"
+    assert outcome(server, server.whole("/models/delete/twin")["status"])["error"] is None
 
 
 def test_an_unreadable_gallery_and_half_a_file_are_reported(page, server, site):
@@ -157,10 +158,11 @@ def test_an_unreadable_gallery_and_half_a_file_are_reported(page, server, site):
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(f"{server.url}/#/gallery")
     expect(page.get_by_label("Gallery gone")).to_contain_text("answered 404")
-    card = page.get_by_role("article", name="half")
+    card = card_of(page, "half")
     button(card, "Install").click()
     expect(card.get_by_role("alert")).to_contain_text("is incomplete: it has 2,000,000 bytes")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    outcome(server, server.whole("/models/delete/half")["status"])  # others expect none unfinished
 
 
 @contextmanager

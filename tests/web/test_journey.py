@@ -13,7 +13,16 @@ from tests.gallery.sites import host, model, publish, tree
 from tests.support.models.puppet import write_puppet
 from tests.support.nginx import running_nginx
 from tests.support.server import running_server
-from tests.web.pages import ask, button, inspect
+from tests.web.pages import (
+    ask,
+    button,
+    card_of,
+    go_to,
+    inspect,
+    item,
+    wait_for_chat,
+    wait_until_saved,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -49,13 +58,13 @@ def test_install_chat_inspect_unload_remove(page, tmp_path, through_nginx):
         give_key(page, "sésame")
 
         expect(page.get_by_label("Welcome")).to_contain_text("smollm2-360m")
-        page.get_by_label("Search").fill("zebra")
-        card = page.get_by_role("article", name="zebra")
+        page.get_by_label("Search", exact=True).fill("zebra")
+        card = card_of(page, "zebra")
         expect(card.locator(".badge")).to_have_text(["2.0 MB", "mit", "Fits this machine"])
         button(card, "Install").click()
         card.get_by_role("link", name="Chat").click()
 
-        expect(page.get_by_label("Model", exact=True)).to_have_value("zebra")
+        wait_for_chat(page, "zebra")
         turn = ask(page, "Hello you")
         expect(turn.locator(".content")).to_have_text("Hi there")
         dialog = inspect(page, turn)
@@ -63,18 +72,19 @@ def test_install_chat_inspect_unload_remove(page, tmp_path, through_nginx):
         expect(dialog.get_by_role("row", name="context_size")).to_contain_text("512zebra.yaml:")
         page.keyboard.press("Escape")
 
+        wait_until_saved(page, "Hello you")
         page.reload()  # the key and the conversation stay
         expect(page.locator(".content")).to_have_text("Hi there")
-        page.get_by_role("link", name="Models").click()
-        row = page.get_by_role("listitem", name="zebra")
+        go_to(page, "Models")
+        row = item(page, "zebra")
         expect(row).to_contain_text("ready")
         expect(page.get_by_label("Memory")).to_contain_text(re.compile(r"\d MB zebra"))
         button(row, "Unload").click()
         expect(row).to_contain_text("not loaded")
         assert server.workers() == []
 
-        page.get_by_role("link", name="Gallery").click()
-        page.get_by_label("Show").select_option("Installed")
+        go_to(page, "Gallery")
+        page.get_by_label("Show", exact=True).select_option("Installed")
         button(card, "Remove").click()
         button(page.get_by_role("dialog"), "Remove").click()
         expect(page.get_by_text("No model matches")).to_be_visible()
@@ -100,7 +110,7 @@ def test_a_download_shows_its_progress_and_can_be_cancelled(page, tmp_path):
         publish(site, model("slow", host(site, "slow.gguf", bytes(16_000_000))), gone)
         with gallery_server(tmp_path, site) as server:
             page.goto(server.url)
-            card = page.get_by_role("article", name="slow", exact=True)
+            card = card_of(page, "slow")
             button(card, "Install").click()
             expect(card).to_contain_text(re.compile(r"[78]\.\d MB of 16\.0 MB"))
 
@@ -111,7 +121,7 @@ def test_a_download_shows_its_progress_and_can_be_cancelled(page, tmp_path):
             expect(button(card, "Install")).to_be_focused()
             assert not {"slow.yaml", "slow.gguf"} & set(tree(server.folder))
 
-            card = page.get_by_role("article", name="gone", exact=True)
+            card = card_of(page, "gone")
             button(card, "Install").click()
             expect(card.get_by_role("alert")).to_contain_text("404")
 
@@ -125,7 +135,7 @@ def test_a_large_gallery_is_filtered_and_drawn_in_parts_and_stays_text(page, tmp
         with gallery_server(tmp_path, site) as server:
             page.goto(server.url)
             cards, count = page.locator(".cards .card"), page.locator(".page-head [role=status]")
-            page.get_by_label("Search").fill("many")
+            page.get_by_label("Search", exact=True).fill("many")
             page.get_by_label("Speech").check()
             expect(count).to_have_text("850 models")
             expect(cards).to_have_count(48)
@@ -134,7 +144,7 @@ def test_a_large_gallery_is_filtered_and_drawn_in_parts_and_stays_text(page, tmp
             expect(cards.nth(48)).to_be_focused()
 
             page.get_by_label("All", exact=True).check()
-            page.get_by_label("Search").fill("onerror")
+            page.get_by_label("Search", exact=True).fill("onerror")
             expect(cards.locator(".summary")).to_have_text(["go"])
             expect(cards).to_contain_text(["Too large for this machineNeeds backend vllm"])
             button(cards, "odd <b>one").click()
@@ -156,5 +166,5 @@ def test_an_admin_key_is_asked_for_only_when_it_is_needed(page, tmp_path):
 
         button(page, "Load").click()
         give_key(page, "boss")
-        expect(page.get_by_role("listitem", name=name)).to_contain_text("ready")
+        expect(item(page, name)).to_contain_text("ready")
     expect(page.locator("#connection")).to_have_text("No connection")

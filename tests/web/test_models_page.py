@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.server import running_server
 from tests.support.streams import add_endless, streaming
-from tests.web.pages import button
+from tests.web.pages import button, item
 
 pytestmark = pytest.mark.slow
 
@@ -14,9 +14,9 @@ def test_findings_stand_under_their_lines(page, server):
     server.add_puppet(["Hi"], {"name": "mute", "stopwords": ["Hi"], "contxt_size": "<b>9"})
     (server.folder / "<i>broken.yaml").write_text("name: [")
     page.goto(f"{server.url}/#/models")
-    expect(page.locator(".notice.error")).to_contain_text("<i>broken.yaml:")
+    expect(page.locator(".notice.error", has_text="<i>broken.yaml:")).to_be_visible()
 
-    button(page.get_by_role("listitem", name="mute"), "YAML and doctor").click()
+    button(item(page, "mute"), "YAML and doctor").click()
 
     flagged = page.locator(".flagged")
     expect(flagged).to_have_text([re.compile("contxt_size: <b>9unknown_key .*context_size")])
@@ -28,10 +28,10 @@ def test_findings_stand_under_their_lines(page, server):
 def test_the_charts_follow_a_reply_that_is_being_written(page, server):
     model = add_endless(server)
     page.goto(f"{server.url}/#/models")
-    expect(page.get_by_role("listitem", name=model)).to_contain_text("not loaded")
+    expect(item(page, model)).to_contain_text("not loaded")
 
     with streaming(server, model):
-        expect(page.get_by_role("listitem", name=model)).to_contain_text("1 running")
+        expect(item(page, model)).to_contain_text("1 running")
         expect(page.get_by_role("img", name=re.compile("^Queue.*now 1,"))).to_be_visible()
         expect(page.get_by_role("img", name=re.compile("^Tokens.*now [1-9]"))).to_be_visible()
 
@@ -39,7 +39,7 @@ def test_the_charts_follow_a_reply_that_is_being_written(page, server):
 def test_an_alias_shows_and_unloads_its_targets_worker(page, server):
     (server.folder / "nick.yaml").write_text(f"name: nick\nalias: {server.add_puppet(['Hi'])}")
     page.goto(f"{server.url}/#/models")
-    row = page.get_by_role("listitem", name="nick")
+    row = item(page, "nick")
 
     button(row, "Load").click()
     button(row, "Unload").click()
@@ -67,7 +67,7 @@ def test_a_request_in_flight_is_shown_and_can_be_cancelled(page, server):
 def test_an_unload_that_waits_for_a_reply_can_be_forced(page, server):
     model = add_endless(server, context_size=200_000)
     page.goto(f"{server.url}/#/models")
-    row = page.get_by_role("listitem", name=model)
+    row = item(page, model)
 
     with streaming(server, model) as stream:
         button(row, "Unload").click()
