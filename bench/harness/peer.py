@@ -1,5 +1,6 @@
 """Builds the fair peer: a native llama-server from the llama.cpp that Podium itself runs."""
 
+import fcntl
 import importlib.metadata
 import shutil
 import subprocess
@@ -22,24 +23,35 @@ CMAKE_OPTIONS = (
 )
 
 
+def llama_cpp_source(cache: Path) -> Path:
+    """From the package's source distribution, fetched on first use. Nothing is compiled."""
+    source = _folder(cache) / "source"
+    source.parent.mkdir(parents=True, exist_ok=True)
+    with source.with_name("source.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # parallel tests may all ask
+        if not source.exists():
+            _fetch(importlib.metadata.version(PACKAGE), source, source.with_name("build.log"))
+    return source
+
+
 def built_peer(cache: Path) -> Path:
     """The binary, built on first use. An interrupted build goes on where it stopped."""
-    version = importlib.metadata.version(PACKAGE)
-    folder = cache / f"llama-server-{version}"
-    source, build = folder / "source", folder / "build"
+    folder = _folder(cache)
+    build = folder / "build"
     binary = build / "bin" / "llama-server"
     if binary.exists():
         return binary
     if not shutil.which("cmake"):
         raise BenchError("Building llama-server needs cmake. Install it, or pass --peer PATH.")
     print(f"Building llama-server in {folder}: about 8 minutes on 2 cores, once.", file=sys.stderr)
-    folder.mkdir(parents=True, exist_ok=True)
-    log = folder / "build.log"
-    if not source.exists():
-        _fetch(version, source, log)
+    source, log = llama_cpp_source(cache), folder / "build.log"
     _run(log, "cmake", "-S", source, "-B", build, *CMAKE_OPTIONS)
     _run(log, "cmake", "--build", build, "--target", "llama-server", "-j", str(usable_cores()))
     return binary
+
+
+def _folder(cache: Path) -> Path:
+    return cache / f"llama-server-{importlib.metadata.version(PACKAGE)}"
 
 
 def _fetch(version: str, source: Path, log: Path) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from gallery.errors import GalleryError, explaining_file_errors
 from gallery.importer.config import read_identity
 from gallery.importer.convert import convert, read_model
-from gallery.importer.output_types import OUTPUT_TYPES
+from gallery.importer.output_types import AUTO, OUTPUT_TYPES
 from gallery.importer.whisper import convert_whisper, read_whisper
 from gallery.progress import Progress
 
@@ -23,8 +23,9 @@ def main() -> None:
     # Once the parent is gone, the next report ends this process, even from within llama.cpp.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     logging.basicConfig(
-        format="%(message)s", handlers=[_JsonWarnings()] if arguments.json else None
+        format="%(message)s", handlers=[_JsonMessages()] if arguments.json else None
     )
+    logging.getLogger("gallery.importer").setLevel(logging.INFO)
     try:
         with explaining_file_errors(arguments.out.parent):
             _import(arguments)
@@ -40,11 +41,11 @@ def _import(arguments: argparse.Namespace) -> None:
     if arguments.check:
         (read_whisper if is_whisper else read_model)(arguments.source)
     elif is_whisper:
-        if arguments.type not in (None, "f16"):
+        if arguments.type not in (AUTO, "f16"):
             log.warning(f"Whisper is imported as f16, and not as {arguments.type}.")
         convert_whisper(arguments.source, arguments.out, report)
     else:
-        convert(arguments.source, arguments.out, arguments.type or "q8_0", report)
+        convert(arguments.source, arguments.out, arguments.type, report, arguments.base_name)
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -53,7 +54,14 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("source", type=Path, help="the checkpoint's folder")
     parser.add_argument("out", type=Path, help="the GGUF file to make")
-    parser.add_argument("--type", type=str.lower, choices=OUTPUT_TYPES, help="default: q8_0")
+    parser.add_argument(
+        "--type",
+        type=str.lower,
+        choices=(AUTO, *OUTPUT_TYPES),
+        default=AUTO,
+        help="default: auto, which is q8_0 for all but GPTQ weights",
+    )
+    parser.add_argument("--base-name", default="", help="the weights' file, without .safetensors")
     parser.add_argument(
         "--check", action="store_true", help="only check config and tokenizer; needs no weights"
     )
@@ -77,9 +85,9 @@ def _send(**event: object) -> None:
     print(json.dumps(event), flush=True)
 
 
-class _JsonWarnings(logging.Handler):
+class _JsonMessages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _send(warning=record.getMessage())
+        _send(**{"warning" if record.levelno > logging.INFO else "note": record.getMessage()})
 
 
 if __name__ == "__main__":

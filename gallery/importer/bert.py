@@ -11,8 +11,8 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt, RootModel
 
 from gallery.documents import read_json
 from gallery.errors import GalleryError
-from gallery.importer.checkpoint import StoredTensor
 from gallery.importer.config import unsupported
+from gallery.importer.gptq.packing import CheckpointTensors
 from gallery.importer.tensors import Tensor, TensorSpec, linear, pair_with_specs
 from gallery.importer.tokenizer.word_piece import WordPiece, read_word_piece
 
@@ -73,7 +73,7 @@ class Bert:
         writer.add_pooling_type(self.pooling)
         self.tokenizer.describe(writer)
 
-    def match_tensors(self, checkpoint: dict[str, StoredTensor]) -> list[Tensor]:
+    def match_tensors(self, checkpoint: CheckpointTensors) -> list[Tensor]:
         renamed = {_modern_name(name): stored for name, stored in checkpoint.items()}
         used = {n: stored for n, stored in renamed.items() if not n.startswith(UNUSED_TENSORS)}
         return pair_with_specs(_tensor_specs(self.config), used)

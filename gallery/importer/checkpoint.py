@@ -12,15 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, NonNegativeInt, RootModel
 
-from gallery.documents import parse_json, read_json, validate
+from gallery.documents import parse_json, validate
 from gallery.errors import GalleryError
 from gallery.importer.config import unsupported
+from gallery.importer.weight_files import weight_files
 
 # NumPy has no bfloat16, so its bits travel as integers.
 DTYPES: dict[str, np.dtype[Any]] = {
     "F32": np.dtype("<f4"),
     "F16": np.dtype("<f2"),
     "BF16": np.dtype("<u2"),
+    **{f"I{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
 }
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
@@ -32,15 +34,15 @@ class StoredTensor:
     dtype: str
     shape: tuple[int, ...]
 
+    @property
+    def is_integer(self) -> bool:
+        return DTYPES[self.dtype].kind == "i"
+
     def read(self) -> NDArray[Any]:
         values = np.fromfile(
             self.path, DTYPES[self.dtype], math.prod(self.shape), offset=self.offset
         )
         return values.reshape(self.shape)
-
-
-class _ShardIndex(BaseModel):
-    weight_map: dict[str, str]
 
 
 class _HeaderEntry(BaseModel):
@@ -49,28 +51,16 @@ class _HeaderEntry(BaseModel):
     data_offsets: tuple[NonNegativeInt, NonNegativeInt]
 
 
-def list_tensors(folder: Path) -> dict[str, StoredTensor]:
+def list_tensors(folder: Path, base_name: str = "") -> dict[str, StoredTensor]:
     """Every tensor of the checkpoint by name. Reads headers only."""
     tensors: dict[str, StoredTensor] = {}
-    for path in _weight_files(folder):
+    for path in weight_files(folder, base_name):
         tensors |= _read_header(path)
     return tensors
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
-    if single.exists():
-        return [single]
-    if not index.exists():
-        raise GalleryError(
-            f"{folder} has neither {single.name} nor {index.name}. "
-            "Only safetensors weights can be imported: fetch those."
-        )
-    names = sorted(set(read_json(_ShardIndex, index).weight_map.values()))
-    for name in names:
-        if Path(name).name != name or not (folder / name).is_file():
-            raise GalleryError(f"{index} names {name}, which is not beside it. Fetch every shard.")
-    return [folder / name for name in names]
+def as_floats(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "BF16" else values
 
 
 def _read_header(path: Path) -> dict[str, StoredTensor]:

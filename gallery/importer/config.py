@@ -8,6 +8,7 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt
 
 from gallery.documents import read_json, validate
 from gallery.errors import GalleryError
+from gallery.importer.gptq.settings import is_gptq, read_quantization
 
 log = logging.getLogger(__name__)
 
@@ -125,10 +126,12 @@ def read_config(folder: Path) -> Config:
     identity = read_identity(folder)
     if identity.name not in ARCHITECTURES and not identity.has_projector:
         known = ", ".join([*ARCHITECTURES, *VISION_ARCHITECTURES, "BertModel"])
-        raise unsupported(f"the architecture {identity.name} (known: {known})")
-    if identity.quantization_config:
-        method = identity.quantization_config.get("quant_method", "quantization_config")
-        raise unsupported(f"a checkpoint that is already quantised ({method})")
+        refusal = unsupported(f"the architecture {identity.name} (known: {known})")
+        if is_gptq(folder):
+            raise GalleryError(f"{refusal} For GPTQ weights, that needs the gptqmodel package.")
+        raise refusal
+    if quantization := read_quantization(folder):
+        quantization.require_importable()
 
     path = folder / "config.json"
     config = _read_text_config(path) if identity.has_projector else read_json(Config, path)

@@ -1,28 +1,33 @@
 """An import from start to end: read and check everything, write the GGUF, quantise it."""
 
-import math
 import tempfile
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from gguf import GGMLQuantizationType, GGUFWriter, LlamaFileType
+from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter
 
 from gallery.importer.bert import Bert, read_bert
-from gallery.importer.checkpoint import DTYPES, StoredTensor, list_tensors
+from gallery.importer.checkpoint import DTYPES, list_tensors
 from gallery.importer.config import Config, exact_context_length, read_config, read_identity
-from gallery.importer.output_types import FLOAT_TYPES
+from gallery.importer.gptq.packing import CheckpointTensors, join_packed
+from gallery.importer.gptq.settings import read_quantization
+from gallery.importer.output_types import AUTO, FLOAT_TYPES, QUANTISED_TYPES
 from gallery.importer.projector import ProjectorCheckpoint, read_projector, text_tensors
 from gallery.importer.rope import Rope, read_rope
 from gallery.importer.sampling import Sampling, read_sampling
 from gallery.importer.tensors import Tensor, match_tensors
 from gallery.importer.tokenizer.reader import Tokenizer, read_tokenizer
+from gallery.importer.written_types import (
+    file_type,
+    peak_bytes,
+    settle_type,
+    written_bytes,
+    written_dtype,
+)
 from gallery.progress import OnProgress, Progress
 from gallery.store.disk import publish, refuse_existing, require_free_space
 from gallery.uris import projector_beside
-
-# q8_0, the largest quantised type, spends 34 bytes on 32 values.
-MAX_QUANTISED_BYTES_PER_VALUE = 34 / 32
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class DecoderModel:
     def architecture(self) -> str:
         return self.config.architecture
 
-    def match_tensors(self, checkpoint: dict[str, StoredTensor]) -> list[Tensor]:
+    def match_tensors(self, checkpoint: CheckpointTensors) -> list[Tensor]:
         return match_tensors(
             self.config, text_tensors(checkpoint) if self.projector else checkpoint
         )
@@ -78,11 +83,14 @@ def read_model(source: Path) -> Model:
     return DecoderModel(config, rope, tokenizer, sampling, projector)
 
 
-def convert(source: Path, destination: Path, output_type: str, on_progress: OnProgress) -> None:
+def convert(
+    source: Path, destination: Path, output_type: str, on_progress: OnProgress, base_name: str = ""
+) -> None:
     """A model that sees also gets its projector, in the file that `projector_beside` names."""
     refuse_existing(destination)
-    model, checkpoint = read_model(source), list_tensors(source)
+    model, checkpoint = read_model(source), _read_checkpoint(source, base_name)
     tensors = model.match_tensors(checkpoint)
+    output_type = settle_type(tensors, output_type)
     projector = model.projector if isinstance(model, DecoderModel) else None
     projector_tensors = projector.match_tensors(checkpoint) if projector else []
     # llama.cpp's quantiser does not take projectors.
@@ -91,13 +99,13 @@ def convert(source: Path, destination: Path, output_type: str, on_progress: OnPr
         refuse_existing(projector_beside(destination))
     require_free_space(
         destination.parent,
-        _peak_bytes(tensors, output_type) + _peak_bytes(projector_tensors, projector_type),
+        peak_bytes(tensors, output_type) + peak_bytes(projector_tensors, projector_type),
     )
 
     with tempfile.TemporaryDirectory(prefix=".import-", dir=destination.parent) as scratch:
         finished = unquantised = Path(scratch, "floats.partial")
         _write_gguf(unquantised, model, tensors, output_type, on_progress)
-        if output_type not in FLOAT_TYPES:
+        if output_type in QUANTISED_TYPES:
             # Loading llama.cpp takes longer than refusing a checkpoint does.
             from gallery.importer.quantise import quantise
 
@@ -114,6 +122,13 @@ def convert(source: Path, destination: Path, output_type: str, on_progress: OnPr
             publish(written, path)
 
 
+def _read_checkpoint(source: Path, base_name: str) -> CheckpointTensors:
+    if not (quantization := read_quantization(source)):
+        return list_tensors(source, base_name)
+    quantization.require_importable()
+    return join_packed(list_tensors(source, base_name), quantization)
+
+
 def _write_gguf(
     path: Path,
     model: Model | ProjectorCheckpoint,
@@ -123,9 +138,9 @@ def _write_gguf(
 ) -> None:
     with closing(GGUFWriter(path, model.architecture)) as writer:
         model.describe(writer)
-        writer.add_file_type(
-            LlamaFileType.ALL_F32 if output_type == "f32" else LlamaFileType.MOSTLY_F16
-        )
+        writer.add_file_type(file_type(tensors, output_type))
+        if output_type == AUTO:
+            writer.add_quantization_version(GGML_QUANT_VERSION)
         divisors = None
         if isinstance(model, DecoderModel):
             divisors = model.rope.frequency_divisors(model.config.head_size)
@@ -134,12 +149,12 @@ def _write_gguf(
                 "rope_freqs.weight", divisors.shape, divisors.dtype, divisors.nbytes
             )
         for tensor in tensors:
-            dtype = _written_dtype(tensor, output_type)
+            dtype = written_dtype(tensor, output_type)
             writer.add_tensor_info(
                 tensor.slot.gguf_name,
                 tensor.slot.shape,
-                DTYPES[dtype],
-                _written_bytes(tensor, output_type),
+                DTYPES["F32"],  # with any but bytes, the writer takes the shape as it is
+                written_bytes(tensor, output_type),
                 GGMLQuantizationType[dtype],
             )
         writer.write_header_to_file()
@@ -149,25 +164,5 @@ def _write_gguf(
         if divisors is not None:
             writer.write_tensor_data(divisors)
         for done, tensor in enumerate(tensors, start=1):
-            writer.write_tensor_data(tensor.load(_written_dtype(tensor, output_type)))
+            writer.write_tensor_data(tensor.load(written_dtype(tensor, output_type)))
             on_progress(Progress("converting", done, len(tensors), "tensors"))
-
-
-def _written_dtype(tensor: Tensor, output_type: str) -> str:
-    # llama.cpp computes with norms and biases in f32 only.
-    if len(tensor.slot.shape) == 1 or tensor.slot.full_precision:
-        return "F32"
-    # The quantiser gets the publisher's numbers as they are, so that they are rounded once.
-    return output_type.upper() if output_type in FLOAT_TYPES else tensor.stored.dtype
-
-
-def _written_bytes(tensor: Tensor, output_type: str) -> int:
-    return math.prod(tensor.slot.shape) * DTYPES[_written_dtype(tensor, output_type)].itemsize
-
-
-def _peak_bytes(tensors: list[Tensor], output_type: str) -> int:
-    written = sum(_written_bytes(tensor, output_type) for tensor in tensors)
-    if output_type in FLOAT_TYPES:
-        return written
-    values = sum(math.prod(tensor.slot.shape) for tensor in tensors)
-    return written + math.ceil(values * MAX_QUANTISED_BYTES_PER_VALUE)

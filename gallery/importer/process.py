@@ -12,15 +12,15 @@ from gallery.cancellation import current_cancellation
 from gallery.errors import GalleryError
 from gallery.progress import OnProgress, Progress
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("podium.importer")
 
 
 def import_checkpoint(
-    source: Path, destination: Path, output_type: str, on_progress: OnProgress
+    source: Path, destination: Path, output_type: str, on_progress: OnProgress, base_name: str = ""
 ) -> None:
-    arguments = [f"--type={output_type}", "--", str(source), str(destination)]
-    for warning in _run(arguments, on_progress):
-        log.warning(warning)
+    options = [f"--type={output_type}", f"--base-name={base_name}"]
+    for level, message in _run([*options, "--", str(source), str(destination)], on_progress):
+        log.log(level, message)
 
 
 def check_checkpoint(source: Path) -> None:
@@ -28,10 +28,10 @@ def check_checkpoint(source: Path) -> None:
     _run(["--check", "--", str(source), str(source / "unwritten")], lambda _: None)
 
 
-def _run(arguments: list[str], on_progress: OnProgress) -> list[str]:
-    """Returns the child's warnings."""
+def _run(arguments: list[str], on_progress: OnProgress) -> list[tuple[int, str]]:
+    """Returns the child's warnings and notes, each with its level."""
     command = [sys.executable, "-P", "-m", "gallery.importer", "--json", *arguments]
-    warnings = []
+    messages = []
     error = None
     with tempfile.TemporaryFile() as stderr:
         with (
@@ -46,7 +46,9 @@ def _run(arguments: list[str], on_progress: OnProgress) -> list[str]:
                         case {"progress": fields}:
                             on_progress(Progress(**fields))
                         case {"warning": message}:
-                            warnings.append(message)
+                            messages.append((logging.WARNING, message))
+                        case {"note": message}:
+                            messages.append((logging.INFO, message))
                         case {"error": message}:
                             error = message
             except BaseException:
@@ -55,7 +57,7 @@ def _run(arguments: list[str], on_progress: OnProgress) -> list[str]:
         if child.returncode != 0:
             stderr.seek(0)
             raise GalleryError(error or _explain_crash(child.returncode, stderr.read()))
-    return warnings
+    return messages
 
 
 def _explain_crash(status: int, stderr: bytes) -> str:

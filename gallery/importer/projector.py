@@ -10,8 +10,8 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt
 
 from gallery.documents import read_json, validate
 from gallery.errors import GalleryError
-from gallery.importer.checkpoint import StoredTensor
 from gallery.importer.config import unsupported
+from gallery.importer.gptq.packing import CheckpointTensors
 from gallery.importer.tensors import Tensor, TensorSpec, linear, pair_with_specs
 
 ENCODER = "model.vision_model."
@@ -84,7 +84,7 @@ class ProjectorCheckpoint:
         writer.add_vision_image_std(list(preprocessing.image_std))
         writer.add_vision_preproc_image_size(preprocessing.size.longest_edge or config.image_size)
 
-    def match_tensors(self, checkpoint: dict[str, StoredTensor]) -> list[Tensor]:
+    def match_tensors(self, checkpoint: CheckpointTensors) -> list[Tensor]:
         own = {name: t for name, t in checkpoint.items() if name.startswith((ENCODER, CONNECTOR))}
         return pair_with_specs(self._tensor_specs(), own)
 
@@ -137,7 +137,7 @@ def read_projector(folder: Path, text_width: int) -> ProjectorCheckpoint:
     return ProjectorCheckpoint(config, _read_preprocessing(folder), whole.scale_factor, text_width)
 
 
-def text_tensors(checkpoint: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
+def text_tensors(checkpoint: CheckpointTensors) -> CheckpointTensors:
     """All that is not the projector's, named as in a checkpoint of the text model alone."""
     return {
         name.replace(TEXT_MODEL, "model.", 1): stored

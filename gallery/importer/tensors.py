@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gallery.errors import GalleryError
-from gallery.importer.checkpoint import DTYPES, StoredTensor
+from gallery.importer.checkpoint import DTYPES, StoredTensor, as_floats
 from gallery.importer.config import Config, unsupported
+from gallery.importer.gptq.blocks import Storage, best_storage, encode
+from gallery.importer.gptq.packing import SLAB_VALUES, CheckpointTensors, PackedTensor
 
 EMBEDDING = "model.embed_tokens.weight"
 OUTPUT = "lm_head.weight"
-SLAB_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,25 @@ class TensorSpec:
 @dataclass(frozen=True)
 class Tensor:
     slot: TensorSpec
-    stored: StoredTensor
+    stored: StoredTensor | PackedTensor
+
+    def __post_init__(self) -> None:
+        if isinstance(self.stored, StoredTensor) and self.stored.is_integer:
+            raise unsupported(f"the tensor {self.slot.source_name} of type {self.stored.dtype}")
+
+    @cached_property
+    def storage(self) -> Storage:
+        """For a GPTQ checkpoint that is to stay as near as can be to what it is."""
+        return (
+            best_storage(self.stored) if isinstance(self.stored, PackedTensor) else Storage("F16")
+        )
 
     def load(self, dtype: str) -> NDArray[Any]:
-        values = self._cast(self.stored.read(), dtype)
+        if isinstance(self.stored, PackedTensor):
+            storage = Storage(dtype) if dtype in DTYPES else self.storage
+            values = encode(self.stored, storage)
+        else:
+            values = self._cast(self.stored, dtype)
         if heads := self.slot.interleaved_heads:
             # transformers rotates a head's first half against its second half;
             # llama.cpp's `llama` rotates neighbouring rows against each other.
@@ -41,19 +58,17 @@ class Tensor:
             return halves.swapaxes(1, 2).reshape(values.shape)
         return values
 
-    def _cast(self, values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    def _cast(self, stored: StoredTensor, dtype: str) -> NDArray[Any]:
         """Works in slabs, so that no float32 copy of a large tensor ever exists."""
-        unchanged = dtype == self.stored.dtype
-        source = values.reshape(-1)
+        unchanged = dtype == stored.dtype
+        source = stored.read().reshape(-1)
         result = source if unchanged else np.empty(source.size, DTYPES[dtype])
         for start in range(0, source.size, SLAB_VALUES):
-            slab = source[start : start + SLAB_VALUES]
-            if self.stored.dtype == "BF16":
-                slab = (slab.astype(np.uint32) << 16).view(np.float32)
+            slab = as_floats(source[start : start + SLAB_VALUES], stored.dtype)
             self._check_range(slab, dtype)
             if not unchanged:
                 result[start : start + SLAB_VALUES] = slab
-        return result.reshape(values.shape)
+        return result.reshape(stored.shape)
 
     def _check_range(self, slab: NDArray[Any], dtype: str) -> None:
         name, largest = self.slot.source_name, float(np.abs(slab).max())
@@ -63,17 +78,17 @@ class Tensor:
             raise GalleryError(f"The tensor {name} holds {largest:g}, beyond f16. Import as f32.")
 
 
-def match_tensors(config: Config, checkpoint: dict[str, StoredTensor]) -> list[Tensor]:
+def match_tensors(config: Config, checkpoint: CheckpointTensors) -> list[Tensor]:
     # Old checkpoints store the rotary frequencies, which follow from the config.
     unclaimed = {n: t for n, t in checkpoint.items() if not n.endswith(".rotary_emb.inv_freq")}
+    if isinstance(unclaimed.get(OUTPUT), PackedTensor):  # so it is no longer the embedding
+        config = config.model_copy(update={"tie_word_embeddings": False})
     if config.tie_word_embeddings and OUTPUT in unclaimed:
         unclaimed.setdefault(EMBEDDING, unclaimed.pop(OUTPUT))
     return pair_with_specs(_tensor_specs(config), unclaimed)
 
 
-def pair_with_specs(
-    specs: Iterable[TensorSpec], checkpoint: dict[str, StoredTensor]
-) -> list[Tensor]:
+def pair_with_specs(specs: Iterable[TensorSpec], checkpoint: CheckpointTensors) -> list[Tensor]:
     """Pair every spec with its tensor, and refuse a checkpoint with more, fewer or others."""
     unclaimed = dict(checkpoint)
     tensors = []
@@ -86,10 +101,21 @@ def pair_with_specs(
                 f"but the checkpoint {found}. Fetch both from the same model."
             )
         tensors.append(Tensor(spec, stored))
+    unclaimed = {n: t for n, t in unclaimed.items() if not _is_idle_bias(n, checkpoint)}
     if unclaimed:
         others = f" and {len(unclaimed) - 1} more" if len(unclaimed) > 1 else ""
         raise unsupported(f"the unknown tensor {min(unclaimed)}{others}")
     return tensors
+
+
+def _is_idle_bias(name: str, checkpoint: CheckpointTensors) -> bool:
+    """AutoGPTQ gives every module that it packs a bias, of zeros if the model has none there."""
+    module, _, part = name.rpartition(".")
+    tensor = checkpoint[name]
+    is_packed = isinstance(checkpoint.get(f"{module}.weight"), PackedTensor)
+    if not (part == "bias" and is_packed and isinstance(tensor, StoredTensor)):
+        return False
+    return not as_floats(tensor.read(), tensor.dtype).any()
 
 
 def _tensor_specs(config: Config) -> Iterator[TensorSpec]:

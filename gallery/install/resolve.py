@@ -11,6 +11,8 @@ from pydantic import BaseModel
 
 from gallery.documents import read_json
 from gallery.errors import GalleryError
+from gallery.importer.gptq.settings import is_gptq, transformers_runs_gptq
+from gallery.importer.output_types import AUTO, USUAL_TYPE
 from gallery.importer.process import check_checkpoint
 from gallery.install.plan import read_base, with_shards
 from gallery.sources.entry import Entry, GalleryFile, HubImport
@@ -146,10 +148,13 @@ def _checkpoint_entry(hub: Hub, repository: str, snapshot: Snapshot) -> Entry:
             overrides["reranking"] = True
         elif "modules.json" in snapshot.settings:
             overrides["embeddings"] = True
+        is_packed = is_gptq(folder)
         try:
             check_checkpoint(folder)
         except GalleryError as refusal:
             reason = str(refusal).replace(temporary, repository)
+            if is_packed and not transformers_runs_gptq():
+                raise GalleryError(f"{repository} cannot be served. {reason}") from None
             log.warning(f"{repository} is kept as it is, for the transformers backend. {reason}")
             overrides |= {"backend": "transformers", "artifacts": [_artifact(repository, snapshot)]}
             return Entry(name=name, overrides=overrides)
@@ -158,6 +163,6 @@ def _checkpoint_entry(hub: Hub, repository: str, snapshot: Snapshot) -> Entry:
     if config.model_type == "whisper":
         overrides["backend"], output = "whisper", f"ggml-{name}.bin"
     # Only text generators are large enough for quantising to be worth its error.
-    kind = "f16" if overrides else "q8_0"
+    kind = AUTO if is_packed else "f16" if overrides else USUAL_TYPE
     imported = HubImport(repository=repository, revision=snapshot.commit, type=kind, output=output)
     return Entry(name=name, overrides=overrides, podium_import=imported)

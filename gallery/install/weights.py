@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gallery.errors import GalleryError, InvalidModel, explaining_file_errors
 from gallery.gguf_file import read_gguf
-from gallery.importer.output_types import OUTPUT_TYPES
+from gallery.importer.output_types import AUTO, OUTPUT_TYPES
 from gallery.importer.process import import_checkpoint
 from gallery.install.blobs import Blobs
 from gallery.progress import OnProgress
@@ -15,8 +15,6 @@ from gallery.store.layout import blob_name, destination, stays_inside
 from gallery.uris import projector_beside, shards_of
 
 log = logging.getLogger(__name__)
-
-USUAL_TYPE = "q8_0"
 
 
 def weights_among(
@@ -30,7 +28,7 @@ def weights_among(
         if not stays_inside(name):
             raise InvalidModel(f"{name[:200]!r} is an invalid file name. Give a relative path.")
     if any(name.endswith(".safetensors") for name in files):
-        return _converted(files, blobs, quantize.lower() or USUAL_TYPE, on_progress)
+        return _converted(files, blobs, quantize.lower() or AUTO, on_progress)
     firsts = [name for name in files if shards_of(name)[0] == name]
     projectors = [name for name in firsts if gguf_kind(name, files[name]) == "projector"]
     models = [name for name in firsts if name not in projectors]
@@ -89,7 +87,7 @@ def _added(first: str, files: Mapping[str, Path], add: Callable[[Path], str], bl
 def _converted(
     files: Mapping[str, Path], blobs: Blobs, output_type: str, on_progress: OnProgress
 ) -> tuple[str, str]:
-    if output_type not in OUTPUT_TYPES:
+    if output_type not in (AUTO, *OUTPUT_TYPES):
         types = ", ".join(OUTPUT_TYPES)
         raise InvalidModel(f"quantize cannot be {output_type[:20]!r}. Use one of {types}.")
 

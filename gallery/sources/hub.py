@@ -23,12 +23,14 @@ from gallery.uris import hub_endpoint
 # Only what the importer reads. No such name can lead out of a folder.
 SETTINGS_FILE = re.compile(
     r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens)\.json"
-    r"|tokenizer\.model|model\.safetensors\.index\.json"
+    r"|tokenizer\.model|quantize_config\.json|\w[\w.+-]*\.safetensors\.index\.json"
     r"|(modules|sentence_bert_config|(pre)?processor_config|vocab|1_Pooling/config)\.json"
     r"|(vocab|merges)\.txt"
     r"|chat_template\.(jinja|json)|additional_chat_templates/[\w-]+\.jinja"
 )
-WEIGHTS_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+WEIGHTS_FILE = re.compile(r"(model|gptq_model-\dbit--?\d+g)(-\d+-of-\d+)?\.safetensors")
+# AutoGPTQ lets the publisher choose another name.
+NAMED_WEIGHTS_FILE = re.compile(r"\w[\w.+-]*\.safetensors")
 
 
 class _Revision(BaseModel):
@@ -59,6 +61,8 @@ class Snapshot:
     def of(cls, commit: str, files: dict[str, RemoteFile]) -> "Snapshot":
         settings = {path: file for path, file in files.items() if SETTINGS_FILE.fullmatch(path)}
         weights = {path: file for path, file in files.items() if WEIGHTS_FILE.fullmatch(path)}
+        if not weights and "quantize_config.json" in settings:
+            weights = {path: f for path, f in files.items() if NAMED_WEIGHTS_FILE.fullmatch(path)}
         return cls(commit, settings, weights)
 
     @property

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from gallery.sources.entry import Entry
 from gallery.sources.index import Index
+from gallery.store.disk import user_cache
 from gallery.yaml_reader import PlainScalar
 
 log = logging.getLogger(__name__)
@@ -30,9 +30,8 @@ class IndexCache:
     """The cached index of one gallery. Losing it costs only time."""
 
     def __init__(self, *identity: str) -> None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
         key = hashlib.sha256(ascii((FORMAT, identity)).encode()).hexdigest()[:32]
-        self._path = home / "podium" / "galleries" / f"{key}.json"
+        self._path = user_cache() / "galleries" / f"{key}.json"
 
     def age_seconds(self) -> float:
         try:

@@ -9,6 +9,11 @@ from gallery.cancellation import current_cancellation
 from gallery.errors import GalleryError
 
 
+def user_cache() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(home, "podium").absolute()
+
+
 def require_free_space(folder: Path, needed_bytes: int) -> None:
     free_bytes = shutil.disk_usage(folder).free
     if free_bytes < needed_bytes:

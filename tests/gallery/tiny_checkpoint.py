@@ -65,7 +65,7 @@ def write_checkpoint(folder):
 
 
 def write_weights(path, weights):
-    header, data = {}, b""
+    header, data = {}, bytearray()
     for name, values in weights.items():
         dtype = f"{values.dtype.kind.upper()}{values.dtype.itemsize * 8}"
         offsets = [len(data), len(data) + values.nbytes]

@@ -1,8 +1,5 @@
 """The import of SmolVLM's family, which makes a text model and a projector."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from gguf import GGUFReader
@@ -14,8 +11,9 @@ from gallery.store.removal import remove
 from orchestrator.config.catalog import Catalog
 from tests.gallery.sites import config, quietly, tree
 from tests.gallery.tiny_checkpoint import CONFIG, random_weights, update_json, write_weights
+from tests.support.llama_cpp_converter import convert_with_llama_cpp, needs_converter
 from tests.support.models.gguf_metadata import read_metadata
-from tests.support.models.real_models import TEST_MODELS, checkpoint_of
+from tests.support.models.real_models import checkpoint_of
 
 TEMPLATE = "{% for m in messages %}<image>{% endfor %}"
 VISION = {"hidden_size": 8, "intermediate_size": 12, "num_hidden_layers": 1}
@@ -106,13 +104,10 @@ def test_a_repository_in_a_yaml_is_imported_with_its_projector(seeing, hub, fold
 
 
 @pytest.mark.slow
+@needs_converter
 def test_smolvlms_projector_is_the_one_that_llama_cpp_converts(folder):
-    scripts = sorted(TEST_MODELS.parent.glob("llama-server-*/source/convert_hf_to_gguf.py"))
-    if not scripts:
-        pytest.skip("llama.cpp's source comes with the benchmark's build of llama-server")
     source = checkpoint_of("smolvlm-256m")
-    options = ["--mmproj", "--outtype=f16", f"--outfile={folder / 'mmproj-theirs.gguf'}"]
-    subprocess.run([sys.executable, "-B", scripts[-1], source, *options], check=True)
+    convert_with_llama_cpp(source, folder / "mmproj-theirs.gguf", "--mmproj", "--outtype=f16")
     convert(source, folder / "ours.gguf", "f16", quietly)
 
     def contents(name):
