@@ -25,8 +25,16 @@ pytestmark = pytest.mark.slow
 NAME, KEY, DESCRIPTION, ANSWER = "modèle-模型", "clé", "Très bien ✓", "Été 夏"
 LATIN_1 = os.fsdecode("café".encode("latin-1"))
 COMMANDS = dict(commands_of(typer.main.get_command(app), "podium"))
-# What a command says when each of its arguments is NAME.
+# What a command says when each of its arguments is NAME. Any other command gets an unknown flag
+# too, and so only a usage error, since it might change this machine as `engine build` does.
 SAYS = {
+    "podium run": "Cannot listen",
+    "podium worker": "--worker-token",
+    "podium cancel": NAME,
+    "podium stop": NAME,
+    "podium models install": NAME,
+    "podium models resume": NAME,
+    "podium models discard": NAME,
     "podium chat": ANSWER,
     "podium ps": NAME,
     "podium explain": "caché",
@@ -76,14 +84,15 @@ def installed(service):
 @pytest.mark.usefixtures("installed")
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_takes_and_prints_accents(service, command):
-    """`run` finds its address taken and `worker` has no token, so those end too."""
     arguments = [NAME for one in COMMANDS[command].params if one.param_type_name == "argument"]
+    if command not in SAYS:
+        arguments.append(f"--{NAME}")
 
     result = podium(*command.split()[1:], *arguments, env=service.env, input=f"{DESCRIPTION}\n")
 
     output = result.stdout + result.stderr
     assert [sign for sign in ("Traceback", "\\xe8", "\\u") if sign in output] == [], output
-    assert SAYS.get(command, "") in output
+    assert SAYS.get(command, f"--{NAME}") in output
     if command == "podium models remove":
         assert tree(service.server.folder) == []
 
