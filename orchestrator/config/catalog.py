@@ -21,7 +21,7 @@ from orchestrator.config.sources import (
     read_yaml_source,
 )
 from orchestrator.config.templates import TemplateTexts
-from orchestrator.errors import BrokenConfig, ModelDisabled, UnknownModel
+from orchestrator.errors import ModelDisabled, UnknownModel
 from orchestrator.location import FileLocation, escaped, is_utf8
 
 if TYPE_CHECKING:  # most servers have no store, and all should start quickly
@@ -213,7 +213,7 @@ class Catalog:
         if entry is None:
             raise UnknownModel(self._describe_unknown(name), param="model")
         if isinstance(entry, BrokenModel):
-            raise BrokenConfig(entry.problem, location=entry.location)
+            raise entry.refusal(entry.problem, location=entry.location)
         if entry.config.disabled:
             raise ModelDisabled(
                 f"The model {name!r} is disabled. Remove `disabled` in {entry.where('disabled')}.",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gallery.documents import parse_json
-from gallery.errors import GalleryError
+from gallery.errors import CloudModel, GalleryError, NoGgufFile
 from gallery.ollama.manifest import Layer, Manifest
 from gallery.ollama.recipe import layers_of
 from gallery.ollama.store import OllamaStore, read_small
@@ -15,14 +15,21 @@ from orchestrator.config.files import WatchedFiles, cannot_read
 from orchestrator.config.parse import validate_config
 from orchestrator.config.sources import BrokenModel, Model, ModelSource
 from orchestrator.config.templates import TemplateTexts
-from orchestrator.errors import BrokenConfig
+from orchestrator.errors import BrokenConfig, Forbidden, InvalidRequest, PodiumError
 from orchestrator.location import FileLocation
+
+# Nothing is broken in these, and the client has to choose another model.
+_REFUSALS: dict[type[Exception], type[PodiumError]] = {
+    CloudModel: Forbidden,
+    NoGgufFile: InvalidRequest,
+}
 
 
 def read_manifest_source(
     path: Path, name: OllamaName, store: OllamaStore, folder: Path
 ) -> ModelSource:
     source = ModelSource()
+    refusal: type[PodiumError] = BrokenConfig
     try:
         with source.files.reading():
             source.entries.append(_stored_model(path, name, store, folder, source.files))
@@ -31,8 +38,10 @@ def read_manifest_source(
         cause = cannot_read(Path(error.filename or path), error)
     except (GalleryError, BrokenConfig) as error:
         cause = str(error).replace(f"{path} ", "Its manifest ")
+        refusal = _REFUSALS.get(type(error), refusal)
     problem = f"{path}: Ollama's model {name} is not served. {cause}"
-    source.entries.append(BrokenModel(str(name), problem, location=FileLocation(str(path))))
+    place = FileLocation(str(path))
+    source.entries.append(BrokenModel(str(name), problem, location=place, refusal=refusal))
     return source
 
 

@@ -17,7 +17,7 @@ from orchestrator.config.reference_voice import ReferenceVoice, find_voice
 from orchestrator.config.schema.model import ModelConfig
 from orchestrator.config.templates import TEMPLATE_KEYS, TemplateTexts, template_text
 from orchestrator.config.unused import Key
-from orchestrator.errors import BrokenConfig
+from orchestrator.errors import BrokenConfig, PodiumError
 from orchestrator.location import FileLocation
 from orchestrator.notice import Notice
 
@@ -74,6 +74,7 @@ class BrokenModel:
     problem: str
     name_is_guessed: bool = False
     location: FileLocation | None = None
+    refusal: type[PodiumError] = BrokenConfig
 
 
 @dataclass

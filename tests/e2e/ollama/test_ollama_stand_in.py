@@ -185,6 +185,14 @@ def test_an_unknown_name_is_not_blamed_on_another_models_manifest(stand_in):
 
 
 @pytest.mark.slow
+def test_a_cloud_stub_is_refused_as_ollama_does_with_its_cloud_turned_off(stand_in):
+    for path in ("/api/chat", "/api/generate", "/api/embed", "/api/show", "/v1/chat/completions"):
+        response = stand_in.post(path, model="big:cloud", messages=HELLO, input="Hello")
+        assert (path, response.status_code) == (path, 403)
+        assert "Choose a tag that runs on your own machine" in response.text
+
+
+@pytest.mark.slow
 def test_an_app_in_a_container_may_name_its_host(stand_in):
     for host, status in (("host.docker.internal:11434", 200), ("other.example", 403)):
         assert stand_in.http.get("/api/version", headers={"Host": host}).status_code == status

@@ -7,7 +7,7 @@ import pytest
 from gallery.ollama.store import OllamaStore
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.settings import resolve_settings
-from orchestrator.errors import BrokenConfig, UnknownModel
+from orchestrator.errors import BrokenConfig, Forbidden, InvalidRequest, UnknownModel
 from orchestrator.service.doctor.folder import check_catalog
 from tests.support.ollama_store import LAYER, add_model, blob_in
 
@@ -86,13 +86,14 @@ def test_what_cannot_be_served_is_listed_by_the_doctor_and_breaks_nothing(catalo
         "lost:latest": "is missing",
         "cut:latest": "has 3 of 9 bytes",
     }
+    refusals = {"big:cloud": Forbidden, "mlx:latest": InvalidRequest}  # the store is not at fault
 
     assert names(catalog) == ["good:latest"]
     found = {finding.model: finding for finding in check_catalog(catalog)}
     assert found.keys() == causes.keys()
     for name, cause in causes.items():
         assert (found[name].code, cause in found[name].message) == ("broken_manifest", True)
-        with pytest.raises(BrokenConfig, match=cause):
+        with pytest.raises(refusals.get(name, BrokenConfig), match=cause):
             catalog.get(name)
 
 
