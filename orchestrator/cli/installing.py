@@ -1,6 +1,7 @@
 """Makes a model that was named on the command line servable, installing it if need be."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -70,6 +71,11 @@ def make_installer(
     return Installer(folder, galleries, has_backend, memory_bytes, stores, needs=needs)
 
 
+def files_among(names: Sequence[str]) -> dict[str, Path]:
+    """`Path.is_file` would raise in a current folder that is closed to us, as after `sudo -u`."""
+    return {name: Path(name) for name in names if os.path.isfile(name)}  # noqa: PTH113
+
+
 def catalog_with(
     names: Sequence[str],
     folder: Path,
@@ -80,7 +86,7 @@ def catalog_with(
     """The catalog, and the name in it of each model, file or thing to install that was named."""
     from orchestrator.config.catalog import Catalog
 
-    paths = {name: Path(name) for name in names if not is_uri(name) and Path(name).is_file()}
+    paths = files_among([name for name in names if not is_uri(name)])
     files = {name: path for name, path in paths.items() if path.suffix not in (".yaml", ".yml")}
     catalog = Catalog(folder, list(files.values()), config_file, stores)
     served = []

@@ -4,7 +4,6 @@ import json
 import logging
 from collections import defaultdict
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +13,7 @@ from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsConfigFile,
 from orchestrator.cli.flags.groups import with_flag_groups
 from orchestrator.cli.flags.ollama import OllamaFlags
 from orchestrator.cli.flags.pool import ModelFlags
+from orchestrator.cli.installing import files_among
 from orchestrator.cli.output import note, printable, start_logging
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def doctor(
     from orchestrator.config.catalog import Catalog
 
     start_logging(logging.CRITICAL)  # whatever goes wrong is a finding
-    files = {name: Path(name) for name in models or [] if Path(name).is_file()}
+    files = files_among(models or [])
     names = [files[name].name if name in files else name for name in models or []]
     stores = ollama_flags.stores(models_path)
     catalog = Catalog(models_path, list(files.values()), models_config_file, stores)

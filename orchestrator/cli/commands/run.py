@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -30,7 +31,7 @@ from orchestrator.cli.flags.ollama import OllamaFlags
 from orchestrator.cli.flags.pool import ModelFlags, PoolFlags
 from orchestrator.cli.flags.units import listed
 from orchestrator.cli.installing import catalog_with, preload_models
-from orchestrator.cli.output import start_logging
+from orchestrator.cli.output import fail, start_logging
 from orchestrator.cli.systemd import notifier
 
 if TYPE_CHECKING:
@@ -101,6 +102,7 @@ def run(
     if source == "DEFAULT" and address == DEFAULT_ADDRESS:
         wanted = ollama_flags.address() or wanted
     policy = pool_flags.policy(ollama_flags.idle_seconds())
+    _check_reachable(models_path)
     stores = ollama_flags.stores(models_path)
     proxy = proxy_flags.proxy()
     access = access_flags.access(wanted, proxy, ollama_flags.origins(), ollama_flags.hosts())
@@ -143,6 +145,14 @@ def run(
     log.info("Listening on %s", Address(wanted.host, listener.getsockname()[1]).url)
     with contextlib.suppress(KeyboardInterrupt):
         server.run([listener])
+
+
+def _check_reachable(folder: Path) -> None:
+    try:
+        with contextlib.suppress(FileNotFoundError):  # the first install makes it
+            folder.stat()
+    except OSError as error:
+        fail(f"Cannot use {folder}: {error.strerror}. Name another folder with --models-path.")
 
 
 def _can_serve(name: str, catalog_of: Callable[[list[str]], "Catalog"]) -> bool:

@@ -1,6 +1,7 @@
 """The flags that attach LocalAI's backends."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -40,7 +41,7 @@ class BackendFlags:
 
 def _attach(text: str, models_path: Path) -> BackendEntry:
     name, _, target = text.partition(":")
-    if is_program := Path(target).is_file():
+    if is_program := os.path.isfile(target):  # noqa: PTH113  (Path's may raise)
         target = str(Path(target).absolute())
     if not (NAME.fullmatch(name) and (is_program or HOST_AND_PORT.fullmatch(target))):
         fail(
@@ -52,6 +53,8 @@ def _attach(text: str, models_path: Path) -> BackendEntry:
 
 def _installed(folder: Path, models_path: Path) -> Iterator[BackendEntry]:
     """They run only for a YAML that names them, and never in place of one of Podium's own."""
+    if not os.access(folder, os.X_OK):  # such as in the current folder of `sudo -u`
+        return
     for program in sorted(folder.absolute().glob("*/run.sh")):
         for name in dict.fromkeys(filter(None, [program.parent.name, _alias(program.parent)])):
             if backend_named(name) is None:

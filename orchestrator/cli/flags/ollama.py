@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -63,6 +64,7 @@ class OllamaFlags:
         from gallery.ollama.store import OllamaStore
 
         for root in roots:
+            _check_readable(root)
             if models_folder.resolve().is_relative_to(root.resolve()):
                 fail(
                     f"The models folder, {models_folder}, is in Ollama's store, {root}, which "
@@ -129,6 +131,18 @@ def _own_store() -> Path:
     usual = Path.home() / ".ollama" / "models"
     found = (root for root in (usual, SERVICE_STORE) if os.path.isdir(root / "manifests"))  # noqa: PTH112
     return next(found, usual)
+
+
+def _check_readable(root: Path) -> None:
+    """One that is not there yet is empty, until Ollama makes it."""
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.scandir(root / "manifests").close()
+    except OSError as error:
+        fail(
+            f"Ollama's store, {root}, cannot be read: {error.strerror}. Let this user read it, "
+            "as by joining its group, or name another in OLLAMA_MODELS."
+        )
 
 
 def _store_in(path: Path) -> Path:
