@@ -29,7 +29,7 @@ def faults_of_model(block, folder):
 
 def unknown_words(arguments):
     command = PODIUM
-    while hasattr(command, "commands"):
+    while hasattr(command, "commands") and not arguments[0].startswith("--"):
         name, *arguments = arguments
         if not (command := command.commands.get(name)):
             return [name]
