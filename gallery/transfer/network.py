@@ -69,12 +69,9 @@ class HttpClient:
     def open(self, url: str, headers: dict[str, str] | None = None) -> Iterator[httpx.Response]:
         """The response, with its body unread. Raises httpx's errors."""
         headers = dict(headers or {})
-        if _is_hub(httpx.URL(url)):
-            from huggingface_hub import get_token
-
-            if token := get_token():
-                # httpx drops this header when a redirect leads to another origin.
-                headers["Authorization"] = f"Bearer {token}"
+        if _is_hub(httpx.URL(url)) and (token := _hub_token()):
+            # httpx drops this header when a redirect leads to another origin.
+            headers["Authorization"] = f"Bearer {token}"
         with self._get(url, headers) as response:
             if not (challenge := _registry_challenge(response)):
                 yield response.raise_for_status()
@@ -174,6 +171,16 @@ def look_up(host: str) -> list[str]:
 
 def _port(url: httpx.URL) -> int:
     return url.port or (443 if url.scheme == "https" else 80)
+
+
+def _hub_token() -> str | None:
+    from huggingface_hub import get_token
+
+    try:
+        return get_token()
+    except OSError as error:  # a home that is closed to a service's user
+        log.debug("Hugging Face's token cannot be read: %s", error)
+        return None
 
 
 def _is_hub(url: httpx.URL) -> bool:

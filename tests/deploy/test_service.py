@@ -287,19 +287,23 @@ def test_the_launchd_job_answers_with_the_settings_of_its_folder(tmp_path):
 def test_commands_work_from_a_folder_that_is_closed_to_them(tmp_path):
     """As after `sudo -u podium` in one's own home."""
     (closed := tmp_path / "closed").mkdir()
-    (models := tmp_path / "models").mkdir()
-    write_puppet(models / "puppet.gguf", ["Hi"])
+    models = tmp_path / "models"
+    puppet = write_puppet(tmp_path / "puppet.gguf", ["Hi"]).read_bytes()
+    variables = {"PATH": os.environ["PATH"], "HOME": str(closed)}
     as_user = [program("setpriv"), "--bounding-set=-all"] if os.geteuid() == 0 else []
 
     def run(*arguments):
         closed.chmod(0o700)
         command = [*as_user, "sh", "-c", 'chmod 0 . && exec "$@"', "sh", PODIUM, *arguments]
-        variables = {"PATH": os.environ["PATH"], "HOME": str(closed)}
         done = subprocess.run(command, cwd=closed, env=variables, capture_output=True, text=True)
         closed.chmod(0o700)
         assert "Traceback" not in done.stderr, done.stderr
         return done.returncode, done.stdout + done.stderr
 
-    assert run("doctor", "puppet.gguf", "--models-path", models)[0] == 0
+    with serving({}) as hub:
+        variables["HF_ENDPOINT"] = hub.url  # for which a token is looked for in the home
+        url = host(hub, "puppet.gguf", puppet)["uri"]
+        assert run("models", "install", url, "--models-path", models)[0] == 0
+    assert run("doctor", "puppet", "--models-path", models)[0] == 0
     assert "Cannot use models: Permission denied" in run("run", "--address", "127.0.0.1:0")[1]
     assert "cannot be read" in run("models", "list", "--ollama", "--models-path", models)[1]
