@@ -19,6 +19,7 @@ ERROR_DETAILS = "podium-error-bin"  # the trailing metadata that holds an ErrorD
 TOKEN_VARIABLE = "PODIUM_WORKER_TOKEN"
 LISTENING = "INFO Listening on port "  # how the line starts that a worker on TCP prints
 LLAMA_LOG_PREFIX = "llama.cpp: "  # marks the lines of a worker's log that are only for --debug
+FETCH_LOG_PREFIX = "fetch: "  # marks the INFO lines that are shown without --debug
 
 
 def credential(token: str) -> tuple[str, str]:

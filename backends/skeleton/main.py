@@ -65,7 +65,8 @@ async def _serve(backend: Backend, options: argparse.Namespace) -> None:
     else:
         server, port = grpc.aio.server(options=CHANNEL_OPTIONS), 0
         server.add_insecure_port(f"unix:{options.socket}")
-    servicer = Servicer(backend, options.name, on_release=partial(_exit, options.socket))
+    models_folder = Path.cwd() if options.listen else None
+    servicer = Servicer(backend, options.name, partial(_exit, options.socket), models_folder)
     add_WorkerServicer_to_server(servicer, server)
     health_servicer = health.aio.HealthServicer()
     await health_servicer.set("", health_pb2.HealthCheckResponse.SERVING)

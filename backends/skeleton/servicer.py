@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 import grpc
@@ -16,7 +17,9 @@ from backends.protocol import worker_pb2 as pb
 from backends.protocol.channel import ERROR_DETAILS
 from backends.protocol.worker_pb2_grpc import WorkerServicer
 from backends.skeleton.backend import Backend, LoadedModel
-from backends.skeleton.errors import CannotLoad, FatalError, NotLoaded, WorkerError
+from backends.skeleton.errors import CannotLoad, FatalError, NotLoaded, Unsupported, WorkerError
+from backends.skeleton.fetching.controller import FileSource
+from backends.skeleton.fetching.fetcher import fetch_files
 from backends.skeleton.jobs import Jobs
 
 log = logging.getLogger(__name__)
@@ -48,7 +51,15 @@ async def _abort(context: Context, status: grpc.StatusCode, details: str) -> NoR
 
 
 class Servicer(WorkerServicer):
-    def __init__(self, backend: Backend, name: str, on_release: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        name: str,
+        on_release: Callable[[], None],
+        models_folder: Path | None = None,
+    ) -> None:
+        """Without a `models_folder` it fetches nothing."""
+        self._models_folder = models_folder
         self._backend = backend
         self._name = name
         self._on_release = on_release
@@ -95,6 +106,12 @@ class Servicer(WorkerServicer):
         context.add_done_callback(lambda _: self._on_release())  # type: ignore[arg-type]
         yield pb.Held(backend=self._name, pid=os.getpid())
         await asyncio.Event().wait()
+
+    async def Fetch(self, _: AsyncIterator[pb.FileSupply], context: Context) -> None:  # type: ignore[override]
+        async with _failures_as_status(context):
+            if self._models_folder is None:
+                raise Unsupported("This worker reads the controller's own files.")
+            await asyncio.to_thread(fetch_files, self._models_folder, FileSource(context))
 
     async def Grow(
         self, grants: AsyncIterator[pb.Grant], context: Context

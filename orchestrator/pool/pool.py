@@ -272,7 +272,7 @@ class Pool:
         if request.context_size > 0 and (state := self._states.get(model.name)):
             request.context_size = max(request.context_size, state.least_context)
         paths = {*files_of(request), request.reference_voice} - {""}
-        if self.runs_elsewhere(model):  # a node that fetches into a shared folder changes nothing
+        if self.runs_elsewhere(model) and not config.worker:  # nodes download to a shared folder
             paths -= {str(model.folder / file.filename) for file in model.downloads}
         files = tuple(self._identities.of(Path(path)) for path in sorted(paths))
         place = (config.worker, config.gpus)

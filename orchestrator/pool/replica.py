@@ -13,7 +13,7 @@ from orchestrator.pool.policy import WORKER_OVERHEAD_BYTES, MemoryFootprint, Poo
 from orchestrator.pool.routing import PrefixIndex
 from orchestrator.pool.worker.client import Worker
 
-State = Literal["waiting", "loading", "ready", "stopping"]
+State = Literal["waiting", "fetching", "loading", "ready", "stopping"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Replica:
     callers: list[int] = field(default_factory=list)  # the serial of each lease's request
     keep_alive_seconds: float | None = None  # what a request put in place of the policy's idle time
     had_leases: bool = False
+    fetch_progress: pb.FetchProgress = field(default_factory=pb.FetchProgress)
 
     @property
     def held(self) -> MemoryFootprint:

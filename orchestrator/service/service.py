@@ -16,6 +16,7 @@ from orchestrator.events import Event
 from orchestrator.pool.lifecycle.model_state import ModelCounts, WorkerStatus
 from orchestrator.pool.pool import Pool
 from orchestrator.pool.worker.client import Worker
+from orchestrator.pool.worker.remote import DownloadNeeded
 from orchestrator.request import Prompt, Request
 from orchestrator.service.in_flight import RequestInFlight, RequestsInFlight
 from orchestrator.service.models.cards import ModelInfo, model_info
@@ -282,6 +283,9 @@ class Service:
                     had_company=not (tracked.worker and tracked.worker.num_requests_at_exit == 1),
                     may_isolate=self._pool.may_isolate(model),
                 )
+            except DownloadNeeded:
+                await self._downloads.fetch_for(model)
+                await self._rescan()
             except TurnOver:
                 recovery.end_turn()
             finally:

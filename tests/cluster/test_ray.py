@@ -143,6 +143,13 @@ def test_nodes_fetch_and_check_files_or_say_that_they_lack_them(cluster, server,
     assert is_on(cluster.other, *replicas_of(server, only_there))
 
 
+def test_a_node_gets_a_file_with_no_address_from_the_controller(cluster, server):
+    model = server.add_puppet(["Sent"], {"gpus": 1})
+
+    assert server.chat(model).text == "Sent"
+    assert is_on(cluster.other, *replicas_of(server, model))
+
+
 def test_controllers_share_a_cluster_and_a_dead_one_leaves_no_worker(cluster, server):
     tls = ("--worker-tls-ca", cluster.cert, "--worker-tls-name", "podium-worker")
     with controller(cluster, server.folder, *tls) as second:

@@ -64,7 +64,8 @@ class Reader(ExitStack):
                 self._talk_to(self.enter_context(serving(self.models, self.environment, *flags)))
             case ["podium", "worker", *flags]:
                 token = "--worker-token", self.environment["PODIUM_WORKER_TOKEN"]
-                started = running_worker(self.models, *_without("--listen", flags), *token)
+                empty = self.home / "gpu-box" / "models"
+                started = running_worker(empty, *_without("--listen", flags), *token)
                 self.addresses[WORKER] = self.enter_context(started).address
             case _:
                 return self._run(command)

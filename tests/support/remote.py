@@ -13,7 +13,6 @@ SAMPLED = {"max_tokens": 1500, "temperature": 1, "seed": 5, "ignore_eos": True}
 @contextmanager
 def running_worker(folder, *arguments):
     """It has the `address` for a YAML."""
-    folder.mkdir(exist_ok=True)
     command = [*PODIUM, "worker", "--listen", "127.0.0.1:0", "--models-path", folder, *TOKEN]
     process = subprocess.Popen([*command, *arguments], stderr=subprocess.PIPE, encoding="utf-8")
     worker = Server(process, folder)

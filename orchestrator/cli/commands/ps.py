@@ -67,8 +67,16 @@ def _row(worker: dict[str, Any]) -> tuple[str, ...]:
         f"{worker['idle_seconds']:.0f} s" if worker["idle_seconds"] else "-",
         printable(worker["node"] or "local"),
         str(worker.get("context_size") or "-"),  # an older server sends neither
-        printable(worker.get("placement") or "-"),
+        printable(worker.get("placement") or _fetch_progress(worker)),
     )
+
+
+def _fetch_progress(worker: dict[str, Any]) -> str:
+    if worker["state"] != "fetching":
+        return "-"
+    if total := worker["fetch_total_bytes"]:
+        return f"{worker['fetched_bytes'] / 1e6:,.0f} of {_megabytes(total)} fetched"
+    return "checking its files"
 
 
 def _request_row(request: dict[str, Any]) -> tuple[str, ...]:

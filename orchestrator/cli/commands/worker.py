@@ -62,8 +62,6 @@ def worker(
         fail("Set PODIUM_WORKER_TOKEN or --worker-token to a secret, here and for `podium run`.")
     if bool(tls_cert) != bool(tls_key):
         fail("TLS needs both --worker-tls-cert and --worker-tls-key.")
-    if not models_path.is_dir():
-        fail(f"There is no folder {models_path}. Name the one with the model in --models-path.")
     host = f"[{address.host}]" if ":" in address.host else address.host or "0.0.0.0"
     tls = (tls_cert, tls_key) if tls_cert and tls_key else None
     listening = TcpListener(f"{host}:{address.port}", token, models_path, tls)
@@ -94,6 +92,7 @@ async def _keep_one_running(backend: BackendEntry, listening: "TcpListener") -> 
     from orchestrator.pool.worker.process import WorkerProcess
 
     while True:
+        _make_folder(listening.folder)
         process = await WorkerProcess.start_on_tcp(backend, listening)
         host = listening.address.rpartition(":")[0]
         listening = replace(listening, address=f"{host}:{process.port}")
@@ -105,3 +104,13 @@ async def _keep_one_running(backend: BackendEntry, listening: "TcpListener") -> 
             await process.stop()
         if process.has_failed:
             log.error("%s", how)
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LoadFailed(
+            f"The models folder {folder} cannot be made ({error.strerror}). Name another in "
+            "--models-path."
+        ) from error

@@ -73,6 +73,8 @@ class WorkerStatus:
     context_size: int = 0
     placement: str = ""  # which layers and experts lie where
     model_bytes: int = 0  # its weights, cache and working buffers, on all devices
+    fetched_bytes: int = 0  # while it is fetching
+    fetch_total_bytes: int = 0  # 0 until it knows which files it lacks
 
 
 @dataclass(frozen=True)
@@ -113,4 +115,6 @@ async def status_of(replica: Replica) -> WorkerStatus:
         context_size=facts.context_size,
         placement=memory.placement,
         model_bytes=memory.weights_bytes + memory.cache_bytes + memory.compute_bytes,
+        fetched_bytes=replica.fetch_progress.done_bytes,
+        fetch_total_bytes=replica.fetch_progress.total_bytes,
     )

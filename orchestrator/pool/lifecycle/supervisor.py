@@ -13,12 +13,14 @@ from orchestrator.pool import clock
 from orchestrator.pool.capacity.admission import Abandoned, MemoryAdmission
 from orchestrator.pool.capacity.growth import answer_growth
 from orchestrator.pool.changes import ChangeNotifier
+from orchestrator.pool.lifecycle.file_transfer import FileTransfer
 from orchestrator.pool.lifecycle.model_state import ModelState
 from orchestrator.pool.placement.local import Placement
 from orchestrator.pool.policy import MemoryFootprint, PoolPolicy
 from orchestrator.pool.replica import Replica, footprint_of
 from orchestrator.pool.worker.client import Worker
 from orchestrator.pool.worker.greedy import try_backends
+from orchestrator.pool.worker.remote import DownloadNeeded
 from orchestrator.pool.worker.watchdog import watch
 
 log = logging.getLogger("podium.pool")
@@ -46,6 +48,7 @@ class ReplicaSupervisor:
         self._placement_for = placement_for
         self._changes = changes
         self._name = replica.spec.name
+        self._transfer = FileTransfer(replica, policy.hang_seconds)
         self._watchdog: asyncio.Task[None] | None = None
 
     async def run(self, backends: list[BackendEntry]) -> None:
@@ -69,6 +72,10 @@ class ReplicaSupervisor:
             await self._serve(worker)
         except Abandoned as abandoned:
             log.info("%s", abandoned)
+        except DownloadNeeded as needed:
+            log.info("%s", needed)
+            replica.failure = needed
+            self._model_state.scaler.note_failure(clock.now())
         except Exception as error:
             log.error("%s", error, exc_info=not isinstance(error, PodiumError))
             replica.failure = error if isinstance(error, PodiumError) else LoadFailed(repr(error))
@@ -102,6 +109,9 @@ class ReplicaSupervisor:
             replica.state = "waiting"
             worker = replica.worker = await placement.launch(replica, backend, request)
             worker.process.ended.add_done_callback(partial(self._note_exit, worker))
+            if worker.process.node and not await self._transfer.run(worker, request):
+                await self._stop_worker()
+                continue
             self._watchdog = asyncio.create_task(
                 watch(worker, self._has_waiters, self._policy.hang_seconds)
             )

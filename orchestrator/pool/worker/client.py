@@ -105,6 +105,25 @@ class Worker:
             finally:
                 call.cancel()
 
+    async def answer_file_demands(
+        self, answer: Callable[[pb.FileDemand], Awaitable[pb.FileSupply | None]]
+    ) -> pb.Fetched:
+        """Until the worker has what it can get. One that lacks the call gets nothing."""
+        async with self._translating_errors():
+            call: Any = self._stub.Fetch()
+            try:
+                while isinstance(demand := await call.read(), pb.FileDemand):
+                    if demand.HasField("fetched"):
+                        return demand.fetched
+                    if supply := await answer(demand):
+                        await self._write(call, supply)
+            except grpc.aio.AioRpcError as error:
+                if error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                    raise
+            finally:
+                call.cancel()
+        return pb.Fetched()
+
     async def tokenize(self, request: pb.TokenizeRequest) -> list[int]:
         return list((await self.tokenize_with_spans(request)).ids)
 
@@ -160,6 +179,16 @@ class Worker:
                     yield reply
             finally:
                 call.cancel()
+
+    async def _write(self, call: Any, message: Message) -> None:
+        try:
+            await call.write(message)
+        except asyncio.InvalidStateError:
+            pass  # the call has ended, and the next read says how
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.INTERNAL:  # gRPC's word for any write that fails
+                await asyncio.wait([self.process.ended], timeout=EXIT_SECONDS)
+            raise
 
     async def _until_serving(self) -> None:
         request = health_pb2.HealthCheckRequest()

@@ -7,6 +7,7 @@ from typing import TypeVar
 from backends.registry import BACKENDS, BackendEntry, find_backend, likeliest_first
 from orchestrator.config.catalog import Model
 from orchestrator.errors import BrokenConfig, LoadFailed, NoCapacity, PodiumError
+from orchestrator.pool.worker.remote import DownloadNeeded
 
 log = logging.getLogger("podium.pool")
 
@@ -47,6 +48,8 @@ async def try_backends(
             return await attempt(backend)
         except NoCapacity:
             raise  # the backend is right, and another would need the memory too
+        except DownloadNeeded:
+            raise
         except PodiumError as error:
             log.debug("%s: the %s backend failed: %s", name, backend.name, error)
             # Advice to install gigabytes is no help for a file that is plainly another's.

@@ -17,7 +17,7 @@ from typing import Protocol, Self
 
 import psutil
 
-from backends.protocol.channel import LISTENING, LLAMA_LOG_PREFIX, TOKEN_VARIABLE
+from backends.protocol.channel import FETCH_LOG_PREFIX, LISTENING, LLAMA_LOG_PREFIX, TOKEN_VARIABLE
 from backends.registry import BackendEntry
 from orchestrator.errors import ExitCause, LoadFailed
 from orchestrator.location import is_utf8
@@ -157,6 +157,8 @@ class WorkerProcess:
         level, _, message = line.partition(" ")
         if level in ("WARNING", "ERROR") and not message.startswith(LLAMA_LOG_PREFIX):
             log.warning("%s: %s", self.label, message)
+        elif level == "INFO" and message.startswith(FETCH_LOG_PREFIX):
+            log.info("%s: %s", self.label, message.removeprefix(FETCH_LOG_PREFIX))
         else:
             log.debug("%s: %s", self.label, line)
         if line and level not in ("INFO", "WARNING"):

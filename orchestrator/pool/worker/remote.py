@@ -1,14 +1,19 @@
 """The settings and the process handle of a worker on another machine."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from backends.protocol import worker_pb2 as pb
-from orchestrator.errors import ExitCause
+from orchestrator.errors import ExitCause, LoadFailed
 from orchestrator.pool.worker.endpoint import Tls
 from orchestrator.pool.worker.exit import WorkerExit
 from orchestrator.pool.worker.process import ResourceUsage
+
+
+class DownloadNeeded(LoadFailed):
+    """The worker lacks a file that the controller can send only once it has downloaded it."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,16 @@ class RemoteProcess:
 def make_relative(request: pb.LoadRequest, folder: Path) -> None:
     """A worker elsewhere starts in its own models folder, wherever that is."""
     prefix = f"{folder}/"
-    request.model = request.model.removeprefix(prefix)
-    request.drafting.model = request.drafting.model.removeprefix(prefix)
-    if request.HasField("projector"):
-        request.projector.path = request.projector.path.removeprefix(prefix)
+    rewrite_paths(request, lambda path: path.removeprefix(prefix))
     if request.HasField("prompt_cache"):
         request.prompt_cache.folder = request.prompt_cache.folder.removeprefix(prefix)
+
+
+def rewrite_paths(request: pb.LoadRequest, rewrite: Callable[[str], str]) -> None:
+    """Those that `files_of` lists."""
+    request.model = rewrite(request.model)
+    request.drafting.model = rewrite(request.drafting.model)
+    if request.HasField("projector"):
+        request.projector.path = rewrite(request.projector.path)
     for adapter in request.adapters:
-        adapter.path = adapter.path.removeprefix(prefix)
+        adapter.path = rewrite(adapter.path)

@@ -31,6 +31,7 @@ class LaunchSpec:
     has_gpu: bool
     wants_tls: bool
     token: str = field(repr=False)
+    offered: tuple[str, ...] = ()  # of `files`, those that the worker can fetch from the controller
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,8 @@ def _provide_files(spec: LaunchSpec, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for file in (*spec.downloads, *(spec.origins if missing() else ())):
         fetch_model_file(file.uri, file.filename, file.sha256, folder, lambda _: None)
-    if absent := missing():
+    if absent := [name for name in missing() if name not in spec.offered]:
         raise LoadFailed(
-            f"It has no file {folder / absent[0]}, and no address to fetch it from. Share the "
-            "models folder with it, or list the file under download_files."
+            f"It has no file {folder / absent[0]}, and nor has the controller. Put it in the "
+            "models folder, or list it under download_files."
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -210,6 +211,7 @@ class RayPlacement:
             has_gpu=needs.gpus > 0,
             wants_tls=self._tls is not None,
             token=secrets.token_urlsafe(32),
+            offered=tuple(one for one in files_of(request) if os.path.exists(model.folder / one)),  # noqa: PTH110
         )
 
 

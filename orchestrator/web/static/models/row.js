@@ -7,7 +7,7 @@ import { workerKey } from "../shared/monitor.js";
 import { confirmed, failure } from "../shared/widgets.js";
 import { showConfig } from "./config.js";
 
-const TONES = { ready: "good", loading: "info", waiting: "warn", stopping: "warn" };
+const TONES = { ready: "good", fetching: "info", loading: "info", waiting: "warn", stopping: "warn" };
 const JOB_POLL_MS = 300;
 
 export class ModelRow {
@@ -92,6 +92,7 @@ function figures(worker, speed) {
     worker.node && `on ${worker.node}`,
     worker.backend,
     worker.pinned && "pinned",
+    worker.fetch_total_bytes && `${bytes(worker.fetched_bytes)} of ${bytes(worker.fetch_total_bytes)}`,
     worker.resident_bytes && bytes(worker.resident_bytes),
     worker.gpu_bytes && `${bytes(worker.gpu_bytes)} on the GPU`,
     worker.gpu_bytes && worker.placement,

@@ -1,0 +1,1 @@
+"""A worker on another machine fetches the model files that it lacks from its controller."""
