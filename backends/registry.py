@@ -71,7 +71,7 @@ def _may_be_pipeline(model: str) -> bool:
 # LocalAI's names of today and of old, for engines whose models llama.cpp now runs.
 _LLAMA_ALIASES = """llama go-llama llama-stable llama-ggml llama-grpc bert-embeddings gpt4all
     gpt4all-j gpt4all-llama gpt4all-mpt falcon falcon-ggml gptj gpt2 gptneox dolly mpt replit
-    starcoder bloomz rwkv"""
+    starcoder bloomz rwkv autogptq"""
 _TRANSFORMERS_ALIASES = """sentencetransformers huggingface-embeddings mamba rerankers
     langchain-huggingface"""
 # The hardware, which old names have at their end, and the release channel.

@@ -76,19 +76,27 @@ def files_among(names: Sequence[str]) -> dict[str, Path]:
     return {name: Path(name) for name in names if os.path.isfile(name)}  # noqa: PTH113
 
 
+def checkpoints_among(names: Sequence[str]) -> dict[str, Path]:
+    """The names that are paths of checkpoints' folders. A path such as `.` gets its own name."""
+    paths = {name: Path(os.path.normpath(Path(name).absolute())) for name in names}
+    return {name: path for name, path in paths.items() if os.path.isfile(path / "config.json")}  # noqa: PTH113
+
+
 def catalog_with(
     names: Sequence[str],
     folder: Path,
     installer: Callable[[], "Installer"] | None = None,
     config_file: Path | None = None,
     stores: Sequence["OllamaStore"] = (),
+    attached: Sequence[BackendEntry] = (),
 ) -> tuple["Catalog", list[str]]:
     """The catalog, and the name in it of each model, file or thing to install that was named."""
     from orchestrator.config.catalog import Catalog
 
     paths = files_among([name for name in names if not is_uri(name)])
     files = {name: path for name, path in paths.items() if path.suffix not in (".yaml", ".yml")}
-    catalog = Catalog(folder, list(files.values()), config_file, stores)
+    files |= checkpoints_among(names)
+    catalog = Catalog(folder, list(files.values()), config_file, stores, attached)
     served = []
     for name in names:
         if name in paths and (own := _defined_by(paths[name], catalog)):
@@ -137,6 +145,16 @@ def install_modelfile(path: Path, name: str, catalog: "Catalog", installer: "Ins
     maker = ModelMaker(catalog, installer, OPERATOR)
     with failing_on_gallery_errors(), progress_bars() as show:
         return maker.create_from(read_modelfile(path), name or default_name(path), show)
+
+
+def install_folder(path: Path, name: str, catalog: "Catalog", installer: "Installer") -> str:
+    """The model gets a GGUF of its own, and no longer needs the checkpoint."""
+    from gallery.ollama.modelfile import default_name
+    from orchestrator.service.models.making import ModelMaker
+
+    maker = ModelMaker(catalog, installer, OPERATOR)
+    with failing_on_gallery_errors(), progress_bars() as show:
+        return maker.import_folder(path, name or default_name(path), show)
 
 
 def preload_models(orders: list["InstallRequest"], installer: "Installer") -> None:

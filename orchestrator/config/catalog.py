@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from backends.registry import BackendEntry
 from gallery.ollama_names import name_key
 from orchestrator.config.downloads import ModelDownload, are_one_file
 from orchestrator.config.files import cannot_read, is_passing
@@ -131,6 +132,7 @@ class Catalog:
     `extra_files` are model files outside the folder. Each also answers to its name's stem.
     `config_file` is one more YAML, which may be anywhere and wins over the folder's.
     The models of Ollama's `stores` are served too, but for those whose names are taken.
+    A GPTQ folder is imported, unless its YAML names one of the `attached` backends.
     """
 
     def __init__(
@@ -139,7 +141,9 @@ class Catalog:
         extra_files: Sequence[Path] = (),
         config_file: Path | None = None,
         stores: Sequence["OllamaStore"] = (),
+        attached: Sequence[BackendEntry] = (),
     ) -> None:
+        self._attached = attached
         self.stores = tuple(stores)
         self.folder = folder
         self._config_file = config_file
@@ -225,7 +229,7 @@ class Catalog:
         """Whether one of its own files, or of its aliases', has changed since the last refresh."""
         scan = self._scan
         models = [model, *scan.aliases.get(model.name, ())]
-        paths = (each.file or each.manifest or Path(each.location) for each in models)
+        paths = (each.file or each.manifest or Path(each.source) for each in models)
         sources = (scan.sources.get(path) for path in paths)
         return any(source and source.files.changed() for source in sources)
 
@@ -257,7 +261,7 @@ class Catalog:
         for path in files:
             # A dangling link is read, so that it is reported; a pipe would block for ever.
             if _is_true(path.is_file) or not _is_true(path.exists):
-                read = partial(read_yaml_source, folder=self.folder)
+                read = partial(read_yaml_source, folder=self.folder, attached=self._attached)
                 for entry in self._entries(scan, path, read):
                     if isinstance(entry, BrokenModel) and entry.name_is_guessed:
                         scan.entries.setdefault(entry.name, entry)
@@ -270,7 +274,7 @@ class Catalog:
     def _add_extra(self, scan: _Scan) -> None:
         for path in self._extra_files:
             configured = scan.entries.get(path.name)
-            if not (isinstance(configured, Model) and configured.location == str(path)):
+            if not (isinstance(configured, Model) and configured.source == str(path)):
                 scan.add_or_replace(self._loose_entry(scan, path))
         for path in self._extra_files:
             scan.add_unlisted(path.stem, scan.entries[path.name])
@@ -289,7 +293,11 @@ class Catalog:
             if is_file and is_listed(path.name):
                 scan.entries[path.name] = self._loose_entry(scan, path)
             elif is_file or _is_true((path / "config.json").is_file, if_unknown=was_model):
-                scan.add_unlisted(path.name, self._loose_entry(scan, path))
+                entry = self._loose_entry(scan, path)
+                if isinstance(entry, Model) and entry.imported:
+                    scan.entries[path.name] = entry
+                else:
+                    scan.add_unlisted(path.name, entry)
 
     def _add_stored(self, scan: _Scan, store: "OllamaStore") -> None:
         from orchestrator.config.ollama_models import read_manifest_source, store_faults
@@ -344,7 +352,7 @@ class Catalog:
 
 
 def _origin(model: Model) -> str:
-    return model.where("name") if model.file else model.location
+    return model.where("name") if model.file else model.source
 
 
 def _unless_misnamed(entry: Model | BrokenModel) -> Model | BrokenModel:

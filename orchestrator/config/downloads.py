@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from backends.registry import find_backend
+from backends.registry import find_backend, without_build
 from gallery.errors import GalleryError
 from gallery.sources.projector_choice import model_words
 from gallery.store.folder_configs import read_configs
@@ -65,7 +65,9 @@ def resolve_uris(
     config: ModelConfig, folder: Path, files: WatchedFiles
 ) -> tuple[ModelConfig, tuple[ModelDownload, ...]]:
     """The config with paths in the place of its URIs, and the downloads that fill those paths."""
-    backend = find_backend(config.backend or "")
+    # Only an attached backend is still called autogptq here, and that one reads a folder.
+    is_attached = without_build(config.backend or "") == "autogptq"
+    backend = None if is_attached else find_backend(config.backend or "")
     loads_folder = bool(config.backend) and not (backend and backend.name in _SINGLE_FILE_BACKENDS)
     listed = {
         file.filename: ModelDownload(file.filename, file.uri, file.sha256 or "")

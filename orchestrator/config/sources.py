@@ -1,17 +1,20 @@
 """The models that one file gives: a YAML, or a model file that has none."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from backends.registry import BackendEntry
+from gallery.importer.kept import KeptImport
 from gallery.store.reference_voice import written_voices
 from gallery.uris import is_image
 from gallery.yaml_reader import YamlDocument, YamlError, load_yaml, resolve
 from orchestrator.config.downloads import ModelDownload, resolve_uris
 from orchestrator.config.files import UnreadableTemplate, WatchedFiles, cannot_read
+from orchestrator.config.gptq import with_gptq_backend, with_import
 from orchestrator.config.parse import key_lines, model_entries, named_files, parse_config
 from orchestrator.config.reference_voice import ReferenceVoice, find_voice
 from orchestrator.config.schema.model import ModelConfig
@@ -46,6 +49,12 @@ class Model:
     # The kind of layer that sets a key, in that manifest or in the image that the YAML names.
     layers: Mapping[tuple[str, ...], str] = field(default_factory=dict, hash=False, repr=False)
     reference_voice: ReferenceVoice | None = None
+    imported: KeptImport | None = None  # of a GPTQ folder, whose GGUF is then the `location`
+
+    @property
+    def source(self) -> str:
+        """The location as the user knows it."""
+        return str(self.imported.source) if self.imported else self.location
 
     def where(self, *key: str | int) -> str:
         """Where a key is set, or would be, in words that can follow "in"."""
@@ -92,7 +101,9 @@ class ModelSource:
         self.problem_locations = {entry.problem: entry.location for entry in broken}
 
 
-def read_yaml_source(path: Path, folder: Path) -> ModelSource:
+def read_yaml_source(
+    path: Path, folder: Path, attached: Sequence[BackendEntry] = ()
+) -> ModelSource:
     """The files that it names are in `folder`, wherever it is itself."""
     source = ModelSource()
     try:
@@ -107,8 +118,8 @@ def read_yaml_source(path: Path, folder: Path) -> ModelSource:
         for at, data in model_entries(document):
             source.named_files.update(named_files(data))
             try:
-                model = _configured_model(path, folder, document, at, data, source.files)
-                source.entries.append(model)
+                model = _configured_model(path, folder, document, at, data, source.files, attached)
+                source.entries.append(with_import(model, source.files, attached))
                 if model.reference_voice:  # its YAML may give an absolute path
                     source.named_files.add(model.reference_voice.name)
             except BrokenConfig as error:
@@ -128,12 +139,18 @@ def read_loose_source(path: Path, folder: Path) -> ModelSource:
         config, templates = ModelConfig(name=path.name), TemplateTexts(implicit=implicit)
         location = str(path.absolute())
         model = Model(path.name, config, None, location, folder.absolute(), templates, ())
-        source.entries.append(model)
+        source.entries.append(with_import(model, source.files, ()))
     return source
 
 
 def _configured_model(
-    path: Path, folder: Path, document: YamlDocument, at: Key, data: Any, files: WatchedFiles
+    path: Path,
+    folder: Path,
+    document: YamlDocument,
+    at: Key,
+    data: Any,
+    files: WatchedFiles,
+    attached: Sequence[BackendEntry],
 ) -> Model:
     config, notices = parse_config(document, at, data)
     layers: dict[tuple[str, ...], str] = {}
@@ -141,6 +158,7 @@ def _configured_model(
         from orchestrator.config.images import with_image_settings  # slow to import
 
         config, layers = with_image_settings(config, data, folder, files)
+    config = with_gptq_backend(config, folder, files, attached)
     config, downloads = resolve_uris(config, folder, files)
     written = config.parameters.model
     key = ("parameters", "model")

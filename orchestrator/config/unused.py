@@ -39,7 +39,7 @@ _SYNONYMS = {
 }
 
 _LOCALAI_NAMES = {
-    (): """agent artifacts autogptq concurrency_groups cuda debug dtype enforce_eager engine_args
+    (): """agent artifacts concurrency_groups cuda debug dtype enforce_eager engine_args
         feature_flags gpu_memory_utilization grpc known_input_modalities known_output_modalities
         limit_mm_per_prompt load_format lora_base low_vram max_model_len mcp n_draft ngqa
         no_mulmatq numa overrides pii_detection pipeline quantization rms_norm_eps swap_space

@@ -212,10 +212,11 @@ class Service:
         model = await self.model(name)
         with self.in_flight.track(model.name, kind) as tracked:
             elsewhere = self._pool.runs_elsewhere(model)
-            if missing_files(model, runs_elsewhere=elsewhere):
-                await self._downloads.fetch_for(model, runs_elsewhere=elsewhere)
-                await self._rescan()
-                model = self.catalog.get(name)
+            for _ in range(2):  # what was downloaded may be a folder to import
+                if missing_files(model, runs_elsewhere=elsewhere):
+                    await self._downloads.fetch_for(model, runs_elsewhere=elsewhere)
+                    await self._rescan()
+                    model = self.catalog.get(name)
             with self._pool.admit(model, num_choices):
                 if context_size:
                     await self.raise_context(model, context_size)

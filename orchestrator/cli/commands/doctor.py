@@ -13,7 +13,7 @@ from orchestrator.cli.flags.common import DEFAULT_MODELS_PATH, ModelsConfigFile,
 from orchestrator.cli.flags.groups import with_flag_groups
 from orchestrator.cli.flags.ollama import OllamaFlags
 from orchestrator.cli.flags.pool import ModelFlags
-from orchestrator.cli.installing import files_among
+from orchestrator.cli.installing import checkpoints_among, files_among
 from orchestrator.cli.output import note, printable, start_logging
 
 if TYPE_CHECKING:
@@ -47,13 +47,14 @@ def doctor(
 
     start_logging(logging.CRITICAL)  # whatever goes wrong is a finding
     files = files_among(models or [])
+    files |= checkpoints_among(models or [])
     names = [files[name].name if name in files else name for name in models or []]
     stores = ollama_flags.stores(models_path)
-    catalog = Catalog(models_path, list(files.values()), models_config_file, stores)
+    attached = backend_flags.backends(models_path)
+    catalog = Catalog(models_path, list(files.values()), models_config_file, stores, attached)
     # A backend at an address may be serving, so no model is tried on it.
     external = tuple(
-        replace(backend, tries_any=False) if backend.single else backend
-        for backend in backend_flags.backends(models_path)
+        replace(backend, tries_any=False) if backend.single else backend for backend in attached
     )
     defaults = ollama_flags.with_context(model_flags.defaults(external))
     report = _examine(catalog, names, defaults, load=load, quiet=as_json)

@@ -20,8 +20,10 @@ from orchestrator.cli.flags.ollama import OllamaFlags
 from orchestrator.cli.flags.pool import ModelFlags
 from orchestrator.cli.help import HelpCommand, HelpGroup
 from orchestrator.cli.installing import (
+    checkpoints_among,
     failing_on_gallery_errors,
     install_by_name,
+    install_folder,
     install_modelfile,
     make_installer,
     open_galleries,
@@ -77,7 +79,7 @@ def list_models(
         (
             name,
             "in Ollama" if model.manifest else "installed",
-            _size_on_disk(model.folder / model.location),
+            _size_on_disk(model.folder / model.source),
             model.config.description,
         )
         for name, model in installed.items()
@@ -175,7 +177,7 @@ def install(
     backend_flags: BackendFlags,
     ollama_flags: OllamaFlags = NO_OLLAMA,
 ) -> None:
-    """Add models: by gallery name, owner/repo[:QUANT], hf://, ollama://, a URL or a Modelfile."""
+    """Add models: by gallery name, owner/repo[:QUANT], hf://, ollama://, URL, folder, Modelfile."""
     from gallery.install.plan import InstallOptions
     from gallery.ollama.modelfile import is_modelfile
     from gallery.uris import is_uri
@@ -191,6 +193,10 @@ def install(
     for reference in names:
         if not is_uri(reference) and is_modelfile(path := Path(reference)):
             served = install_modelfile(path, name, Catalog(models_path, stores=stores), installer)
+        elif checkpoint := checkpoints_among(names).get(reference):
+            served = install_folder(
+                checkpoint, name, Catalog(models_path, stores=stores), installer
+            )
         else:
             served = install_by_name(reference, installer, choices)
         if refusal := why_refused(served, Catalog(models_path, stores=stores)):

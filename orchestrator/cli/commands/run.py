@@ -60,7 +60,9 @@ def run(
     context: typer.Context,
     models: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[MODEL]...", help="Gallery models to install, or GGUF files."),
+        typer.Argument(
+            metavar="[MODEL]...", help="Gallery models to install, GGUF files or folders."
+        ),
     ] = None,
     wished_for: Annotated[
         list[str] | None,
@@ -116,7 +118,7 @@ def run(
 
     def catalog_of(names: list[str]) -> "Catalog":
         installer = gallery.make_installer
-        return catalog_with(names, models_path, installer, models_config_file, stores)[0]
+        return catalog_with(names, models_path, installer, models_config_file, stores, external)[0]
 
     extra = [name for name in listed(wished_for) if _can_serve(name, catalog_of)]
     catalog = catalog_of([*(models or []), *extra])

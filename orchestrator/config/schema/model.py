@@ -152,6 +152,19 @@ class Diffusers(Section):
     cfg_scale: Factor = key("The older place for the top-level `cfg_scale`.")
 
 
+class AutoGptq(Section):
+    """The `autogptq` mapping."""
+
+    model_base_name: Annotated[str | None, Field(pattern=r"^[^/\x00]*$")] = key(
+        "The name of a GPTQ folder's weights, without `.safetensors`.", "found in the folder"
+    )
+    device: str | None = key(
+        "`cpu` stands for `gpu_layers: 0`, and `cuda:1` for `main_gpu: 1`.", "any GPU, or the CPU"
+    )
+    triton: bool | None = key("Chose AutoGPTQ's kernels. llama.cpp needs no such choice.")
+    use_fast_tokenizer: bool | None = key("Chose between two tokenizers. llama.cpp has one.")
+
+
 class DownloadFile(Section):
     """An item of `download_files`."""
 
@@ -353,6 +366,7 @@ class ModelConfig(Section):
     )
     tts: Tts = key("Text to speech.", default={})
     diffusers: Diffusers = key("Image generation.", default={})
+    autogptq: AutoGptq = key("A GPTQ checkpoint, which is imported to GGUF.", default={})
 
     @property
     def loras(self) -> list[tuple[str, float]]:

@@ -34,6 +34,7 @@ from orchestrator.service.doctor.folder import (
     check_config,
     check_loose_projectors,
     needs_download,
+    needs_import,
 )
 from orchestrator.service.doctor.idle_keys import check_idle_keys
 from orchestrator.service.doctor.memory import check_memory, needed_bytes
@@ -136,8 +137,10 @@ class _Examination:
         elif model.config.worker:
             report.unchecked = f"its files and answers, as it runs at {model.config.worker[0]}"
         elif await asyncio.to_thread(needs_download, model):
-            report.unchecked = f"its answers, as {model.location} would have to be downloaded"
+            report.unchecked = f"its answers, as {model.source} would have to be downloaded"
             return is_attached
+        elif needs_import(model):
+            report.unchecked = f"its answers, until `podium run` has imported {model.source}"
         return not report.unchecked
 
     def check_keys(self, model: Model, facts: pb.ModelFacts) -> None:

@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from backends.registry import BackendEntry, find_backend, is_hub_id
+from gallery.errors import GalleryError, explaining_file_errors
+from gallery.importer.process import check_checkpoint
+from gallery.importer.weight_files import weight_files
+from gallery.uris import projector_beside
 from orchestrator.config.catalog import Catalog, Model
 from orchestrator.config.listing import is_yaml
 from orchestrator.config.sources import BrokenModel, read_yaml_source
-from orchestrator.errors import BrokenConfig, InvalidRequest
+from orchestrator.errors import BrokenConfig, InvalidRequest, LoadFailed
 from orchestrator.grammar.builder import gbnf_as_lark
 from orchestrator.location import FileLocation
 from orchestrator.notice import NoticeCode
@@ -73,6 +77,7 @@ def check_config(model: Model, external: Sequence[BackendEntry]) -> list[Finding
         *findings,
         *_check_backend(model, external),
         *(() if model.config.worker else _check_files(model, external)),
+        *_check_import(model),
         *_check_regexes(model),
         *_check_grammar(model),
     ]
@@ -95,6 +100,10 @@ def needs_download(model: Model) -> bool:
     return not any(isinstance(path, str) for path in cached)
 
 
+def needs_import(model: Model) -> bool:
+    return bool(model.imported and not model.imported.path.exists())
+
+
 def _check_backend(model: Model, external: Sequence[BackendEntry]) -> Iterator[Finding]:
     try:
         backends_to_try(model, None, external)
@@ -108,7 +117,7 @@ def _check_files(model: Model, external: Sequence[BackendEntry]) -> Iterator[Fin
     # An attached backend may know its model by any name, such as `tiny`.
     need_not_exist = is_hub_id(model.location) or attached_backend(model, external)
     named: list[tuple[tuple[str | int, ...], str | None]] = [
-        (("parameters", "model"), None if need_not_exist else model.location),
+        (("parameters", "model"), None if need_not_exist else model.source),
         (("mmproj",), config.mmproj),
         (("draft_model",), config.draft_model),
         (("lora_adapter",), config.lora_adapter),
@@ -118,6 +127,8 @@ def _check_files(model: Model, external: Sequence[BackendEntry]) -> Iterator[Fin
     if (voice := model.reference_voice) and _may_be_attached(model, external):
         named.append((voice.key, voice.name))
     fetched = {model.folder / file.filename for file in model.downloads}
+    if model.imported:
+        fetched.add(projector_beside(model.imported.path))
     for key, name in named:
         if not name or model.folder / name in fetched:
             continue
@@ -137,6 +148,17 @@ def _may_be_attached(model: Model, external: Sequence[BackendEntry]) -> bool:
     if not (name := model.config.backend):
         return bool(external)
     return find_backend(name, external) in (None, *external)
+
+
+def _check_import(model: Model) -> Iterator[Finding]:
+    if not (kept := model.imported) or not needs_import(model) or needs_download(model):
+        return
+    try:
+        with explaining_file_errors(kept.source):
+            check_checkpoint(kept.source)
+            weight_files(kept.source, kept.base_name)
+    except GalleryError as refusal:
+        yield error(model, LoadFailed.code, place_of(model, "parameters", "model"), str(refusal))
 
 
 def _check_regexes(model: Model) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Fetches the files that a model's YAML names by URI, once however many requests wait."""
+"""Fetches or imports the files that a model lacks, once however many requests wait."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gallery.cancellation import Cancellation, Cancelled
 from gallery.errors import GalleryError
+from gallery.importer.kept import KeptImport
 from orchestrator.config.catalog import Model
 from orchestrator.config.downloads import ImageDownload, ModelDownload
 from orchestrator.errors import LoadFailed, ShuttingDown
@@ -19,17 +20,21 @@ log = logging.getLogger("podium.service")
 
 STOPPING = "The server is stopping. The download resumes when it starts."
 
+MissingFile = ModelDownload | KeptImport
 
-def missing_files(model: Model, *, runs_elsewhere: bool = False) -> list[ModelDownload]:
+
+def missing_files(model: Model, *, runs_elsewhere: bool = False) -> Sequence[MissingFile]:
     """A remote worker has its own files, but only a fetch here tells which a repository means."""
     wanted = (file for file in model.downloads if file.is_repository or not runs_elsewhere)
-    return [file for file in wanted if not os.path.lexists(model.folder / file.filename)]
+    if missing := [file for file in wanted if not os.path.lexists(model.folder / file.filename)]:
+        return missing  # they may be part of what is to be imported
+    return [model.imported] if model.imported and not os.path.lexists(model.imported.path) else []
 
 
 class Downloads:
     def __init__(self, stores: Sequence["OllamaStore"] = ()) -> None:
         self._stores = stores
-        self._running: dict[ModelDownload, asyncio.Future[None]] = {}
+        self._running: dict[MissingFile, asyncio.Future[None]] = {}
         self._cancellations: set[Cancellation] = set()
         self._closed = False
 
@@ -47,7 +52,7 @@ class Downloads:
         for cancellation in self._cancellations:
             cancellation.cancel()
 
-    def _start(self, file: ModelDownload, model: Model) -> None:
+    def _start(self, file: MissingFile, model: Model) -> None:
         self._cancellations.add(cancellation := Cancellation())
 
         def forget(task: asyncio.Future[None]) -> None:
@@ -56,9 +61,13 @@ class Downloads:
             if not task.cancelled() and (error := task.exception()):
                 log.error("%s", error)
 
-        self._running[file] = asyncio.wrap_future(
-            cancellation.start(lambda: self._fetch(file, model))
-        )
+        def work() -> None:
+            if isinstance(file, KeptImport):
+                _import(file, model)
+            else:
+                self._fetch(file, model)
+
+        self._running[file] = asyncio.wrap_future(cancellation.start(work))
         self._running[file].add_done_callback(forget)
 
     def _fetch(self, file: ModelDownload, model: Model) -> None:
@@ -84,3 +93,13 @@ class Downloads:
                 f"{model.name!r} needs {file.filename}, whose download was discarded. "
                 "Ask again to start it anew."
             ) from None
+
+
+def _import(kept: KeptImport, model: Model) -> None:
+    log.info("%s: importing %s to %s", model.name, kept.source, kept.path)
+    try:
+        kept.make(lambda _: None)
+    except GalleryError as error:
+        raise LoadFailed(f"The model {model.name!r} could not be imported. {error}") from None
+    except Cancelled:
+        raise ShuttingDown("The server is stopping. It imports the model when it starts.") from None

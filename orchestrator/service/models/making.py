@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gallery.errors import GalleryError, InvalidModel, UnknownEntry
+from gallery.importer.weight_files import weight_files
 from gallery.install.blobs import Blobs, parse_digest
 from gallery.install.derived import refuse_taken_name, save_model
 from gallery.install.images import entry_for_image
@@ -136,6 +137,13 @@ class ModelMaker:
                 raise one.fault(error) from error
         return self._save(name, recipe, base, f"{modelfile.place_of('from')}: ")
 
+    def import_folder(self, checkpoint: Path, name: str, on_progress: OnProgress) -> str:
+        if (known := self._found(self._new_name(name))) and known.file:
+            raise InvalidModel(f"{known.file} already has a model {name}. Choose another --name.")
+        weight_files(checkpoint)  # its refusal is the one for a checkpoint
+        weights, projector = weights_among(_files_at(checkpoint), self.blobs, "", on_progress)
+        return self._save(name, Recipe(weights=weights, projector=projector), None)
+
     def _save(self, name: str, recipe: Recipe, base: Model | None, place: str = "") -> str:
         if not (base or recipe.weights):
             raise InvalidModel(f"{place}There is only a projector. Give its model too.")
@@ -171,7 +179,7 @@ class ModelMaker:
         parameters = dict(config.get("parameters") or {})
         if not parameters.get("model"):  # its name stands for its file
             path = Path(model.location)
-            is_outside = path.is_absolute() and not path.is_relative_to(model.folder)
+            is_outside = path.is_absolute() and not Path(model.source).is_relative_to(model.folder)
             parameters["model"] = (
                 self.blobs.add(path) if is_outside else model.config.parameters.model
             )

@@ -138,7 +138,7 @@ def _go_source(model: Model) -> str | None:
 
 
 def _implicit_source(model: Model) -> str | None:
-    return f"{model.location}.tmpl" if model.templates.implicit else None
+    return f"{model.source}.tmpl" if model.templates.implicit else None
 
 
 def _jinja(source: str, model: Model, facts: pb.ModelFacts) -> JinjaTemplate:

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.gallery.tiny_checkpoint import update_json, write_weights
+from tests.gallery.tiny_checkpoint import (
+    random_weights,
+    update_json,
+    write_checkpoint,
+    write_weights,
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,11 @@ class Packing:
         else:
             (folder / "quantize_config.json").write_text(json.dumps(settings))
         return folder
+
+
+def tiny_gptq(folder, **settings):
+    tensors, _ = Packing().pack_all(random_weights())
+    return Packing().save(write_checkpoint(folder), tensors, **settings)
 
 
 def words_of(fields, bits):
