@@ -1,4 +1,4 @@
-"""The worker pool. A supervisor task runs each replica, and requests lease its worker."""
+"""The worker pool. Requests lease the worker of a replica, which follows its model's YAML."""
 
 import asyncio
 import copy
@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from backends.protocol import worker_pb2 as pb
-from backends.registry import BACKENDS, BackendEntry, find_backend
+from backends.registry import BACKENDS, BackendEntry
 from orchestrator.caller import current_caller
 from orchestrator.config.catalog import Model
 from orchestrator.errors import (
@@ -21,20 +21,16 @@ from orchestrator.errors import (
     WorkerDied,
 )
 from orchestrator.pool import clock
-from orchestrator.pool.capacity.admission import MemoryAdmission
 from orchestrator.pool.changes import ChangeNotifier
 from orchestrator.pool.facts_cache import FactsCache
 from orchestrator.pool.file_identities import FileIdentities
 from orchestrator.pool.lifecycle.model_state import ModelCounts, ModelState, WorkerStatus, status_of
 from orchestrator.pool.lifecycle.quarantine import CrashQuarantine
-from orchestrator.pool.lifecycle.supervisor import ReplicaSupervisor
-from orchestrator.pool.placement.addressed import AddressPlacement
-from orchestrator.pool.placement.local import LocalPlacement, Placement
+from orchestrator.pool.lifecycle.replica_set import ReplicaSet
 from orchestrator.pool.policy import PoolPolicy
 from orchestrator.pool.replica import Replica, WorkerSpec
 from orchestrator.pool.routing import BlockHashes, block_hashes, route_by_prefix
 from orchestrator.pool.worker.client import Worker
-from orchestrator.pool.worker.greedy import backends_to_try
 from orchestrator.pool.worker.inspector import inspect_each
 from orchestrator.pool.worker.launcher import Launcher
 from orchestrator.pool.worker.load_options import LoadDefaults, files_of, load_request
@@ -62,22 +58,20 @@ class Pool:
         self._closed = False
         self._identities = FileIdentities()
         self._states: dict[str, ModelState] = {}
-        self._supervisors: dict[Replica, asyncio.Task[None]] = {}
-        self._admission = MemoryAdmission(self._policy, self._supervisors.keys(), self._changes)
+        self._replicas = ReplicaSet(
+            self._launcher,
+            defaults.external,
+            self._policy,
+            remote or RemoteSettings(),
+            self._changes,
+        )
+        self._admission = self._replicas.admission
         inspect = partial(
             inspect_each, self._launcher, defaults, memory_only=True, budget=self._admission.budget
         )
         self._facts_cache = FactsCache(self._spec, inspect)
         self._full_facts_cache = FactsCache(self._spec, partial(inspect, memory_only=False))
         self._scaling: asyncio.Task[None] | None = None
-        remote = remote or RemoteSettings()
-        self._local = LocalPlacement(self._launcher, self._admission)
-        self._addressed = AddressPlacement(remote, self._admission)
-        self._cluster: Placement | None = None
-        if remote.on_ray:
-            from orchestrator.pool.placement.ray.placement import RayPlacement
-
-            self._cluster = RayPlacement(remote, self._policy, self._admission)
 
     def start(self) -> None:
         self._launcher.stock()
@@ -85,17 +79,15 @@ class Pool:
 
     def runs_elsewhere(self, model: Model) -> bool:
         """If so, its files need not be on this machine."""
-        attached = find_backend(model.config.backend or "", self._defaults.external)
-        on_cluster = self._cluster is not None and attached not in self._defaults.external
-        return on_cluster or bool(model.config.worker)
+        return self._replicas.runs_elsewhere(model)
 
     async def close(self) -> None:
         """Unfinished requests fail with ShuttingDown."""
         self._closed = True
-        tasks = [*self._supervisors.values(), *filter(None, [self._scaling])]
-        for supervisor in tasks:
-            supervisor.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        if self._scaling:
+            self._scaling.cancel()
+            await asyncio.wait([self._scaling])
+        await self._replicas.close()
         await self._facts_cache.close()
         await self._full_facts_cache.close()
         await self._launcher.close()
@@ -105,7 +97,7 @@ class Pool:
         """A place in the model's queue, for a whole request with all of its retries."""
         state = self._follow(model)
         seconds = math.ceil(state.backoff.seconds_left(clock.now()))
-        if seconds and not any(replica.is_serving for replica in self._open_replicas(state.spec)):
+        if seconds and not any(replica.is_serving for replica in self._replicas.open(state.spec)):
             raise BackingOff(
                 f"{model.name!r} has crashed {state.backoff.crashes} times in a row, and will be "
                 f"tried again in {seconds} s. {state.backoff.last_cause}",
@@ -126,12 +118,12 @@ class Pool:
         return self._states[model.name].quarantine
 
     def is_serving(self, name: str) -> bool:
-        return any(one.is_serving for one in self._supervisors if one.spec.name == name)
+        return any(replica.is_serving for replica in self._replicas.named(name))
 
     def may_isolate(self, model: Model) -> bool:
         """After a first death. Not if that would stall the requests of another replica."""
         state = self._states[model.name]
-        is_busy = any(one.is_serving and one.leases for one in self._open_replicas(state.spec))
+        is_busy = any(one.is_serving and one.leases for one in self._replicas.open(state.spec))
         return not is_busy or bool(state.quarantine.num_suspects)
 
     @asynccontextmanager
@@ -163,7 +155,7 @@ class Pool:
 
     def follow(self, find: Callable[[str], Model]) -> None:
         """Unloads the workers whose YAML has changed or gone, once their requests have finished."""
-        for replica in list(self._supervisors):
+        for replica in self._replicas:
             try:
                 self._follow(find(replica.spec.name))
             except PodiumError:
@@ -176,34 +168,28 @@ class Pool:
 
         Its requests finish first. With `force`, they lose their worker as if it had died.
         """
-        unloading = [replica for replica in self._supervisors if replica.spec.name == name]
+        unloading = self._replicas.named(name)
         for replica in unloading:
             replica.dismiss("on request")
-            if (
-                force
-                and replica.state != "stopping"
-                and not self._supervisors[replica].cancelling()
-            ):
+            if force and self._replicas.stop_now(replica):
                 log.info("%s: stopped on request", name)
-                self._supervisors[replica].cancel()
         if state := self._states.get(name):
             state.in_use = False
         self._changes.announce()
-        await self._changes.until(lambda: self._supervisors.keys().isdisjoint(unloading))
+        await self._changes.until(lambda: set(unloading).isdisjoint(self._replicas))
         return bool(unloading)
 
     def keep_alive(self, name: str, seconds: float) -> None:
         """Sets for how long a loaded model may be idle. Its next load has the policy's again."""
-        for replica in self._supervisors:
-            if replica.spec.name == name:
-                replica.keep_alive_seconds = seconds
+        for replica in self._replicas.named(name):
+            replica.keep_alive_seconds = seconds
         self._changes.announce()
 
     def seconds_to_unload(self) -> dict[str, float]:
         """For each model that is loaded and not yet leaving. It may be infinite."""
         return {
             one.spec.name: self._states[one.spec.name].seconds_to_unload(one, self._policy)
-            for one in self._supervisors
+            for one in self._replicas
             if one.state == "ready" and one.is_open
         }
 
@@ -238,14 +224,14 @@ class Pool:
 
     async def known_facts(self, models: Sequence[Model]) -> list[pb.ModelFacts | None]:
         """Capabilities, context size and memory, as far as they can be had at once."""
-        for replica in self._supervisors:
+        for replica in self._replicas:
             if replica.facts:
                 self._facts_cache.note(replica.spec, replica.facts)
         return await self._facts_cache.facts(models)
 
     async def full_facts(self, models: Sequence[Model]) -> list[pb.ModelFacts | None]:
         """With the vocabulary and the templates. It waits for them, but loads no model."""
-        for replica in self._supervisors:
+        for replica in self._replicas:
             if replica.worker and replica.worker.is_loaded:
                 self._full_facts_cache.note(replica.spec, replica.worker.facts)
         return await self._full_facts_cache.facts(models, wait_seconds=None)
@@ -259,7 +245,7 @@ class Pool:
         return [*BACKENDS, *self._defaults.external]
 
     async def statuses(self) -> list[WorkerStatus]:
-        return await asyncio.gather(*map(status_of, list(self._supervisors)))
+        return await asyncio.gather(*map(status_of, self._replicas))
 
     def counts(self) -> list[ModelCounts]:
         return [
@@ -286,11 +272,10 @@ class Pool:
             state.spec = spec
             state.in_use = False
             state.backoff.note_success()  # the edit may be the cure
-        for replica in self._supervisors:
-            if replica.spec.name == model.name:
-                replica.pinned = model.config.pinned
-                if replica.spec != spec:
-                    replica.dismiss(CHANGED)
+        for replica in self._replicas.named(model.name):
+            replica.pinned = model.config.pinned
+            if replica.spec != spec:
+                replica.dismiss(CHANGED)
         return state
 
     async def _acquire(self, model: Model, state: ModelState, hashes: BlockHashes) -> Replica:
@@ -298,12 +283,12 @@ class Pool:
         while True:
             if self._closed:
                 raise ShuttingDown("The server is stopping. Try again.", retry_after=RETRY_SECONDS)
-            replicas = self._open_replicas(spec)
+            replicas = self._replicas.open(spec)
             if serving := [replica for replica in replicas if replica.is_serving]:
                 trusted = [one for one in serving if not state.suspects(one, clock.now())]
                 replica = route_by_prefix(trusted or serving, hashes)
             else:
-                replica = replicas[0] if replicas else self._start(spec, model, state)
+                replica = replicas[0] if replicas else self._replicas.start(spec, model, state)
             if not replica.paused:
                 replica.leases += 1
                 replica.had_leases = True
@@ -323,58 +308,9 @@ class Pool:
             replica.dismiss(CHANGED)
         self._changes.announce()
 
-    def _open_replicas(self, spec: WorkerSpec) -> list[Replica]:
-        return [other for other in self._supervisors if other.spec == spec and other.is_open]
-
     async def _autoscale(self) -> None:
         while True:
             await asyncio.sleep(SCALE_SECONDS)
             for state in self._states.values():
                 with suppress(PodiumError):  # its next request is told
-                    self._scale(state)
-
-    def _scale(self, state: ModelState) -> None:
-        """Also replaces what has died. A single local worker is left to the next request."""
-        model, replicas, now = state.model, self._open_replicas(state.spec), clock.now()
-        change = state.scaler.change(model.config.replicas, state.num_queued, len(replicas), now)
-        for replica in sorted(replicas, key=lambda one: one.leases)[: max(0, -change)]:
-            replica.dismiss("as fewer replicas are enough", scaled_down=True)
-            self._changes.announce()
-        is_autoscaled = model.config.replicas.most > 1 or self.runs_elsewhere(model)
-        if any(one.spec == state.spec and one.unloads_model for one in self._supervisors):
-            return
-        if change > 0 and is_autoscaled and state.in_use and not state.backoff.seconds_left(now):
-            # The first starts alone, to find the backend and the memory that the others need.
-            is_proven = any(replica.is_serving for replica in replicas)
-            for _ in range(change if is_proven else not replicas):
-                self._start(state.spec, model, state)
-
-    def _start(self, spec: WorkerSpec, model: Model, state: ModelState) -> Replica:
-        backends = backends_to_try(model, state.last_backend, self._defaults.external)
-        replicas = self._open_replicas(spec)
-        free = [one for one in model.config.worker if one not in {r.address for r in replicas}]
-        address = min(free, key=lambda one: state.failed_at.get(one, 0), default="")
-        replica = Replica(spec, model, model.config.pinned, address, has_siblings=bool(replicas))
-        placement_for = partial(self._placement, replica)
-        supervisor = ReplicaSupervisor(
-            replica, state, self._policy, placement_for, self._changes, self._admission
-        )
-
-        def forget(_: object) -> None:
-            del self._supervisors[replica]
-            replica.state = "stopping"  # a task that is cancelled before it starts runs no cleanup
-            is_wanted = state.num_queued and not replica.failure
-            if replica.spec == state.spec and not (is_wanted or self._open_replicas(spec)):
-                state.least_context, state.unfit_context = 0, math.inf
-            if replica.unloads_model and replica.spec == state.spec:
-                state.in_use = any(other.leases for other in self._open_replicas(spec))
-            self._changes.announce()
-
-        self._supervisors[replica] = asyncio.create_task(supervisor.run(backends))
-        self._supervisors[replica].add_done_callback(forget)
-        return replica
-
-    def _placement(self, replica: Replica, backend: BackendEntry) -> Placement:
-        if replica.address:
-            return self._addressed
-        return self._cluster if self._cluster and backend in BACKENDS else self._local
+                    self._replicas.scale(state)

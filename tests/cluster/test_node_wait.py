@@ -42,7 +42,7 @@ async def test_it_ends_with_its_last_client(monkeypatch, leaves, ending):
     monkeypatch.setattr(placement, "describe_cluster", str)
     async with fake_machine() as machine:
         request = await machine.running(model("a"))
-        (replica,) = machine.pool._supervisors
+        (replica,) = machine.pool._replicas
         cluster = placement.RayPlacement(
             SimpleNamespace(tls=None), PoolPolicy(), machine.pool._admission
         )
