@@ -95,7 +95,7 @@ class Pool:
     @contextmanager
     def admit(self, model: Model, num_choices: int = 1) -> Iterator[None]:
         """A place in the model's queue, for a whole request with all of its retries."""
-        state = self._follow(model)
+        state = self.follow_model(model)
         seconds = math.ceil(state.backoff.seconds_left(clock.now()))
         if seconds and not any(replica.is_serving for replica in self._replicas.open(state.spec)):
             raise BackingOff(
@@ -131,7 +131,7 @@ class Pool:
         self, model: Model, *, alone: bool = False, prompt: Prompt = ""
     ) -> AsyncIterator[Worker]:
         """A worker of the model, started if need be. A load that has room goes on without it."""
-        state = self._states.get(model.name) or self._follow(model)
+        state = self._states.get(model.name) or self.follow_model(model)
         hashes = block_hashes(prompt) if model.config.replicas.most > 1 else ()
         serial = current_caller().serial
         async with state.quarantine.take(alone=alone):
@@ -157,7 +157,7 @@ class Pool:
         """Unloads the workers whose YAML has changed or gone, once their requests have finished."""
         for replica in self._replicas:
             try:
-                self._follow(find(replica.spec.name))
+                self.follow_model(find(replica.spec.name))
             except PodiumError:
                 replica.dismiss("as it is no longer served")
                 self._states[replica.spec.name].in_use = False
@@ -198,7 +198,7 @@ class Pool:
 
         Nothing changes if it has that already, if the worker chooses the size, or if it cannot fit.
         """
-        state = self._follow(model)
+        state = self.follow_model(model)
         present = pb.LoadRequest.FromString(state.spec.load_request).context_size
         if not 0 < present < context_size or self.runs_elsewhere(model):
             return
@@ -213,7 +213,7 @@ class Pool:
         elif size > state.least_context:
             log.info("%s: a request has raised the context to %d tokens", model.name, size)
             state.least_context = size
-            self._follow(model)
+            self.follow_model(model)
             self._changes.announce()
 
     async def inspect(self, models: Sequence[Model]) -> list[pb.ModelFacts | PodiumError]:
@@ -264,7 +264,7 @@ class Pool:
         place = (config.worker, config.gpus)
         return WorkerSpec(model.name, config.backend, request.SerializeToString(), files, place)
 
-    def _follow(self, model: Model) -> ModelState:
+    def follow_model(self, model: Model) -> ModelState:
         spec = self._spec(model)
         state = self._states.setdefault(model.name, ModelState(spec, model))
         state.model = model

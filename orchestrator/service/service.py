@@ -286,7 +286,7 @@ class Service:
                 )
             except DownloadNeeded:
                 await self._downloads.fetch_for(model)
-                await self._rescan()
+                self._pool.follow_model(await self.model(model.name))  # its files are new
             except TurnOver:
                 recovery.end_turn()
             finally:
