@@ -8,7 +8,7 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends build-essential ca-certificates git python3-venv
 RUN python3 -m venv /opt/podium
 WORKDIR /source
-COPY constraints.txt ./
+COPY constraints.txt backends/llama_build/lean.cmake ./
 ENV PATH=/opt/podium/bin:$PATH PIP_NO_CACHE_DIR=1
 
 # For any x86-64 processor with AVX2 (Haswell, Zen), not just this one. Arm ignores these flags,
@@ -16,7 +16,7 @@ ENV PATH=/opt/podium/bin:$PATH PIP_NO_CACHE_DIR=1
 ARG CPU_FLAGS="-DGGML_SSE42=ON -DGGML_AVX=ON -DGGML_AVX2=ON -DGGML_BMI2=ON -DGGML_FMA=ON -DGGML_F16C=ON"
 ARG GPU_FLAGS=""
 # llama.cpp has a layer of its own, so that a change to Podium does not compile it again.
-RUN CMAKE_ARGS="-DGGML_NATIVE=OFF ${CPU_FLAGS} ${GPU_FLAGS}" \
+RUN CMAKE_ARGS="-DCMAKE_PROJECT_INCLUDE=/source/lean.cmake -DGGML_NATIVE=OFF ${CPU_FLAGS} ${GPU_FLAGS}" \
     pip install --constraint constraints.txt --no-binary llama-cpp-python llama-cpp-python
 COPY . .
 # pip goes on if the CPU kernels do not compile, but an image must not lack them.
