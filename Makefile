@@ -11,10 +11,12 @@ PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow test-ray test-agents lint format stubs extras bench constraints
-.PHONY: engine engine-installed
+.PHONY: setup engine engine-installed
 
 run: .venv/.base  ## install the starter model and serve it; ARGS="--debug" adds flags
 	$(BIN)/podium run $(MODEL) $(ARGS)
+
+setup: .venv/.base  ## only install Podium into .venv
 
 test: .venv/.dev  ## the everyday tests
 	$(PYTEST) -m "not slow"

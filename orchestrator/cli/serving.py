@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import threading
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -45,6 +46,13 @@ def listen(address: Address) -> socket.socket:
         )
 
 
+def _warn_of_unused_gpu() -> None:
+    from backends.llama_build.advice import unused_gpu
+
+    if advice := unused_gpu():
+        log.warning("%s", advice)
+
+
 class DrainingServer(uvicorn.Server):
     """It lets requests finish when it is told to stop, and then ends the rest with an error."""
 
@@ -67,6 +75,8 @@ class DrainingServer(uvicorn.Server):
             else:
                 address = Address(*self.servers[0].sockets[0].getsockname()[:2])
                 notifier.ready(f"Listening on {address.url}")
+                # A driver may take seconds to answer, which neither a start nor a stop waits for.
+                threading.Thread(target=_warn_of_unused_gpu, daemon=True).start()
         return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

@@ -10,7 +10,7 @@ from backends.llama_build.installed import PACKAGE, VERSION, EngineBuild, Probe,
 from tests.support.gpu_drivers import write_programs
 from tests.support.models.puppet import write_puppet
 from tests.support.programs import ROOT
-from tests.support.server import podium
+from tests.support.server import podium, running_server
 
 FINDS_NONE = Probe((), True, "")
 
@@ -55,7 +55,7 @@ def test_the_version_that_is_built_is_the_one_that_podium_requires():
 
 
 @pytest.mark.slow
-def test_the_doctor_names_the_gpu_and_the_command(tmp_path):
+def test_the_doctor_and_the_log_name_the_gpu_and_the_command(tmp_path):
     if installed_build().backends:
         pytest.skip("needs a build for the CPU alone")
     write_puppet(tmp_path / "one.gguf", ["Hi"])
@@ -69,3 +69,5 @@ def test_the_doctor_names_the_gpu_and_the_command(tmp_path):
     assert "RTX 4090" in finding["message"]
     assert "`podium engine build --gpu cuda`" in finding["message"]
     assert finding["message"] in podium("engine", "show", env=with_gpu).stdout
+    with running_server(tmp_path, env=with_gpu) as server:
+        assert server.wait_for_log("WARNING (This machine has .*)")[1] == finding["message"]
