@@ -2,9 +2,9 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, PositiveFloat, PositiveInt
+from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from gallery.documents import read_json, validate
 from gallery.errors import GalleryError
@@ -26,6 +26,9 @@ ARCHITECTURES = {
     "MistralForCausalLM": "llama",
     "Qwen2ForCausalLM": "qwen2",
     "Qwen3ForCausalLM": "qwen3",
+    "MixtralForCausalLM": "llama",
+    "Qwen2MoeForCausalLM": "qwen2moe",
+    "Qwen3MoeForCausalLM": "qwen3moe",
 }
 # SmolVLM's family: a Llama, whose config is `text_config`, and a projector.
 VISION_ARCHITECTURES = ("Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration")
@@ -61,6 +64,13 @@ class _VisionLanguageConfig(BaseModel):
     tie_word_embeddings: bool | None = None
 
 
+class Experts(NamedTuple):
+    number: int
+    number_used: int  # for each token
+    width: int
+    shared_width: int | None = None  # of one more, which every token uses
+
+
 class Config(BaseModel):
     """Fields and defaults are those of transformers."""
 
@@ -78,7 +88,7 @@ class Config(BaseModel):
     tie_word_embeddings: bool = False
     attention_bias: bool = False
     mlp_bias: bool = False
-    sliding_window: PositiveInt | None = 4096
+    sliding_window: NonNegativeInt | None = 4096
     use_sliding_window: bool = False
     max_window_layers: int = 28
     layer_types: list[str] | None = None
@@ -88,10 +98,37 @@ class Config(BaseModel):
     partial_rotary_factor: float | None = None
     bos_token_id: int | None = None
     eos_token_id: int | list[int] | None = None
+    num_experts: int | None = Field(
+        None, validation_alias=AliasChoices("num_experts", "num_local_experts")
+    )
+    num_experts_per_tok: int | None = None
+    moe_intermediate_size: int | None = None
+    shared_expert_intermediate_size: int | None = None
+    norm_topk_prob: bool | None = None
+    decoder_sparse_step: int | None = 1
+    mlp_only_layers: list[int] | None = None
 
     @property
     def architecture(self) -> str:
         return ARCHITECTURES[self.architectures[0]]
+
+    @property
+    def family(self) -> str:
+        """The architecture whose attention it has."""
+        return self.architecture.removesuffix("moe")
+
+    @property
+    def experts(self) -> Experts | None:
+        sizes = (self.num_experts or 0, self.num_experts_per_tok or 0)
+        match self.architectures[0]:
+            case "MixtralForCausalLM":
+                return Experts(*sizes, self.intermediate_size)
+            case "Qwen2MoeForCausalLM":
+                shared_width = self.shared_expert_intermediate_size or 0
+                return Experts(*sizes, self.moe_intermediate_size or 0, shared_width)
+            case "Qwen3MoeForCausalLM":
+                return Experts(*sizes, self.moe_intermediate_size or 0)
+        return None
 
     @property
     def kv_heads(self) -> int:
@@ -106,13 +143,17 @@ class Config(BaseModel):
     @property
     def window(self) -> int | None:
         """The size of the sliding attention window, or None if no layer has one."""
-        if self.architecture == "llama":
+        if self.architecture == "llama" and self.experts:
+            slides = "sliding_window" in self.model_fields_set
+        elif self.architecture == "llama":
             slides = self.architectures[0] == "MistralForCausalLM"
         elif self.layer_types is not None:
             slides = self.use_sliding_window and "sliding_attention" in self.layer_types
+        elif self.experts:
+            slides = self.use_sliding_window
         else:
             slides = self.use_sliding_window and self.max_window_layers < self.num_hidden_layers
-        return self.sliding_window if slides else None
+        return (self.sliding_window or None) if slides else None
 
 
 def read_identity(folder: Path) -> Identity:
@@ -143,11 +184,27 @@ def read_config(folder: Path) -> Config:
             f"over {config.kv_heads} key-value heads"
         )
     heads_width = config.head_size * config.num_attention_heads
-    if config.architecture == "qwen2" and heads_width != config.hidden_size:
+    if config.family == "qwen2" and heads_width != config.hidden_size:
         raise unsupported(f"a Qwen2 model with its own head_dim ({config.head_size})")
-    if config.architecture == "qwen3" and config.attention_bias:
+    if config.family == "qwen3" and config.attention_bias:
         raise unsupported("a Qwen3 model with attention_bias")
+    if experts := config.experts:
+        _check_experts(config, experts)
     return config
+
+
+def _check_experts(config: Config, experts: Experts) -> None:
+    widths = [width for width in (experts.width, experts.shared_width) if width is not None]
+    if not 0 < experts.number_used <= experts.number or min(widths) < 1:
+        raise unsupported("a model whose config.json lacks the number or the size of its experts")
+    if config.mlp_only_layers or config.decoder_sparse_step != 1:
+        raise unsupported("a model with experts in only some of its layers")
+    # llama.cpp has one rule for each architecture, and no setting.
+    is_normalised = config.architecture == "qwen3moe"
+    if config.family != "llama" and bool(config.norm_topk_prob) != is_normalised:
+        raise unsupported(f"{config.architectures[0]} with norm_topk_prob {not is_normalised}")
+    if config.architecture == "qwen2moe" and config.tie_word_embeddings:
+        raise unsupported("a Qwen2 model with experts and tied embeddings")
 
 
 def _read_text_config(path: Path) -> Config:

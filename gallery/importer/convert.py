@@ -7,11 +7,12 @@ from pathlib import Path
 
 from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter
 
+from gallery.errors import GalleryError
 from gallery.importer.bert import Bert, read_bert
 from gallery.importer.checkpoint import DTYPES, list_tensors
 from gallery.importer.config import Config, exact_context_length, read_config, read_identity
 from gallery.importer.gptq.packing import CheckpointTensors, join_packed
-from gallery.importer.gptq.settings import read_quantization
+from gallery.importer.gptq.settings import QUANTIZE_CONFIG, read_quantization
 from gallery.importer.output_types import AUTO, FLOAT_TYPES, QUANTISED_TYPES
 from gallery.importer.projector import ProjectorCheckpoint, read_projector, text_tensors
 from gallery.importer.rope import Rope, read_rope
@@ -63,6 +64,13 @@ class DecoderModel:
         writer.add_value_length(config.head_size)
         writer.add_rope_dimension_count(config.head_size)
         writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+        if experts := config.experts:
+            writer.add_expert_count(experts.number)
+            writer.add_expert_used_count(experts.number_used)
+            if config.family != "llama":
+                writer.add_expert_feed_forward_length(experts.width)
+            if experts.shared_width:
+                writer.add_expert_shared_feed_forward_length(experts.shared_width)
         self.rope.describe(writer)
         self.tokenizer.describe(writer)
         if self.sampling:
@@ -123,10 +131,16 @@ def convert(
 
 
 def _read_checkpoint(source: Path, base_name: str) -> CheckpointTensors:
-    if not (quantization := read_quantization(source)):
-        return list_tensors(source, base_name)
-    quantization.require_importable()
-    return join_packed(list_tensors(source, base_name), quantization)
+    checkpoint = list_tensors(source, base_name)
+    if quantization := read_quantization(source):
+        quantization.require_importable()
+        return join_packed(checkpoint, quantization)
+    if any(name.endswith(".qweight") for name in checkpoint):
+        raise GalleryError(
+            f"{source} has quantised weights, but no {QUANTIZE_CONFIG} to say how they are packed. "
+            "If they are GPTQ, fetch that file too. Otherwise use a ready-made GGUF of this model."
+        )
+    return checkpoint
 
 
 def _write_gguf(

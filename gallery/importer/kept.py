@@ -39,6 +39,8 @@ class KeptImport:
                 shutil.rmtree(workspace)  # what a killed import left
                 workspace.mkdir()
                 (home / _SOURCE_NOTE).write_bytes(os.fsencode(os.path.relpath(self.source, home)))
+                for stale in home.glob("*.gguf"):  # first, since the disk may not hold both
+                    stale.unlink()
                 _delete_orphans(home.parent)
                 with tempfile.TemporaryDirectory(dir=workspace) as scratch:
                     self._import(Path(scratch, self.path.name), on_progress)
@@ -47,8 +49,6 @@ class KeptImport:
         import_checkpoint(self.source, made, AUTO, on_progress, self.base_name)
         if _file_name(self.source) != self.path.name:
             raise GalleryError(f"{self.source} changed while it was read. Ask again.")
-        for earlier in self.path.parent.glob("*.gguf"):
-            earlier.unlink()
         if projector_beside(made).exists():
             publish(projector_beside(made), projector_beside(self.path))
         publish(made, self.path)

@@ -1,7 +1,7 @@
 """The tensors that a model must have, with llama.cpp's name and layout for each."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from gallery.errors import GalleryError
 from gallery.importer.checkpoint import DTYPES, StoredTensor, as_floats
-from gallery.importer.config import Config, unsupported
-from gallery.importer.gptq.blocks import Storage, best_storage, encode
+from gallery.importer.config import Config, Experts, unsupported
+from gallery.importer.gptq.blocks import Storage, best_storage, common_storage, encode
 from gallery.importer.gptq.packing import SLAB_VALUES, CheckpointTensors, PackedTensor
 
 EMBEDDING = "model.embed_tokens.weight"
@@ -27,6 +27,7 @@ class TensorSpec:
     shape: tuple[int, ...]
     interleaved_heads: int | None = None
     full_precision: bool = False
+    is_expert: bool = False  # it shares its GGUF name with the layer's other experts
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,8 @@ class Tensor:
 
     def load(self, dtype: str) -> NDArray[Any]:
         if isinstance(self.stored, PackedTensor):
-            storage = Storage(dtype) if dtype in DTYPES else self.storage
-            values = encode(self.stored, storage)
+            is_copy = dtype not in DTYPES and self.storage.is_copy
+            values = encode(self.stored, Storage(dtype, is_copy))
         else:
             values = self._cast(self.stored, dtype)
         if heads := self.slot.interleaved_heads:
@@ -78,6 +79,34 @@ class Tensor:
             raise GalleryError(f"The tensor {name} holds {largest:g}, beyond f16. Import as f32.")
 
 
+@dataclass(frozen=True)
+class ExpertStack(Tensor):
+    """llama.cpp holds one matrix of all a layer's experts in one tensor, and so in one format."""
+
+    experts: tuple[Tensor, ...]
+
+    @classmethod
+    def of(cls, experts: list[Tensor]) -> "ExpertStack":
+        slot = replace(experts[0].slot, shape=(len(experts), *experts[0].slot.shape))
+        return cls(slot, max((expert.stored for expert in experts), key=_rank), tuple(experts))
+
+    @cached_property
+    def storage(self) -> Storage:
+        return common_storage({expert.storage for expert in self.experts})
+
+    def load(self, dtype: str) -> NDArray[Any]:
+        first = self.experts[0].load(dtype)
+        stack = np.empty((len(self.experts), *first.shape), first.dtype)
+        for index, expert in enumerate(self.experts):
+            stack[index] = expert.load(dtype) if index else first
+        return stack
+
+
+def _rank(stored: StoredTensor | PackedTensor) -> int:
+    """The highest stands for a stack, since all the others can be cast to its type."""
+    return 3 if isinstance(stored, PackedTensor) else ("BF16", "F16", "F32").index(stored.dtype)
+
+
 def match_tensors(config: Config, checkpoint: CheckpointTensors) -> list[Tensor]:
     # Old checkpoints store the rotary frequencies, which follow from the config.
     unclaimed = {n: t for n, t in checkpoint.items() if not n.endswith(".rotary_emb.inv_freq")}
@@ -85,7 +114,12 @@ def match_tensors(config: Config, checkpoint: CheckpointTensors) -> list[Tensor]
         config = config.model_copy(update={"tie_word_embeddings": False})
     if config.tie_word_embeddings and OUTPUT in unclaimed:
         unclaimed.setdefault(EMBEDDING, unclaimed.pop(OUTPUT))
-    return pair_with_specs(_tensor_specs(config), unclaimed)
+    by_name: dict[str, list[Tensor]] = {}
+    for tensor in pair_with_specs(_tensor_specs(config), unclaimed):
+        by_name.setdefault(tensor.slot.gguf_name, []).append(tensor)
+    return [
+        ExpertStack.of(some) if some[0].slot.is_expert else some[0] for some in by_name.values()
+    ]
 
 
 def pair_with_specs(specs: Iterable[TensorSpec], checkpoint: CheckpointTensors) -> list[Tensor]:
@@ -123,12 +157,8 @@ def _tensor_specs(config: Config) -> Iterator[TensorSpec]:
     yield TensorSpec(EMBEDDING, "token_embd.weight", table)
     for layer in range(config.num_hidden_layers):
         for spec in _layer_specs(config):
-            yield TensorSpec(
-                f"model.layers.{layer}.{spec.source_name}",
-                f"blk.{layer}.{spec.gguf_name}",
-                spec.shape,
-                spec.interleaved_heads,
-            )
+            source_name = f"model.layers.{layer}.{spec.source_name}"
+            yield replace(spec, source_name=source_name, gguf_name=f"blk.{layer}.{spec.gguf_name}")
     yield TensorSpec("model.norm.weight", "output_norm.weight", (config.hidden_size,))
     if not config.tie_word_embeddings:
         yield TensorSpec(OUTPUT, "output.weight", table)
@@ -141,7 +171,7 @@ def _layer_specs(config: Config) -> Iterator[TensorSpec]:
     is_llama = config.architecture == "llama"
     q_heads, k_heads = (config.num_attention_heads, config.kv_heads) if is_llama else (None, None)
     output_bias = is_llama and config.attention_bias
-    qkv_bias = output_bias or config.architecture == "qwen2"
+    qkv_bias = output_bias or config.family == "qwen2"
     mlp_bias = is_llama and config.mlp_bias
 
     yield TensorSpec("input_layernorm.weight", "attn_norm.weight", (hidden,))
@@ -149,13 +179,34 @@ def _layer_specs(config: Config) -> Iterator[TensorSpec]:
     yield from linear("self_attn.k_proj", "attn_k", (keys, hidden), qkv_bias, k_heads)
     yield from linear("self_attn.v_proj", "attn_v", (keys, hidden), qkv_bias)
     yield from linear("self_attn.o_proj", "attn_output", (hidden, queries), output_bias)
-    if config.architecture == "qwen3":
+    if config.family == "qwen3":
         yield TensorSpec("self_attn.q_norm.weight", "attn_q_norm.weight", (config.head_size,))
         yield TensorSpec("self_attn.k_norm.weight", "attn_k_norm.weight", (config.head_size,))
     yield TensorSpec("post_attention_layernorm.weight", "ffn_norm.weight", (hidden,))
+    if experts := config.experts:
+        yield from _expert_specs(experts, hidden, is_mixtral=is_llama)
+        return
     yield from linear("mlp.gate_proj", "ffn_gate", (inner, hidden), mlp_bias)
     yield from linear("mlp.up_proj", "ffn_up", (inner, hidden), mlp_bias)
     yield from linear("mlp.down_proj", "ffn_down", (hidden, inner), mlp_bias)
+
+
+def _expert_specs(experts: Experts, hidden: int, *, is_mixtral: bool) -> Iterator[TensorSpec]:
+    block = "block_sparse_moe" if is_mixtral else "mlp"
+    names = ("w1", "w3", "w2") if is_mixtral else ("gate_proj", "up_proj", "down_proj")
+    router = (experts.number, hidden)
+    yield TensorSpec(f"{block}.gate.weight", "ffn_gate_inp.weight", router, full_precision=True)
+    for name, part in zip(names, ("gate", "up", "down"), strict=True):
+        order = -1 if part == "down" else 1
+        for index in range(experts.number):
+            source, shape = f"{block}.experts.{index}.{name}.weight", (experts.width, hidden)
+            yield TensorSpec(source, f"ffn_{part}_exps.weight", shape[::order], is_expert=True)
+        if experts.shared_width:
+            source, shape = f"mlp.shared_expert.{name}.weight", (experts.shared_width, hidden)
+            yield TensorSpec(source, f"ffn_{part}_shexp.weight", shape[::order])
+    if experts.shared_width:
+        source = "mlp.shared_expert_gate.weight"
+        yield TensorSpec(source, "ffn_gate_inp_shexp.weight", (1, hidden), full_precision=True)
 
 
 def linear(

@@ -28,7 +28,7 @@ def best_storage(tensor: PackedTensor) -> Storage:
     """The smallest format that holds the weights as they are, or else one far finer than they."""
     if tensor.shape[1] % BLOCK:
         return Storage("F16")
-    by_block = tensor.groups.reshape(-1, BLOCK)
+    by_block = tensor.read_groups().reshape(-1, BLOCK)
     if (by_block == by_block[:, :1]).all():
         zeros = tensor.read_zeros()
         lowest, highest = -int(zeros.max()), (1 << tensor.bits) - 1 - int(zeros.min())
@@ -36,6 +36,12 @@ def best_storage(tensor: PackedTensor) -> Storage:
             if -(1 << bits - 1) <= lowest and highest < 1 << bits - 1:
                 return Storage(dtype, is_copy=True)
     return Storage("Q8_0")
+
+
+def common_storage(storages: set[Storage]) -> Storage:
+    """For matrices that must share a format. A wider one holds all that a narrower one does."""
+    widest = max((one.dtype for one in storages), key=[*_BLOCK_BITS, "F16"].index)
+    return Storage(widest, all(one.is_copy for one in storages))
 
 
 def encode(tensor: PackedTensor, storage: Storage) -> NDArray[Any]:
@@ -46,12 +52,13 @@ def encode(tensor: PackedTensor, storage: Storage) -> NDArray[Any]:
         result = np.empty(tensor.shape, DTYPES[storage.dtype])
     else:
         result = np.empty((num_rows, num_columns // BLOCK * GGML_QUANT_SIZES[kind][1]), np.uint8)
+    groups = tensor.read_groups()
     for rows, steps, scales in tensor.slabs():
         if storage.is_copy:
-            block_scales = scales.take(tensor.groups[::BLOCK], axis=1)
+            block_scales = scales.take(groups[::BLOCK], axis=1)
             result[rows] = _blocks(steps, block_scales, _BLOCK_BITS[storage.dtype])
         else:
-            result[rows] = quantize(scales.take(tensor.groups, axis=1) * steps, kind)
+            result[rows] = quantize(scales.take(groups, axis=1) * steps, kind)
     return result
 
 

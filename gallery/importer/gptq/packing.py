@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,8 +31,7 @@ class PackedTensor:
     scales: StoredTensor
     g_idx: StoredTensor | None
 
-    @cached_property
-    def groups(self) -> NDArray[np.int32]:
+    def read_groups(self) -> NDArray[np.int32]:
         """The group of each column."""
         num_columns, num_groups = self.shape[1], self.scales.shape[0]
         if self.g_idx:
@@ -76,16 +74,16 @@ class PackedTensor:
         if not disputed.size:
             return zeros
         levels = self._levels(self.qweight.read(), disputed).astype(np.int64)
-        return min(
-            carried, zeros, key=lambda z: ((levels - z[disputed][:, self.groups]) ** 2).sum()
-        )
+        groups = self.read_groups()
+        return min(carried, zeros, key=lambda z: ((levels - z[disputed][:, groups]) ** 2).sum())
 
     def slabs(self) -> Iterator[tuple[slice, NDArray[np.int16], NDArray[np.float32]]]:
         """A few rows at a time: their place, their `level - zero`, and their groups' scales."""
         qweight, zeros, scales = self.qweight.read(), self.read_zeros(), self.read_scales()
+        groups = self.read_groups()
         for start in range(0, self.shape[0], self._slab_rows):
             rows = slice(start, start + self._slab_rows)
-            steps = self._levels(qweight, rows) - zeros[rows].take(self.groups, axis=1)
+            steps = self._levels(qweight, rows) - zeros[rows].take(groups, axis=1)
             yield rows, steps, scales[rows]
 
     @property

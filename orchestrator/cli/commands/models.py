@@ -190,6 +190,9 @@ def install(
     external = backend_flags.backends(models_path)
     stores = ollama_flags.stores(models_path)
     installer = make_installer(models_path, open_galleries(galleries), external, stores)
+    importer_log = logging.getLogger("podium.importer")  # it says how it has stored GPTQ weights
+    importer_log.setLevel(logging.INFO)
+    importer_log.handlers = [logging.StreamHandler()]
     for reference in names:
         if not is_uri(reference) and is_modelfile(path := Path(reference)):
             served = install_modelfile(path, name, Catalog(models_path, stores=stores), installer)

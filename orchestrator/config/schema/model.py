@@ -155,7 +155,7 @@ class Diffusers(Section):
 class AutoGptq(Section):
     """The `autogptq` mapping."""
 
-    model_base_name: Annotated[str | None, Field(pattern=r"^[^/\x00]*$")] = key(
+    model_base_name: FolderPath | None = key(
         "The name of a GPTQ folder's weights, without `.safetensors`.", "found in the folder"
     )
     device: str | None = key(

@@ -77,7 +77,7 @@ def without_place(message: str, place: FileLocation) -> str:
 
 def place_of(model: Model, *key: str | int) -> FileLocation:
     """The line of a key, or of its nearest parent. A model with no YAML has only its own file."""
-    return model.locate(*key) or FileLocation(model.location)
+    return model.locate(*key) or FileLocation(model.source)
 
 
 def place_of_first(model: Model, keys: Iterable[str]) -> FileLocation:

@@ -110,6 +110,7 @@ def test_a_folder_is_installed_or_run_by_its_path_and_a_repository_by_its_name(t
     folder, models = tiny_gptq(tmp_path / "Tiny-v1.5-GPTQ"), tmp_path / "models"
     installed = podium("models", "install", folder, "--name", "kept", "--models-path", models)
     assert installed.returncode == 0, installed.stderr
+    assert "7 copied exactly into Q4_0" in installed.stderr
     (models / "hub.yaml").write_text(
         "name: hub\nbackend: autogptq\nparameters: {model: owner/tiny}"
     )

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 
 # Logits have a spread of about 1.
 TOLERANCE = 2e-3
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 LINEAR = {"rope_type": "linear", "factor": 4.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 LLAMA3 = {
@@ -102,6 +103,9 @@ def random_ids(count=96):
         ("qwen2", "qwen", {"dtype": "bfloat16", "tie_word_embeddings": True}),
         ("qwen2", "qwen", {"shard_size": "100KB"}),
         ("qwen3", "qwen", {"dtype": "bfloat16", "head_dim": 32}),
+        ("mixtral", "sentencepiece", {"dtype": "bfloat16", "num_local_experts": 4}),
+        ("qwen2_moe", "qwen", EXPERTS | {"shared_expert_intermediate_size": 128}),
+        ("qwen3_moe", "qwen", EXPERTS | {"norm_topk_prob": True, "head_dim": 32}),
     ],
 )
 def test_each_family_gives_the_same_ids_and_logits(tiny, trained, family, tokenizer_kind, settings):

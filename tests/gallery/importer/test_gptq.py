@@ -14,6 +14,7 @@ from gallery.importer.convert import convert
 from gallery.importer.gptq.blocks import best_storage, encode
 from gallery.importer.gptq.packing import join_packed, unpack
 from gallery.importer.gptq.settings import QuantizationConfig
+from tests.gallery.importer.llama_cpp_model import load, logits
 from tests.gallery.sites import config, quietly, tree
 from tests.gallery.tiny_checkpoint import random_weights, update_json, write_weights
 from tests.support.models.gptq import Packing, words_of
@@ -160,6 +161,71 @@ def test_a_mixed_checkpoint_equals_its_floats(checkpoint, folder, caplog, archit
     for each in (found, imported(checkpoint, folder / "f32.gguf", "f32")):
         assert each.keys() == expected.keys()
         assert all(np.array_equal(each[name][1], expected[name][1]) for name in expected)
+
+
+def with_experts(checkpoint, packings):
+    """As Mixtral, with an expert for each packing. Gives the weights as floats."""
+    sizes = {"num_local_experts": len(packings), "num_experts_per_tok": 2}
+    update_json(checkpoint / "config.json", architectures=["MixtralForCausalLM"], **sizes)
+    weights, others, block = random_weights(), {}, "model.layers.0.block_sparse_moe"
+    weights[f"{block}.gate.weight"] = WEIGHT[: len(packings), :64]
+    for part, name in (("gate", "w1"), ("down", "w2"), ("up", "w3")):
+        dense = weights.pop(f"model.layers.0.mlp.{part}_proj.weight")
+        for index, packing in enumerate(packings):
+            weights[f"{block}.experts.{index}.{name}.weight"] = np.roll(dense, index)
+            others[f"{block}.experts.{index}.{name}.weight"] = packing
+    tensors, floats = Packing().pack_all(weights, others)
+    Packing().save(checkpoint, tensors)
+    return np.stack([floats[f"{block}.experts.{n}.w2.weight"] for n in range(len(packings))])
+
+
+@pytest.mark.parametrize(
+    ("odd_one", "dtype", "error"),
+    [
+        (Packing(3), "Q4_0", 0),
+        (Packing(sym=False), "Q5_0", 0),
+        (Packing(desc_act=True), "Q8_0", 0.02),
+        (None, "F16", 0.002),
+    ],
+)
+def test_experts_share_the_format_that_holds_them_all(checkpoint, folder, odd_one, dtype, error):
+    expected = with_experts(checkpoint, [odd_one, Packing(), Packing()])
+    kind, values = imported(checkpoint, folder / "m.gguf")["blk.0.ffn_down_exps.weight"]
+    assert (kind, values.shape) == (dtype, expected.shape)
+    assert abs(values - expected).max() <= error
+
+
+@pytest.mark.slow
+def test_llama_cpp_runs_packed_experts(checkpoint, folder):
+    with_experts(checkpoint, [Packing()] * 4)
+    results = []
+    for output_type in ("f32", "auto", "q8_0"):
+        convert(checkpoint, folder / output_type, output_type, quietly)
+        with load(folder / output_type) as model:
+            results.append(logits(model, [1, 2, 3]).ravel())
+    assert np.corrcoef(results).min() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"num_experts_per_tok": 5}, "the number or the size"),
+        ({"mlp_only_layers": [0]}, "only some of its layers"),
+        ({"norm_topk_prob": False}, "norm_topk_prob False"),
+    ],
+)
+def test_experts_that_llama_cpp_would_run_wrongly_are_refused(checkpoint, folder, changes, cause):
+    sizes = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    fields = sizes | {"architectures": ["Qwen3MoeForCausalLM"], "norm_topk_prob": True}
+    update_json(checkpoint / "config.json", **fields | changes)
+    with pytest.raises(GalleryError, match=cause):
+        convert(checkpoint, folder / "m.gguf", "auto", quietly)
+
+
+def test_packed_weights_need_their_config(checkpoint, folder):
+    (saved(checkpoint) / "quantize_config.json").unlink()
+    with pytest.raises(GalleryError, match=r"no quantize_config\.json"):
+        convert(checkpoint, folder / "m.gguf", "auto", quietly)
 
 
 def test_a_quantised_head_is_used_although_the_config_ties_it(checkpoint, folder):
