@@ -43,6 +43,7 @@ def state_of(folder):
 
 
 @needs_converter
+@pytest.mark.timeout(600)  # its first run fetches the converter
 def test_the_weights_are_those_of_llama_cpps_converter(smollm_gptq, tmp_path):
     theirs = convert_with_llama_cpp(smollm_gptq, tmp_path / "theirs.gguf", "--outtype=f32")
     expected = {tensor.name: tensor.data for tensor in GGUFReader(theirs).tensors}
