@@ -129,17 +129,23 @@ class _Fetcher:
             time.sleep(REPORT_SECONDS)
 
     def _notice_edit(self, copy: LocalCopy) -> None:
-        """A copy that was only touched or moved is still a copy."""
+        """A copy that was only touched, or cut short, is still a copy."""
         if not (copy.exists and (record := copy.record)):
             return
         if record.identity == identity_of(copy.path):
             return
-        is_plain = copy.path.is_file() and not copy.path.is_symlink()
-        is_alike = is_plain and copy.path.stat().st_size == record.size
-        if is_alike and self._hash(copy.path, record.size).hexdigest() == record.sha256:
-            copy.write_record(record.sha256, copy.path, record.versions)
-        else:
-            copy.forget()
+        if copy.path.is_file() and not copy.path.is_symlink():
+            size = copy.path.stat().st_size
+            if size == record.size and self._hash(copy.path, size).hexdigest() == record.sha256:
+                copy.write_record(record.sha256, copy.path, record.versions)
+                return
+            if size < min(record.size, copy.offered.size) and self._starts_alike(copy, size):
+                copy.path.replace(copy.partial)
+        copy.forget()
+
+    def _starts_alike(self, copy: LocalCopy, size: int) -> bool:
+        self._source.ask_digest(copy.offered, size)
+        return self._hash(copy.path, size).hexdigest() == self._source.digest()
 
     def _confirm(self, copy: LocalCopy) -> bool:
         """Whether a fetched copy has the content that the controller's file has now."""
@@ -157,10 +163,7 @@ class _Fetcher:
     def _first_that_differs(self, own: Sequence[LocalCopy]) -> LocalCopy | None:
         """Parts of two models, or of two versions of one, might load and answer nonsense."""
         for copy in sorted(own, key=lambda copy: (copy.has_offered_size, copy.offered.size)):
-            if not copy.has_offered_size:
-                return copy
-            self._source.ask_digest(copy.offered, copy.offered.size)
-            if self._hash(copy.path, copy.offered.size).hexdigest() != self._source.digest():
+            if not (copy.has_offered_size and self._starts_alike(copy, copy.offered.size)):
                 return copy
         return None
 

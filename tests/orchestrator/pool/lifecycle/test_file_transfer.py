@@ -199,6 +199,16 @@ def test_a_copy_follows_the_controllers_file_and_is_hashed_only_after_a_change(m
     assert files_in(machines.box) == {"m.gguf": WEIGHTS[::-1]}
 
 
+def test_a_copy_that_was_cut_short_is_completed(machines):
+    write(machines.here, {"m.gguf": b"abcde"})
+    machines.fetch("m.gguf")
+    os.truncate(machines.box / "m.gguf", 2)
+
+    machines.fetch("m.gguf")
+
+    assert (files_in(machines.box), machines.sent_bytes) == ({"m.gguf": b"abcde"}, 3)
+
+
 def test_a_file_that_the_controllers_folder_has_lost_goes_too(machines):
     write(machines.here, {"m/config.json": b"{}", "m/model.safetensors": b"old"})
     machines.fetch("m")
