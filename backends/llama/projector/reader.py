@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -137,8 +138,8 @@ class ProjectorReader:
             samples = plain
         else:
             raise BadRequest(
-                "The file is damaged, or is no wav, mp3 or flac file. Send one of those, or "
-                "`pip install av` on the server for m4a, aac, ogg and webm."
+                "The file is damaged, or is no wav, mp3 or flac file. Send one of those. For m4a, "
+                f"aac, ogg and webm, run `{sys.executable} -m pip install av` on the server."
             )
         return np.pad(samples, (0, max(0, LEAST_SAMPLES - len(samples))))
 
