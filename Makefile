@@ -64,7 +64,7 @@ bench: .venv/.base
 	$(BIN)/python -m bench $(ARGS)
 
 constraints: .venv/.dev .venv/.extras  ## pin what is installed now
-	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+	$(BIN)/python -m scripts.constraints
 
 # Their install scripts only link a binary into place, and get no network either.
 .cache/agents/package.json: tests/agents/package.json
@@ -89,5 +89,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.extras: .venv/.base
-	$(INSTALL) --editable '.[transformers,whisper,piper,diffusers,ray]'
+	$(INSTALL) --editable ".[$$($(BIN)/python -m backends.extras)]"
 	@touch $@

@@ -77,10 +77,10 @@ def _read_certificates(file: Path) -> bytes:
 
 
 def _join_ray(address: str) -> None:
-    from orchestrator.pool.worker.process import install_command
+    from orchestrator.pool.worker.process import how_to_add
 
     if find_spec("ray") is None:
-        fail(f"--ray needs Ray. To add it, run `{install_command('ray')}`.")
+        fail(f"--ray needs Ray. {how_to_add('ray')}")
     way_out = "Run this on a machine that `ray start` has joined to it."
     if not re.fullmatch(r"auto|[^/\s]+:[0-9]{1,5}", address):  # `local` would start a cluster
         fail(f"--ray takes `auto`, or the HOST:PORT of the cluster's head. {way_out}")

@@ -17,6 +17,7 @@ from typing import Protocol, Self
 
 import psutil
 
+from backends.extras import why_unavailable
 from backends.protocol.channel import FETCH_LOG_PREFIX, LISTENING, LLAMA_LOG_PREFIX, TOKEN_VARIABLE
 from backends.registry import BackendEntry
 from orchestrator.errors import ExitCause, LoadFailed
@@ -185,9 +186,14 @@ def _cause_of(status: int) -> ExitCause:
 def _check_installed(backend: BackendEntry) -> None:
     if missing := backend.missing_modules():
         raise LoadFailed(
-            f"It is not installed (there is no {' or '.join(missing)}). To add it, run "
-            f"`{install_command(backend.extra)}`."
+            f"It is not installed (there is no {' or '.join(missing)}). {how_to_add(backend.extra)}"
         )
+
+
+def how_to_add(extra: str | None) -> str:
+    if reason := why_unavailable(extra):
+        return f"{reason} If there is a wheel by now, `{install_command(extra)}` adds it."
+    return f"To add it, run `{install_command(extra)}`."
 
 
 def install_command(extra: str | None) -> str:
