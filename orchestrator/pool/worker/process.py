@@ -29,9 +29,8 @@ log = logging.getLogger("podium.worker")
 SIGNAL_ADVICE: dict[int, str] = {
     signal.SIGKILL: "The system does this when memory runs out: lower context_size, or use a "
     "smaller model.",
-    signal.SIGILL: "The engine was built for another CPU: reinstall it on this machine with "
-    f"`{sys.executable} -m pip install --force-reinstall --no-cache-dir --no-deps "
-    "llama-cpp-python==0.3.38`.",
+    signal.SIGILL: "The engine was built for another CPU. To compile llama.cpp for this one, run "
+    "`podium engine build`.",
     signal.SIGBUS: "Its model file may have been changed or cut short while it was in use.",
 }
 OUTPUT_TAIL_LINES = 4

@@ -73,7 +73,7 @@ def test_a_missing_extra_and_a_crash_each_say_what_to_do(tmp_path, monkeypatch, 
     assert "'torch>=" in absent
     assert "Illegal instruction" in dying
     assert "last words" in dying
-    assert "reinstall" in dying
+    assert "`podium engine build`" in dying
 
 
 def test_an_extra_is_not_advised_for_another_backends_file(tmp_path, monkeypatch):
