@@ -11,10 +11,10 @@ from backends.llama_build.plan import listed
 from backends.llama_build.toolkits import TOOLKITS
 
 _ACCESS = {
-    "cuda": "that the driver is new enough for the toolkit, and CUDA_VISIBLE_DEVICES",
+    "cuda": "that `nvidia-smi` works and shows a CUDA as new as nvcc's, and CUDA_VISIBLE_DEVICES",
     "rocm": "that this user is in the groups `render` and `video`, and HIP_VISIBLE_DEVICES",
     "vulkan": "that a Vulkan driver is installed, and that this user is in the group `render`",
-    "metal": "that this Python is an arm64 one",
+    "metal": "that this is not a virtual machine or a sandbox without Metal",
 }
 
 
@@ -30,7 +30,10 @@ def advise(
 ) -> str | None:
     if probe.gpus or not cards or os.environ.get(GPU_VARIABLE) == GpuChoice.NONE:
         return None
-    best = cards[0].backend
+    # A driver that is broken, or closed to this user, is no reason to give up its build.
+    best = next(
+        (name for name in build.backends if name == cards[0].vendor_backend), cards[0].backend
+    )
     flag = f" --gpu {best}" if best in list(GpuChoice) else ""
     rebuild = f"run `podium engine build{flag}` (in a clone, `make engine`)"
     toolkit = TOOLKITS[best]

@@ -5,13 +5,21 @@ import platform
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path("/")
-VENDORS = {"0x1002": "AMD", "0x10de": "NVIDIA", "0x8086": "Intel"}
+AMD, NVIDIA, INTEL = "0x1002", "0x10de", "0x8086"
+UNNAMED = {
+    AMD: "an AMD GPU",
+    NVIDIA: "an NVIDIA GPU that nvidia-smi does not list",
+    INTEL: "an Intel GPU",
+}
+VENDOR_BACKENDS = {AMD: "rocm", NVIDIA: "cuda"}
 INTEL_INTEGRATED_SLOT = "0000:00:02.0"
-# A Radeon 680M has 12. The two of a desktop Ryzen are slower than its processor.
+# A Radeon 680M has 12. The two of a desktop Ryzen are slower than its processor, and rocBLAS
+# has no kernels for them.
 FEWEST_COMPUTE_UNITS = 12
 ANSWER_SECONDS = 20
 
@@ -20,6 +28,7 @@ ANSWER_SECONDS = 20
 class Card:
     name: str
     backend: str  # the fastest of ggml's backends that its driver offers
+    vendor_backend: str | None = None  # which is faster, though its driver did not answer
 
 
 def find_cards(root: Path = ROOT) -> list[Card]:
@@ -29,15 +38,15 @@ def find_cards(root: Path = ROOT) -> list[Card]:
     return _cuda_cards(root) or _rocm_cards(root) or _vulkan_cards() or _render_nodes(root)
 
 
-def find_program(name: str, *folders: str | Path | None) -> str | None:
-    """On PATH, or else in the folders where its installer leaves it off PATH."""
-    return shutil.which(
-        name, path=os.pathsep.join(map(str, filter(None, [*os.get_exec_path(), *folders])))
-    )
+def find_program(name: str, *homes: str | Path | None, last: Sequence[Path] = ()) -> str | None:
+    """In the `bin` of each home, on PATH, and last where its installer leaves it off PATH."""
+    folders = [*(Path(home, "bin") for home in homes if home), *os.get_exec_path(), *last]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
 def rocm_program(name: str, root: Path = ROOT) -> str | None:
-    return find_program(name, Path(os.environ.get("ROCM_PATH") or root / "opt/rocm") / "bin")
+    """In the order in which llama.cpp looks for the libraries: PATH may have an older ROCm."""
+    return find_program(name, os.environ.get("ROCM_PATH"), root / "opt/rocm")
 
 
 def output_of(program: str | None, *arguments: str) -> str:
@@ -54,21 +63,34 @@ def output_of(program: str | None, *arguments: str) -> str:
 
 
 def _cuda_cards(root: Path) -> list[Card]:
-    program = find_program("nvidia-smi", root / "usr/lib/wsl/lib")
+    program = find_program("nvidia-smi", last=[root / "usr/lib/wsl/lib"])
     names = output_of(program, "--query-gpu=name", "--format=csv,noheader").splitlines()
     return [Card(name.strip(), "cuda") for name in names]
 
 
 def _rocm_cards(root: Path) -> list[Card]:
     report = output_of(rocm_program("rocminfo", root))
-    agents = re.findall(r"^ +Name: +(gfx\w+).*?Marketing Name: *([^\n]*)", report, re.M | re.S)
-    return [Card(name.strip() or target, "rocm") for target, name in agents]
+    return [
+        Card(_field(agent, "Marketing Name") or _field(agent, "Name"), "rocm")
+        for agent in re.split(r"^Agent \d+", report, flags=re.M)
+        if _field(agent, "Name").startswith("gfx")
+        and int(_field(agent, "Compute Unit") or FEWEST_COMPUTE_UNITS) >= FEWEST_COMPUTE_UNITS
+    ]
 
 
 def _vulkan_cards() -> list[Card]:
     report = output_of(find_program("vulkaninfo"), "--summary")
-    names = re.findall(r"_DISCRETE_GPU\s+deviceName\s*= *(.+)", report)
-    return [Card(name.strip(), "vulkan") for name in dict.fromkeys(names)]
+    cards = [
+        Card(_field(gpu, "deviceName"), "vulkan", VENDOR_BACKENDS.get(_field(gpu, "vendorID")))
+        for gpu in re.split(r"^GPU\d+:", report, flags=re.M)
+        if _field(gpu, "deviceType").endswith("DISCRETE_GPU")
+    ]
+    return list(dict.fromkeys(cards))  # each driver of a card lists it
+
+
+def _field(report: str, name: str) -> str:
+    found = re.search(rf"^\s*{name}\s*[:=](.*)", report, re.M)
+    return found[1].strip() if found else ""
 
 
 def _render_nodes(root: Path) -> list[Card]:
@@ -76,10 +98,10 @@ def _render_nodes(root: Path) -> list[Card]:
     cards = []
     for node in sorted((root / "dev/dri").glob("renderD*")):
         device = root / "sys/class/drm" / node.name / "device"
-        vendor = VENDORS.get(_read(device / "vendor").strip())
-        is_intel_integrated = vendor == "Intel" and device.resolve().name == INTEL_INTEGRATED_SLOT
-        if vendor and not is_intel_integrated and not _is_small_radeon(root, node):
-            cards.append(Card(f"an {vendor} GPU", "vulkan"))
+        vendor = _read(device / "vendor").strip()
+        is_intel_integrated = vendor == INTEL and device.resolve().name == INTEL_INTEGRATED_SLOT
+        if vendor in UNNAMED and not is_intel_integrated and not _is_small_radeon(root, node):
+            cards.append(Card(UNNAMED[vendor], "vulkan", VENDOR_BACKENDS.get(vendor)))
     return cards
 
 

@@ -13,6 +13,7 @@ from backends.llama_build.toolkits import TOOLKITS
 
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"  # as in pyproject.toml
 LIBRARIES = "llama_cpp/lib"
+OTHER_BACKENDS = ("sycl", "musa")  # which only CMAKE_ARGS turns on
 LOAD_SECONDS = 120  # a first load compiles Metal's shaders
 
 
@@ -30,12 +31,15 @@ class EngineBuild:
 
     @property
     def backends(self) -> list[str]:
-        libraries = {file.name.partition(".")[0] for file in self.folder.glob("libggml-*")}
-        return [name for name, kit in TOOLKITS.items() if f"libggml-{kit.library}" in libraries]
+        return [name for name, kit in TOOLKITS.items() if self._has_library(kit.library)]
 
     def __str__(self) -> str:
-        labels = " and ".join(TOOLKITS[name].label for name in self.backends)
-        return f"{PACKAGE} {self.version}, built for {labels or 'the CPU alone'}"
+        labels = [TOOLKITS[name].label for name in self.backends]
+        labels += [name.upper() for name in OTHER_BACKENDS if self._has_library(name)]
+        return f"{PACKAGE} {self.version}, built for {' and '.join(labels) or 'the CPU alone'}"
+
+    def _has_library(self, backend: str) -> bool:
+        return any(self.folder.glob(f"libggml-{backend}.*"))
 
     def probe(self) -> Probe:
         library = self.folder / ("libllama.dylib" if sys.platform == "darwin" else "libllama.so")

@@ -12,7 +12,10 @@ from backends.llama_build.choices import GpuChoice
 from backends.llama_build.errors import BuildError
 from backends.llama_build.toolkits import TOOLKITS, BuildSettings
 
-_BACKEND_FLAG = re.compile(r"-D ?GGML_(CUDA|HIP|VULKAN|METAL|SYCL|MUSA|CANN|OPENCL)(:BOOL)?=\w+")
+_BACKEND_FLAG = re.compile(
+    r"-D ?GGML_(CUDA|HIP|VULKAN|METAL|SYCL|MUSA|CANN|OPENCL)(:BOOL)?=(?P<value>\w+)"
+)
+_CMAKE_FALSE = ("OFF", "0", "FALSE", "NO", "N")
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,21 @@ class BuildPlan:
 
 def plan_build(gpu: GpuChoice, cards: Sequence[Card], root: Path = ROOT) -> BuildPlan:
     if platform.system() == "Darwin":
+        if gpu not in (GpuChoice.AUTO, GpuChoice.NONE):
+            raise BuildError(f"A Mac builds for Metal, and not for {gpu}. Leave the choice out.")
         return BuildPlan(None, "for Metal, as on every Mac.")
+    flags = list(_BACKEND_FLAG.finditer(os.environ.get("CMAKE_ARGS", "")))
     if gpu is GpuChoice.NONE:
+        if on := [flag[0] for flag in flags if flag["value"].upper() not in _CMAKE_FALSE]:
+            raise BuildError(f"CMAKE_ARGS has {on[0]}. Take that out to build for the CPU alone.")
         return BuildPlan(None, "for the CPU alone, as asked.")
     if gpu is not GpuChoice.AUTO:
         toolkit = TOOLKITS[gpu]
         if settings := toolkit.find(root):
             return BuildPlan(gpu, f"for {toolkit.label}, as asked.", settings)
         raise BuildError(f"There is no compiler for {toolkit.label}. Install {toolkit.needs}.")
-    if flag := _BACKEND_FLAG.search(os.environ.get("CMAKE_ARGS", "")):
-        return BuildPlan(None, f"as CMAKE_ARGS says ({flag[0]}).")
+    if flags:
+        return BuildPlan(None, f"as CMAKE_ARGS says ({' '.join(flag[0] for flag in flags)}).")
     if not cards:
         return BuildPlan(None, "for the CPU: no GPU was found for CUDA, ROCm or Vulkan.")
 

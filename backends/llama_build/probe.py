@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import sys
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
@@ -20,4 +21,5 @@ def gpus_of(library: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(gpus_of(sys.argv[1])))
+    print(f"\n{json.dumps(gpus_of(sys.argv[1]))}", flush=True)
+    os._exit(0)  # a driver may print, or crash, as it is unloaded

@@ -1,11 +1,15 @@
 """What each of ggml's GPU backends is compiled with."""
 
 import os
+import re
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from backends.llama_build.cards import find_program, output_of, rocm_program
+
+OLDEST_ROCM = (6, 3)  # that llama.cpp compiles with
 
 
 @dataclass(frozen=True)
@@ -23,27 +27,29 @@ class Toolkit:
 
 
 def _cuda(root: Path) -> BuildSettings | None:
-    homes = [
-        *map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")),
-        root / "usr/local/cuda",
-        root / "opt/cuda",
-    ]
-    folders = [Path(home) / "bin" for home in homes if home]
-    nvcc = os.environ.get("CUDACXX") or find_program("nvcc", *folders)
-    return BuildSettings({"GGML_CUDA": "ON"}, {"CUDACXX": nvcc}) if nvcc else None
+    homes = map(os.environ.get, ("CUDAToolkit_ROOT", "CUDA_HOME", "CUDA_PATH"))
+    usual = [root / "usr/local/cuda/bin", root / "opt/cuda/bin"]
+    if not (nvcc := os.environ.get("CUDACXX") or find_program("nvcc", *homes, last=usual)):
+        return None
+    environment = {"CUDACXX": nvcc}
+    # An older CMake, such as Debian 12's, does not look for the libraries beside CUDACXX.
+    if nvcc != shutil.which("nvcc") and Path(nvcc).is_file():
+        environment["CUDAToolkit_ROOT"] = str(Path(nvcc).parent.parent)
+    return BuildSettings({"GGML_CUDA": "ON"}, environment)
 
 
 def _rocm(root: Path) -> BuildSettings | None:
     hipconfig = rocm_program("hipconfig", root)
-    if not (compilers := output_of(hipconfig, "--hipclangpath")):
+    compilers = output_of(hipconfig, "--hipclangpath")
+    version = re.match(r"(\d+)\.(\d+)", output_of(hipconfig, "--version"))
+    if not compilers or (version and tuple(map(int, version.groups())) < OLDEST_ROCM):
         return None
     paths = {"HIPCXX": f"{compilers}/clang", "HIP_PATH": output_of(hipconfig, "--rocmpath")}
     return BuildSettings({"GGML_HIP": "ON"}, {k: os.environ.get(k, v) for k, v in paths.items()})
 
 
 def _vulkan(root: Path) -> BuildSettings | None:
-    sdk = os.environ.get("VULKAN_SDK")
-    has_compiler = find_program("glslc", sdk and Path(sdk) / "bin")
+    has_compiler = find_program("glslc", os.environ.get("VULKAN_SDK"))
     return BuildSettings({"GGML_VULKAN": "ON"}) if has_compiler else None
 
 

@@ -13,16 +13,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from backends.llama_build.cards import Card
-from backends.llama_build.errors import BuildError
+from backends.llama_build.errors import BuildError, CompileFailed
 from backends.llama_build.installed import LIBRARIES, PACKAGE, VERSION, EngineBuild, Probe
 from backends.llama_build.plan import BuildPlan
 from backends.llama_build.progress import CompileProgress
 
 LEAN_BUILD = Path(__file__).with_name("lean.cmake")
-PIP = (sys.executable, "-m", "pip")
+PIP = (sys.executable, "-P", "-m", "pip")  # -P keeps the current folder's modules from it
 COMPILER_VARIABLES = ("CMAKE_ARGS", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS")
 BYTES_PER_JOB = 2 * 2**30  # what nvcc takes for a large file
-_FAULT = re.compile(r"error\b|Could NOT find|Killed", re.IGNORECASE)
+# Not "Could NOT find" or "fatal" alone: a sound build says those of NCCL, OpenMP and git.
+_FAULT = re.compile(r"(?<!-W)error\b|nvcc fatal|Killed", re.IGNORECASE)
 SHOWN_LINES = 12
 
 
@@ -31,7 +32,10 @@ def kept_folder(plan: BuildPlan, cards: Sequence[Card]) -> Path:
     variables = [os.environ.get(name) for name in COMPILER_VARIABLES]
     inputs = (plan.settings, list(cards), variables, _processor(), LEAN_BUILD.read_bytes())
     digest = hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    try:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    except RuntimeError as error:
+        raise OSError("This user has no home folder") from error
     return cache / "podium" / "engine" / f"{VERSION}-{digest}"
 
 
@@ -45,15 +49,18 @@ def compile_wheel(plan: BuildPlan, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / "build.log"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        print("Fetching its source.", file=sys.stderr, flush=True)
         if _run_pip(plan, scratch, log):
-            raise BuildError(f"The compile failed:\n{_first_fault(log)}\nThe whole log is {log}.")
+            raise CompileFailed(f"The build failed:\n{_first_fault(log)}\nThe whole log is {log}.")
         (wheel,) = Path(scratch).glob("*.whl")
         if not (probe := probe_wheel(wheel)).loads:
-            raise BuildError(f"llama.cpp compiled, but does not load: {probe.last_words}.")
+            raise CompileFailed(f"llama.cpp compiled, but does not load: {probe.last_words}.")
         return wheel.replace(folder / wheel.name)
 
 
 def probe_wheel(wheel: Path) -> Probe:
+    if not zipfile.is_zipfile(wheel):  # as after a power cut
+        return Probe((), False, f"{wheel} is damaged")
     # Beside the wheel, since a temporary folder may forbid running code.
     with tempfile.TemporaryDirectory(dir=wheel.parent) as scratch, zipfile.ZipFile(wheel) as files:
         files.extractall(scratch, [name for name in files.namelist() if name.startswith(LIBRARIES)])

@@ -26,6 +26,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
         print(json.dumps(config_settings), file=calls)
     for_cuda = "cmake.define.GGML_CUDA" in config_settings
     fault = os.environ.get("STAND_IN_CUDA_FAULT") if for_cuda else None
+    print("-- Could NOT find NCCL (missing: NCCL_LIBRARY)" + "\n-- Performing Test" * 20)
     print("[1/2] Building CXX object llama.o", flush=True)
     if fault == "compile":
         sys.exit("host_config.h:143: error: unsupported GNU version!" + "\nmore" * 50)

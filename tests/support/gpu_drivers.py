@@ -17,27 +17,43 @@ Agent 2
   Uuid:                    GPU-0
   Marketing Name:          Radeon RX 7900 XTX
   Device Type:             GPU
+  Compute Unit:            {units}
   ISA Info:
     ISA 1
       Name:                    amdgcn-amd-amdhsa--gfx1100
 """
 VULKANINFO = """Devices:
 GPU0:
+\tvendorID           = {vendor}
 \tdeviceType         = PHYSICAL_DEVICE_TYPE_{kind}
 \tdeviceName         = Intel(R) Arc(tm) A770 Graphics (DG2)
 GPU1:
 \tdeviceType         = PHYSICAL_DEVICE_TYPE_CPU
 \tdeviceName         = llvmpipe (LLVM 15.0.6, 256 bits)
 """
+HIPCONFIG = """case "$1" in
+--hipclangpath) echo /rocm/llvm/bin;;
+--rocmpath) echo /rocm;;
+--version) echo {version};;
+esac"""
+
+
+def _echo(report, **fields):
+    return f"echo {shlex.quote(report.format(**fields))}"
+
+
 SCRIPTS = {
     "nvidia-smi": "echo NVIDIA GeForce RTX 4090",
     "nvidia-smi:two": "echo NVIDIA H100; echo NVIDIA H100",
     "nvidia-smi:broken": "echo Failed to initialize NVML; exit 18",
     "nvcc": "",
-    "rocminfo": f"echo {shlex.quote(ROCMINFO)}",
-    "hipconfig": 'case "$1" in --hipclangpath) echo /rocm/llvm/bin;; --rocmpath) echo /rocm;; esac',
-    "vulkaninfo": f"echo {shlex.quote(VULKANINFO.format(kind='DISCRETE_GPU'))}",
-    "vulkaninfo:integrated": f"echo {shlex.quote(VULKANINFO.format(kind='INTEGRATED_GPU'))}",
+    "rocminfo": _echo(ROCMINFO, units=96),
+    "rocminfo:small": _echo(ROCMINFO, units=2),
+    "hipconfig": HIPCONFIG.format(version="6.10.43483-a187df25c"),
+    "hipconfig:old": HIPCONFIG.format(version="5.7.31921-0"),
+    "vulkaninfo": _echo(VULKANINFO, vendor="0x8086", kind="DISCRETE_GPU"),
+    "vulkaninfo:amd": _echo(VULKANINFO, vendor="0x1002", kind="DISCRETE_GPU"),
+    "vulkaninfo:integrated": _echo(VULKANINFO, vendor="0x8086", kind="INTEGRATED_GPU"),
     "glslc": "",
 }
 

@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from backends.llama_build.cards import Card, find_cards
+from backends.llama_build.cards import find_cards
 from backends.llama_build.choices import GpuChoice
 from backends.llama_build.errors import BuildError
 from backends.llama_build.plan import plan_build
@@ -26,6 +26,9 @@ def plan(root, gpu=GpuChoice.AUTO):
         ("nvidia-smi hipconfig", None, "but no compiler for CUDA. Install the CUDA toolkit"),
         ("rocminfo hipconfig nvcc", "GGML_HIP", "for ROCm: found Radeon RX 7900 XTX."),
         ("rocminfo glslc", "GGML_VULKAN", "for Vulkan: found Radeon RX 7900 XTX, but"),
+        ("rocminfo hipconfig:old", None, "Install ROCm 6.3 or newer"),
+        ("rocminfo hipconfig:old glslc", "GGML_VULKAN", "no compiler for ROCm"),
+        ("rocminfo:small hipconfig", None, "for the CPU: no GPU was found"),
         ("vulkaninfo glslc", "GGML_VULKAN", "found Intel(R) Arc(tm) A770 Graphics (DG2)."),
         ("vulkaninfo", None, "apt install glslc"),
         ("vulkaninfo:integrated glslc", None, "for the CPU: no GPU was found"),
@@ -44,6 +47,7 @@ def test_a_backend_needs_both_a_card_and_a_compiler(machine, programs, turned_on
         ({"vendor": "0x1002"}, ["an AMD GPU"]),
         ({"vendor": "0x1002", "compute_units": 40}, ["an AMD GPU"]),
         ({"vendor": "0x1002", "compute_units": 2}, []),
+        ({"vendor": "0x10de"}, ["an NVIDIA GPU that nvidia-smi does not list"]),
         ({"vendor": "0x8086"}, ["an Intel GPU"]),
         ({"vendor": "0x8086", "slot": "0000:00:02.0"}, []),
         ({"vendor": "0x1af4"}, []),  # a virtual machine's
@@ -53,11 +57,13 @@ def test_a_card_with_no_tools_is_found_unless_the_cpu_is_likely_faster(machine, 
     root = machine()
     add_render_node(root, **node)
 
-    assert find_cards(root) == [Card(name, "vulkan") for name in names]
+    assert [(card.name, card.backend) for card in find_cards(root)] == [
+        (name, "vulkan") for name in names
+    ]
 
 
 def test_toolkits_are_found_where_their_installers_leave_them_off_path(machine):
-    root = machine()
+    root = machine("hipconfig:old")
     write_programs(root / "opt/rocm/bin", "rocminfo", "hipconfig")
     assert plan(root).settings.environment == {
         "HIPCXX": "/rocm/llvm/bin/clang",
@@ -66,7 +72,19 @@ def test_toolkits_are_found_where_their_installers_leave_them_off_path(machine):
 
     write_programs(root / "usr/lib/wsl/lib", "nvidia-smi")
     write_programs(root / "usr/local/cuda/bin", "nvcc")
-    assert plan(root).settings.environment == {"CUDACXX": str(root / "usr/local/cuda/bin/nvcc")}
+    assert plan(root).settings.environment == {
+        "CUDACXX": str(root / "usr/local/cuda/bin/nvcc"),
+        "CUDAToolkit_ROOT": str(root / "usr/local/cuda"),
+    }
+
+
+def test_a_toolkit_that_a_variable_names_wins_over_the_one_on_path(machine, monkeypatch):
+    root = machine("nvidia-smi", "nvcc")
+    assert plan(root).settings.environment == {"CUDACXX": str(root / "bin/nvcc")}
+
+    write_programs(root / "cuda 13/bin", "nvcc")
+    monkeypatch.setenv("CUDA_HOME", str(root / "cuda 13"))
+    assert plan(root).settings.environment["CUDAToolkit_ROOT"] == str(root / "cuda 13")
 
 
 def test_what_the_user_names_wins(machine, monkeypatch):
@@ -82,6 +100,10 @@ def test_what_the_user_names_wins(machine, monkeypatch):
         monkeypatch.setenv("CMAKE_ARGS", f"-DGGML_NATIVE=off {flag}")
         assert plan(root).settings.defines == {}
         assert flag in plan(root).explanation
+    assert plan(root, GpuChoice.NONE).settings.defines == {}
+    monkeypatch.setenv("CMAKE_ARGS", "-DGGML_CUDA=on")
+    with pytest.raises(BuildError, match="CMAKE_ARGS has -DGGML_CUDA=on"):
+        plan(root, GpuChoice.NONE)
 
 
 def test_a_mac_gets_metal_whatever_tools_it_has(machine, monkeypatch):
@@ -90,3 +112,5 @@ def test_a_mac_gets_metal_whatever_tools_it_has(machine, monkeypatch):
 
     assert plan(root).settings.defines == {}
     assert "Metal" in plan(root).explanation
+    with pytest.raises(BuildError, match="not for vulkan"):
+        plan(root, GpuChoice.VULKAN)

@@ -88,6 +88,11 @@ def test_the_first_run_compiles_for_the_gpu_and_no_later_one_compiles(clone):
     assert clone.has_cuda()
     assert len(clone.compiles()) == 1
 
+    clone.forget_the_engine()
+    (wheel,) = Path(clone.variables["XDG_CACHE_HOME"]).rglob("*.whl")
+    wheel.write_bytes(b"")
+    assert (clone.build()[0], len(clone.compiles())) == (0, 2)
+
 
 def test_a_gpu_build_that_fails_leaves_a_working_engine(clone):
     status, said = clone.build(STAND_IN_CUDA_FAULT="compile")
@@ -103,3 +108,16 @@ def test_a_gpu_build_that_fails_leaves_a_working_engine(clone):
 
     assert clone.build(PODIUM_GPU="cuda")[0] == 0
     assert clone.has_cuda()
+    assert clone.build(PODIUM_GPU="none")[0] == 0
+    assert not clone.has_cuda()
+
+
+def test_what_would_stop_any_build_is_said_once(clone, tmp_path):
+    for variables, cause in (
+        ({"PATH": str(tmp_path / "bin")}, "no C++ compiler"),
+        ({"XDG_CACHE_HOME": str(clone.calls)}, "Set XDG_CACHE_HOME"),
+    ):
+        status, said = clone.build(**variables)
+
+        assert (status, len(said.splitlines())) == (1, 2)
+        assert cause in said
