@@ -2,13 +2,17 @@ PYTHON ?= python3
 MODEL ?= smollm2-360m
 GPU :=
 BIN := .venv/bin
-ENGINE := $(if $(GPU),PODIUM_GPU=$(GPU) )$(BIN)/python -m backends.llama_build
+ENGINE := PYTHONUTF8=1 $(BIN)/python -m backends.llama_build
 INSTALL := $(BIN)/pip install --constraint constraints.txt
 KERNELS := backends/llama/kernels/csrc
 CXX_FILES := $(shell find $(KERNELS) bench -name '*.cpp' -o -name '*.h')
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 # Or each of the processes that the tests start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
+# The server reads it too, and does not warn of a GPU that was passed over on purpose.
+ifneq ($(GPU),)
+export PODIUM_GPU := $(GPU)
+endif
 
 .PHONY: run test test-slow test-ray test-agents lint format stubs extras bench constraints
 .PHONY: setup engine engine-installed

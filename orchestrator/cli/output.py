@@ -44,7 +44,7 @@ class _JournalFormatter(_Formatter):
 def _formatter() -> logging.Formatter:
     if logs_to_journal():
         return _JournalFormatter("%(levelname)s %(message)s")
-    is_file = stat.S_ISREG(os.fstat(2).st_mode)  # which may hold months
+    is_file = sys.stderr and stat.S_ISREG(os.fstat(2).st_mode)  # which may hold months
     return _Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T" if is_file else "%T")
 
 

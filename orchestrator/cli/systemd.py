@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -79,7 +80,7 @@ notifier = Notifier()
 
 def logs_to_journal() -> bool:
     """The variable is inherited, so it counts only if it names our own standard error."""
-    if not (stream := os.environ.get("JOURNAL_STREAM")):
+    if not (stream := os.environ.get("JOURNAL_STREAM")) or sys.stderr is None:
         return False
     stderr = os.fstat(2)
     return stream == f"{stderr.st_dev}:{stderr.st_ino}"

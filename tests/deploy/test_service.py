@@ -107,7 +107,9 @@ def started(unit, root, manager, files):
     } | dict(pair.split("=", 1) for pair in assigned)
     variables.pop("PYTHONPYCACHEPREFIX", None)  # to fill it would take longer than the test
     command = shlex.split(*settings["ExecStart"])
-    folder = moved(*settings["WorkingDirectory"] or ["%h"])
+    folder = moved(*settings["WorkingDirectory"])
+    if settings["WorkingDirectory"][0].startswith("-") and not Path(folder).is_dir():
+        folder = "/"
     with process_of(command, env=variables, cwd=folder, stdout=stream, stderr=stream) as process:
         os.close(stream)
         process.stderr = os.fdopen(journal)
@@ -204,7 +206,9 @@ def test_the_server_installs_loads_says_ready_and_drains(tmp_path, manager):
 
 @linux
 @pytest.mark.slow
-def test_the_users_unit_starts_in_an_empty_home(tmp_path, manager):
+def test_the_users_unit_starts_in_a_home_with_another_programs_settings(tmp_path, manager):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/.env").write_text("API_KEY=of-another-program")
     files = {"%h/.podium/.env": ["PODIUM_ADDRESS=127.0.0.1:0"]}
     with started("podium-user.service", tmp_path, manager, files):
         address = manager.wait_for("READY")["STATUS"].removeprefix("Listening on ")
@@ -280,6 +284,14 @@ def test_the_launchd_job_answers_with_the_settings_of_its_folder(tmp_path):
         reply = httpx.post(url + CHAT, json=body, timeout=90, trust_env=False).json()
 
     assert reply["choices"][0]["message"]["content"] == "Hi"
+
+
+@pytest.mark.slow
+def test_a_command_works_with_its_standard_error_closed(tmp_path):
+    command = ["sh", "-c", 'exec "$@" 2>&-', "sh", PODIUM, "doctor", "--models-path", tmp_path]
+    variables = os.environ | {"JOURNAL_STREAM": "1:1"}
+
+    assert b"no_models" in subprocess.run(command, env=variables, stdout=subprocess.PIPE).stdout
 
 
 @linux
