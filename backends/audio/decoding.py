@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
+from typing import Any
 
 import av
 import numpy as np
@@ -17,6 +18,10 @@ ONLY_THESE_BYTES = {
     "format_whitelist": "wav,mp3,mov,ogg,matroska,flac,aac",
     "protocol_whitelist": "none",
 }
+# Tags need not be UTF-8. PyAV 19 takes any by itself, and refuses this argument.
+ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 MAX_BAD_SHARE = 0.1
 PART_SECONDS = 40
 WAY_OUT = "Send a whole wav, mp3, m4a, aac, ogg, webm or flac file."
@@ -36,7 +41,7 @@ def decode_in_parts(
     pcm, num_samples = bytearray(), 0
     try:
         with av.open(
-            io.BytesIO(file), "r", container_options=ONLY_THESE_BYTES, metadata_errors="ignore"
+            io.BytesIO(file), "r", container_options=ONLY_THESE_BYTES, **ANY_TAGS
         ) as container:
             for frame in _resampled(_frames(container, max_seconds), sample_rate):
                 pcm += frame.to_ndarray().tobytes()

@@ -52,8 +52,9 @@ def encode(
     # `bitexact` leaves FFmpeg's name out, so that a WAV header has the 44 bytes that many assume.
     options = {"flush_packets": "1", "fflags": "bitexact"} | format.options
     with av.open(file, "w", format.container, container_options=options) as container:
-        stream: Any = container.add_stream(format.codec, rate, layout="mono")
-        stream.bit_rate = format.bit_rate
+        stream: Any = container.add_stream(
+            format.codec, rate, layout="mono", bit_rate=format.bit_rate
+        )
         position = 0
         for samples in parts:
             frame = av.AudioFrame.from_ndarray(samples[np.newaxis], "flt", "mono")
