@@ -9,6 +9,7 @@ from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, PositiveFlo
 from gallery.documents import read_json, validate
 from gallery.errors import GalleryError
 from gallery.importer.gptq.settings import is_gptq, read_quantization
+from gallery.importer.weight_files import indexed_tensors
 
 log = logging.getLogger(__name__)
 
@@ -190,6 +191,9 @@ def read_config(folder: Path) -> Config:
         raise unsupported("a Qwen3 model with attention_bias")
     if experts := config.experts:
         _check_experts(config, experts)
+        # Known this early, an install can still keep the checkpoint for transformers.
+        if any(name.endswith(".experts.gate_up_proj") for name in indexed_tensors(folder)):
+            raise unsupported("a checkpoint with all of a layer's experts in one tensor")
     return config
 
 

@@ -39,6 +39,12 @@ def weight_files(folder: Path, base_name: str = "") -> list[Path]:
     return [folder / name for name in names]
 
 
+def indexed_tensors(folder: Path) -> list[str]:
+    """The names in a sharded checkpoint's index, which can be had without the weights."""
+    index = folder / f"model{INDEX}"
+    return list(read_json(_ShardIndex, index).weight_map) if index.exists() else []
+
+
 def _base_name_in(folder: Path) -> str:
     """AutoGPTQ lets the publisher choose it, and the config often keeps an earlier choice."""
     if not (quantization := read_quantization(folder)):

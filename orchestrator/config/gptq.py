@@ -35,11 +35,10 @@ def with_gptq_backend(
     repository = "gptq" in written.lower() and hub_repository(written)
     is_fetched = repository and not files.exists(folder / written / "config.json")
     is_file = written.lower().endswith((".gguf", ".bin", ".safetensors"))
-    return (
-        _on_llama_cpp(config)
-        if is_fetched and not is_file and _may_import(config, attached)
-        else config
-    )
+    is_left_to_worker = config.worker and not config.backend  # its engine may download it
+    if is_fetched and not (is_file or is_left_to_worker) and _may_import(config, attached):
+        return _on_llama_cpp(config)
+    return config
 
 
 def with_import(model: "Model", files: WatchedFiles, attached: Sequence[BackendEntry]) -> "Model":
@@ -60,7 +59,7 @@ def with_import(model: "Model", files: WatchedFiles, attached: Sequence[BackendE
             kept = kept_import(source, model.config.autogptq.model_base_name or "", model.folder)
     except OSError:
         return model
-    files.exists(kept.path)
+    files.exists(kept.stamp)
     config = _on_llama_cpp(model.config)
     with suppress(GalleryError, OSError):  # the import says what is wrong
         if not config.mmproj and read_identity(source).has_projector:
@@ -79,12 +78,10 @@ def _is_anothers(config: ModelConfig, attached: Sequence[BackendEntry]) -> bool:
 
 def _may_import(config: ModelConfig, attached: Sequence[BackendEntry]) -> bool:
     backend = _backend(config)
-    # A remote worker may have any engine.
-    if _is_anothers(config, attached) or (config.worker and backend != _ENGINE):
+    # A remote worker may have the package that this machine lacks.
+    if backend == "transformers" and (config.worker or transformers_runs_gptq()):
         return False
-    return backend in _GPTQ_BACKENDS and not (
-        backend == "transformers" and transformers_runs_gptq()
-    )
+    return backend in _GPTQ_BACKENDS and not _is_anothers(config, attached)
 
 
 def _on_llama_cpp(config: ModelConfig) -> ModelConfig:

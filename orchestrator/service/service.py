@@ -154,6 +154,16 @@ class Service:
         self._pool.note_answered(model)
         return result
 
+    async def with_files(self, model: Model, name: str) -> Model:
+        """What `name` stands for once the files that `model` lacks are downloaded or imported."""
+        elsewhere = self._pool.runs_elsewhere(model)
+        for _ in range(2):  # what was downloaded may be a folder to import
+            if missing_files(model, runs_elsewhere=elsewhere):
+                await self._downloads.fetch_for(model, runs_elsewhere=elsewhere)
+                await self._rescan()
+                model = self.catalog.get(name)
+        return model
+
     async def inspect(self, models: Sequence[Model]) -> list[pb.ModelFacts | PodiumError]:
         """Reads no weights."""
         return await self._pool.inspect(models)
@@ -211,12 +221,7 @@ class Service:
         """A request from its arrival to its end, with the model's files at hand."""
         model = await self.model(name)
         with self.in_flight.track(model.name, kind) as tracked:
-            elsewhere = self._pool.runs_elsewhere(model)
-            for _ in range(2):  # what was downloaded may be a folder to import
-                if missing_files(model, runs_elsewhere=elsewhere):
-                    await self._downloads.fetch_for(model, runs_elsewhere=elsewhere)
-                    await self._rescan()
-                    model = self.catalog.get(name)
+            model = await self.with_files(model, name)
             with self._pool.admit(model, num_choices):
                 if context_size:
                     await self.raise_context(model, context_size)

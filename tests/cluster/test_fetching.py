@@ -6,12 +6,16 @@ import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
+import gguf
 import psutil
 import pytest
 
 from tests.gallery.mock_hub import serving
 from tests.gallery.sites import host
+from tests.support.models.gptq import tiny_gptq
+from tests.support.models.projector import write_projector
 from tests.support.models.puppet import write_puppet
 from tests.support.narrow_link import NarrowLink
 from tests.support.remote import TOKEN, replicas_of, running_worker
@@ -83,6 +87,29 @@ def test_an_empty_box_answers_and_follows_a_replaced_file(server, box):
 
     write_puppet(server.folder / "new.tmp", ["Ho"]).replace(file)
     assert ask(server, model) == "Ho"
+
+
+def test_a_split_model_is_loaded_with_its_projector_and_its_draft(server, box, monkeypatch):
+    (folder := server.folder / "parts").mkdir()
+    write_projector(folder / "eyes.gguf", write_puppet(folder / "draft.gguf", ["Hi"]))
+    monkeypatch.setattr(gguf, "GGUFWriter", partial(gguf.GGUFWriter, split_max_tensors=5))
+    write_puppet(folder / "m.gguf", ["Hi"])
+    others = {"mmproj": "parts/eyes.gguf", "draft_model": "parts/draft.gguf"}
+    model = server.add_model("parts/m-00001-of-00003.gguf", worker=box.address, **others)
+
+    assert ask(server, model) == "Hi"
+    assert len(list(box.folder.glob("parts/*.gguf"))) == 5
+
+
+def test_a_gptq_folder_is_sent_as_its_import_of_which_the_box_keeps_one(server, box):
+    folder = tiny_gptq(server.folder / "packed")
+    model = server.add_model(folder.name, worker=box.address)
+    first = server.complete(model, "the", max_tokens=2, temperature=0).text
+
+    (folder / "config.json").touch()
+    assert server.complete(model, "the", max_tokens=2, temperature=0).text == first
+    assert len(list(box.folder.glob(".imported/*/*.gguf"))) == 1
+    assert not (box.folder / folder.name).exists()
 
 
 def test_the_controller_downloads_a_file_only_if_the_box_lacks_it(server, box):

@@ -12,6 +12,7 @@ from orchestrator.config.unused import without_keys
 from orchestrator.errors import (
     BrokenConfig,
     ContextOverflow,
+    LoadFailed,
     ModelDisabled,
     PodiumError,
     TemplateRefused,
@@ -43,7 +44,9 @@ from orchestrator.service.doctor.templates import chat_template_place, check_syn
 from orchestrator.service.sandbox import Sandbox
 from orchestrator.service.service import Service
 
-_BLOCKING_CODES = frozenset({"unknown_backend", "missing_file", "bad_template", "bad_grammar"})
+_BLOCKING_CODES = frozenset(
+    {"unknown_backend", "missing_file", "bad_template", "bad_grammar", LoadFailed.code}
+)
 _FIX_FIRST = "its answers, until its errors are fixed"
 
 
@@ -66,6 +69,7 @@ async def examine(
     try:
         models = await asyncio.to_thread(examination.choose, catalog, names)
         valid = [model for model in models if await examination.check_files(model)]
+        valid = [model for model in valid if await examination.check_import(model, load=load)]
         for model, facts in zip(valid, await service.inspect(valid), strict=True):
             if isinstance(facts, PodiumError):
                 examination.record_failure(model, facts)
@@ -139,9 +143,19 @@ class _Examination:
         elif await asyncio.to_thread(needs_download, model):
             report.unchecked = f"its answers, as {model.source} would have to be downloaded"
             return is_attached
-        elif needs_import(model):
-            report.unchecked = f"its answers, until `podium run` has imported {model.source}"
         return not report.unchecked
+
+    async def check_import(self, model: Model, *, load: bool) -> bool:
+        """Imports a GPTQ folder as its first request would. Returns whether there is a GGUF."""
+        if needs_import(model) and not load:
+            cause = f"{model.source} would have to be imported"
+            self._reports[model.name].unchecked = f"its memory and its answers, as {cause}"
+        elif needs_import(model):
+            try:
+                await self._service.with_files(model, model.name)
+            except PodiumError as fault:
+                self.record_failure(model, fault)
+        return not needs_import(model)
 
     def check_keys(self, model: Model, facts: pb.ModelFacts) -> None:
         """Only the facts show which keys a template leaves idle, or a backend acts on itself."""

@@ -7,6 +7,7 @@ from backends.registry import BackendEntry, find_backend, is_hub_id
 from gallery.errors import GalleryError, explaining_file_errors
 from gallery.importer.process import check_checkpoint
 from gallery.importer.weight_files import weight_files
+from gallery.store.layout import stays_inside
 from gallery.uris import projector_beside
 from orchestrator.config.catalog import Catalog, Model
 from orchestrator.config.listing import is_yaml
@@ -101,7 +102,7 @@ def needs_download(model: Model) -> bool:
 
 
 def needs_import(model: Model) -> bool:
-    return bool(model.imported and not model.imported.path.exists())
+    return bool(model.imported and not model.imported.is_current)
 
 
 def _check_backend(model: Model, external: Sequence[BackendEntry]) -> Iterator[Finding]:
@@ -124,7 +125,7 @@ def _check_files(model: Model, external: Sequence[BackendEntry]) -> Iterator[Fin
         *((("lora_adapters", index), name) for index, name in enumerate(config.lora_adapters)),
     ]
     # Podium's own backends never read it, and say so.
-    if (voice := model.reference_voice) and _may_be_attached(model, external):
+    if (voice := model.reference_voice) and _is_voice_read_here(voice.name, model, external):
         named.append((voice.key, voice.name))
     fetched = {model.folder / file.filename for file in model.downloads}
     if model.imported:
@@ -143,8 +144,10 @@ def _check_files(model: Model, external: Sequence[BackendEntry]) -> Iterator[Fin
             yield error(model, "missing_file", place_of(model, *key), message)
 
 
-def _may_be_attached(model: Model, external: Sequence[BackendEntry]) -> bool:
+def _is_voice_read_here(voice: str, model: Model, external: Sequence[BackendEntry]) -> bool:
     """A backend that Podium lacks has yet to be attached, and then will want its files."""
+    if (backend := attached_backend(model, external)) and backend.single:
+        return stays_inside(voice)  # only the models folder is shared with its machine
     if not (name := model.config.backend):
         return bool(external)
     return find_backend(name, external) in (None, *external)

@@ -28,7 +28,7 @@ def missing_files(model: Model, *, runs_elsewhere: bool = False) -> Sequence[Mis
     wanted = (file for file in model.downloads if file.is_repository or not runs_elsewhere)
     if missing := [file for file in wanted if not os.path.lexists(model.folder / file.filename)]:
         return missing  # they may be part of what is to be imported
-    return [model.imported] if model.imported and not os.path.lexists(model.imported.path) else []
+    return [model.imported] if model.imported and not model.imported.is_current else []
 
 
 class Downloads:

@@ -1,5 +1,6 @@
 """A GPTQ folder is served. SmolLM2-135M is packed here, and llama.cpp's converter judges."""
 
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -96,8 +97,7 @@ def test_a_bare_folder_is_imported_once_and_follows_its_source(server):
     weights = {name: weight / 9 for name, weight in random_weights().items()}
     Packing().save(folder, Packing().pack_all(weights)[0])
     assert not np.allclose(logprobs(), first, atol=0.1)
-    assert len(imports()) == 1
-    assert not made.exists()
+    assert imports() == [made]
 
 
 def test_a_refusal_reaches_the_client(server):
@@ -105,6 +105,21 @@ def test_a_refusal_reaches_the_client(server):
     response = server.post(COMPLETIONS, model="marlin", prompt="the")
     assert response.is_error
     assert "(marlin). Use a ready-made GGUF" in response.json()["error"]["message"]
+
+
+def test_doctor_imports_a_folder_to_check_it_unless_it_may_not_load(tmp_path):
+    def doctor(*flags):
+        report = json.loads(podium("doctor", "--json", "--models-path", tmp_path, *flags).stdout)
+        return {model["name"]: model for model in report["models"]}, report["findings"]
+
+    tiny_gptq(tmp_path / "fine")
+    assert "would have to be imported" in doctor("--no-load")[0]["fine"]["unchecked"]
+    assert not (tmp_path / ".imported").exists()
+
+    os.truncate(tiny_gptq(tmp_path / "cut") / "model.safetensors", 9000)
+    models, findings = doctor()
+    assert models["fine"]["context_size"] == 128
+    assert [one["code"] for one in findings if one["model"] == "cut"] == ["model_load_failed"]
 
 
 def test_a_folder_is_installed_or_run_by_its_path_and_a_repository_by_its_name(tmp_path):

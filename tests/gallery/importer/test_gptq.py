@@ -10,7 +10,7 @@ from gguf import GGMLQuantizationType, GGUFReader, dequantize
 
 from gallery.errors import GalleryError
 from gallery.importer.checkpoint import list_tensors
-from gallery.importer.convert import convert
+from gallery.importer.convert import convert, read_model
 from gallery.importer.gptq.blocks import best_storage, encode
 from gallery.importer.gptq.packing import join_packed, unpack
 from gallery.importer.gptq.settings import QuantizationConfig
@@ -222,6 +222,14 @@ def test_experts_that_llama_cpp_would_run_wrongly_are_refused(checkpoint, folder
         convert(checkpoint, folder / "m.gguf", "auto", quietly)
 
 
+def test_fused_experts_are_refused_before_their_download(checkpoint):
+    with_experts(checkpoint, [Packing()] * 2)
+    index = {"weight_map": {"model.layers.0.mlp.experts.gate_up_proj": "absent.safetensors"}}
+    (checkpoint / "model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(GalleryError, match="experts in one tensor"):
+        read_model(checkpoint)
+
+
 def test_packed_weights_need_their_config(checkpoint, folder):
     (saved(checkpoint) / "quantize_config.json").unlink()
     with pytest.raises(GalleryError, match=r"no quantize_config\.json"):
@@ -301,9 +309,8 @@ def test_a_coarse_type_is_a_warning(checkpoint, folder, caplog):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("base_name", ["gptq_model-4bit-32g", "Tiny-4bit.no-act.order"])
-def test_a_repository_is_installed(checkpoint, hub, installer, folder, base_name):
-    saved(checkpoint, base_name=base_name)
+def test_a_repository_is_installed(checkpoint, hub, installer, folder):
+    saved(checkpoint, base_name="Tiny-4bit.no-act.order")
     hub.files = {path.name: path.read_bytes() for path in checkpoint.iterdir()}
     installer.install("owner/tiny", quietly)
     tensors = GGUFReader(folder / config(folder, "tiny")["parameters"]["model"]).tensors

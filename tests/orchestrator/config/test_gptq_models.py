@@ -54,6 +54,8 @@ def test_an_attached_backend_keeps_its_models(models, backend):
 def test_transformers_keeps_what_it_can_run(models, monkeypatch):
     write_checkpoint(models / "plain")
     assert model_of(models, "plain", backend="transformers").imported is None
+    assert model_of(models, backend="transformers", worker="box:1").imported is None
+    assert model_of(models, "TheBloke/Tiny-GPTQ", worker="box:1").config.backend is None
     monkeypatch.setattr(gptq, "transformers_runs_gptq", lambda: True)
     assert model_of(models, backend="transformers").imported is None
 
@@ -93,11 +95,15 @@ def test_an_import_outlives_a_kill_and_a_move_but_not_its_source(tmp_path):
     assert list(folder.glob(".imported/*/work/files/*"))
 
     kept.make(quietly)
-    assert {path.name for path in kept.path.parent.iterdir()} == {kept.path.name, "source.txt"}
+    assert {path.name for path in kept.path.parent.iterdir()} == {
+        kept.path.name,
+        kept.stamp.name,
+        "source.txt",
+    }
 
     folder = folder.rename(tmp_path / "moved")
     earlier = Catalog(folder).get("packed").imported
-    assert earlier.path.exists()
+    assert earlier.is_current
 
     shutil.move(folder / "packed", folder / "renamed")
     Catalog(folder).get("renamed").imported.make(quietly)
