@@ -13,16 +13,17 @@ from typing import Any
 import grpc
 
 from backends.localai import media
-from backends.localai.connection import OPTIONS, BackendConnection
+from backends.localai.connection import OPTIONS, BackendConnection, is_program
 from backends.localai.options import (
     PASSED_KEYS,
     VOICE_KEYS,
     model_options,
     predict_options,
     speech_language,
+    written_voice,
 )
 from backends.localai.text import StreamedText, whole_text
-from backends.localai.token_limit import TokenLimit
+from backends.localai.token_limit import TokenLimit, engine_of
 from backends.protocol import localai_pb2 as localai
 from backends.protocol import worker_pb2 as pb
 from backends.protocol.localai_pb2_grpc import BackendStub
@@ -63,19 +64,21 @@ class LocalAIBackend(Backend):
 
     def load(self, request: pb.LoadRequest, on_progress: Callable[[], None]) -> LoadedModel:
         options = model_options(request, self._folder)
-        # Most backends would not look for it before the first request.
-        if self._takes_voice and options.audio_path and not os.path.isfile(options.audio_path):  # noqa: PTH113
-            raise MissingFile(
-                f"There is no file {options.audio_path} for the reference voice. "
-                "Put it there, or correct audio_path.",
-                keys=VOICE_KEYS,
-            )
+        if options.audio_path and not os.path.exists(options.audio_path):  # noqa: PTH110
+            # Most backends would not look for it before the first request.
+            if self._takes_voice and is_program(self._target):
+                raise MissingFile(
+                    f"There is no file {options.audio_path} for the reference voice. "
+                    "Put it there, or correct audio_path.",
+                    keys=VOICE_KEYS,
+                )
+            options.audio_path = written_voice(request)  # its own machine may have it
         link = BackendConnection(self._target, on_progress)
         result = link.call(link.stub.LoadModel, options, on_progress)
         if not result.success:
             raise CannotLoad(result.message or "The backend refused it, and gave no reason.")
-        facts = self.inspect(request)
-        return LocalAIModel(facts, link, options, self._name, speech_language(request))
+        facts, engine = self.inspect(request), engine_of(self._name, self._target)
+        return LocalAIModel(facts, link, options, engine, speech_language(request))
 
     @property
     def _takes_voice(self) -> bool:
@@ -88,13 +91,13 @@ class LocalAIModel(LoadedModel):
         facts: pb.ModelFacts,
         link: BackendConnection,
         options: localai.ModelOptions,
-        backend: str = "",
+        engine: str = "",
         language: str = "",
     ) -> None:
         self.facts = facts
         self._link = link
         self._options = options
-        self._limit = TokenLimit(backend, options)
+        self._limit = TokenLimit(engine, options)
         self._language = language
         self._running = 0
 
@@ -118,7 +121,8 @@ class LocalAIModel(LoadedModel):
                         yield _token(TEXT_TOKEN, piece)
         finally:
             self._running -= 1
-        finished = self._limit.ending(request, counts.prompt_tokens, counts.tokens or num_tokens)
+        num_tokens = counts.tokens or num_tokens
+        finished = self._limit.ending(request, options.tokens, counts.prompt_tokens, num_tokens)
         if finished.reason == pb.FINISH_REASON_END_TOKEN:
             yield _token(END_TOKEN, b"")
         finished.MergeFrom(

@@ -30,15 +30,18 @@ OPTIONS = (
 )
 
 
+def is_program(target: str) -> bool:
+    return os.sep in target
+
+
 class BackendConnection:
     def __init__(self, target: str, on_progress: Callable[[], None]) -> None:
         self.target = target
-        is_program = os.sep in target
-        self.address = _start(Path(target)) if is_program else target
+        self.address = _start(Path(target)) if is_program(target) else target
         token = os.environ.get(TOKEN_VARIABLE)
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self.stub = BackendStub(grpc.insecure_channel(self.address, OPTIONS))
-        self._wait_until_healthy(START_SECONDS if is_program else DIAL_SECONDS, on_progress)
+        self._wait_until_healthy(START_SECONDS if is_program(target) else DIAL_SECONDS, on_progress)
 
     def call(self, method: Any, request: object, go_on: Callable[[], object]) -> Any:
         """`go_on` is asked all the while, and cancels the call by returning False."""

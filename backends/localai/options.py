@@ -91,6 +91,11 @@ def speech_language(request: pb.LoadRequest) -> str:
     return str(_look_up(json.loads(request.config_json or "{}"), "parameters.language") or "")
 
 
+def written_voice(request: pb.LoadRequest) -> str:
+    config = json.loads(request.config_json or "{}")
+    return str(next(filter(None, (_look_up(config, key) for key in VOICE_KEYS)), ""))
+
+
 def _look_up(config: Any, dotted_key: str) -> Any:
     for step in dotted_key.split("."):
         config = config.get(step) if isinstance(config, dict) else None

@@ -6,6 +6,7 @@ LocalAI sends 0 when nothing sets max_tokens, and each backend reads that in its
 
 import json
 import re
+from pathlib import PurePath
 
 from backends.protocol import localai_pb2 as localai
 from backends.protocol import worker_pb2 as pb
@@ -13,35 +14,48 @@ from backends.protocol import worker_pb2 as pb
 CONTEXT_SIZE = 4096  # LocalAI's default
 
 # For these, 0 is all that the context has room for.
-UNLIMITED_AT_ZERO = ("llama-cpp", "llama", "ik-llama-cpp", "transformers")
+UNLIMITED_AT_ZERO = ("llama-cpp", "transformers")
 # These turn 0 into one of the short limits, and take a number that is larger than the room left.
+NEED_A_NUMBER = ("vllm", "mlx", "tinygrad")
 # sglang refuses such a number, and exllama2 cuts the prompt to make room for it.
-NEED_A_NUMBER = ("vllm", "vllm-omni", "mlx", "mlx-vlm", "mlx-distributed", "tinygrad")
+TAKE_NO_NUMBER = ("sglang", "exllama2")
+ENGINE = re.compile("|".join([*UNLIMITED_AT_ZERO, *NEED_A_NUMBER, *TAKE_NO_NUMBER]))
 SHORT_LIMITS = (200, 256, 512)
 
 # The mlx backends put it before the request's limit.
 MAX_TOKENS_OPTION = re.compile(r"max_tokens:\s*(\d{1,10})")
 
 
+def engine_of(name: str, target: str) -> str:
+    """As far as the backend's name tells, or else its host, its program or that one's folder."""
+    path = PurePath(target.lower())
+    found = filter(None, map(ENGINE.search, (name.lower(), path.name, path.parent.name)))
+    return next((match[0] for match in found), "")
+
+
 class TokenLimit:
-    def __init__(self, backend: str, loaded: localai.ModelOptions) -> None:
-        """`backend` is LocalAI's name for it, without its build."""
-        self._backend = backend
+    def __init__(self, engine: str, loaded: localai.ModelOptions) -> None:
+        self._engine = engine
+        self._needs_number = engine in NEED_A_NUMBER
+        self._suspected_limits = set() if engine in UNLIMITED_AT_ZERO else set(SHORT_LIMITS)
         self._context_size = loaded.context_size
         self._length_key, self._max_model_len = _max_model_len(loaded)
         options = filter(None, map(MAX_TOKENS_OPTION.fullmatch, loaded.options))
         self._from_options = [int(option[1]) for option in options]
 
     def to_send(self, request: pb.GenerateRequest) -> int:
-        if request.max_tokens or self._backend not in NEED_A_NUMBER:
+        if request.max_tokens or not self._needs_number:
             return request.max_tokens
         sizes = (self._max_model_len, self._context_size, CONTEXT_SIZE)
         return next(size for size in sizes if size > 0)
 
-    def ending(self, request: pb.GenerateRequest, prompt_tokens: int, tokens: int) -> pb.Finished:
+    def ending(
+        self, request: pb.GenerateRequest, sent: int, prompt_tokens: int, tokens: int
+    ) -> pb.Finished:
         """The protocol gives no reason, so the counts must tell. An unknown count is 0."""
-        sent = self.to_send(request)
         used_up = 0 < sent <= tokens
+        if not sent:
+            self._suspected_limits = {limit for limit in self._suspected_limits if limit >= tokens}
 
         def fills(size: int) -> bool:
             # Engines stop at the context's last token or the one before. One that goes past it
@@ -59,10 +73,12 @@ class TokenLimit:
             )
         if used_up or fills(self._context_size):
             return pb.Finished(reason=pb.FINISH_REASON_CONTEXT_FULL)
-        if not sent and tokens in SHORT_LIMITS and self._backend not in UNLIMITED_AT_ZERO:
+        if not sent and tokens in self._suspected_limits:
+            self._needs_number = self._engine not in TAKE_NO_NUMBER
             return _cut(
                 f"It has exactly {tokens} tokens, where several of LocalAI's backends stop unless "
                 "they are given a limit. Set max_tokens in the request, or under parameters."
+                + (" Or ask again, as it now gets one." if self._needs_number else "")
             )
         return pb.Finished(reason=pb.FINISH_REASON_END_TOKEN)
 

@@ -6,26 +6,25 @@ from pathlib import Path
 
 from gallery.store.reference_voice import voice_places
 from orchestrator.config.files import WatchedFiles
-from orchestrator.config.schema.values import stays_in_folder
 
 
 @dataclass(frozen=True)
 class ReferenceVoice:
     key: tuple[str, ...]  # the one that names it
-    name: str  # its path from the models folder
+    name: str  # its path from the models folder, which it may leave, or an absolute one
 
 
 def find_voice(
     written: object, model_file: str, folder: Path, fetched: Iterable[str], files: WatchedFiles
 ) -> str:
     """Its path from `folder`, where it may be missing. Raises ValueError for a bad value."""
-    if not isinstance(written, str):
+    if not isinstance(written, str) or "\0" in written:
         raise ValueError("should be the path of one sound file, such as voices/anna.wav")
-    # LocalAI's manual allows an absolute path.
+    # LocalAI allows any path. One that is in the folder must not be listed as a model.
     for root in (folder.absolute(), folder.resolve()):
         if Path(written).is_relative_to(root):
-            return stays_in_folder(str(Path(written).relative_to(root)))
-    beside_model, in_folder = voice_places(stays_in_folder(written), model_file)
+            return str(Path(written).relative_to(root))
+    beside_model, in_folder = voice_places(written, model_file)
     path = folder / beside_model
     is_beside = path in (folder / name for name in fetched) or files.exists(path)
     return str(beside_model if is_beside else in_folder)

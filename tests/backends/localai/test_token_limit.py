@@ -1,11 +1,16 @@
 import pytest
 
-from backends.localai.token_limit import TokenLimit
+from backends.localai.token_limit import TokenLimit, engine_of
 from backends.protocol import localai_pb2 as localai
 from backends.protocol import worker_pb2 as pb
 
 STOP, CUT = pb.FINISH_REASON_END_TOKEN, pb.FINISH_REASON_CONTEXT_FULL
 BOTH_LENGTHS = {"max_model_len": 9, "engine_args": '{"max_model_len": 50}'}
+
+
+def reply_of(limit, tokens):
+    sent = limit.to_send(request := pb.GenerateRequest())
+    return sent, limit.ending(request, sent, 7, tokens)
 
 
 @pytest.mark.parametrize(
@@ -27,8 +32,37 @@ def test_what_is_sent_for_no_limit_and_what_ended_the_reply(
 ):
     limit = TokenLimit(backend, localai.ModelOptions(**{"context_size": 4096} | loaded))
 
-    ending = limit.ending(pb.GenerateRequest(), 7, tokens)
+    number, ending = reply_of(limit, tokens)
 
-    assert (limit.to_send(pb.GenerateRequest()), ending.reason) == (sent, reason)
+    assert (number, ending.reason) == (sent, reason)
     assert cause in ending.backend_limit
     assert bool(cause) == bool(ending.backend_limit)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "engine"),
+    [
+        ("big-vllm2", "10.0.0.5:50051", "vllm"),
+        ("box", "vllm:50051", "vllm"),
+        ("mac", "/backends/metal-mlx-vlm/run.sh", "mlx"),
+        ("sglang", "/opt/vllm/run.sh", "sglang"),
+        ("box", "/home/vllm/backends/own/run.sh", ""),
+    ],
+)
+def test_an_engine_is_known_under_another_name(name, target, engine):
+    assert engine_of(name, target) == engine
+
+
+@pytest.mark.parametrize(
+    ("engine", "replies"),
+    [
+        ("", [(200, 0, CUT), (200, 4096, STOP)]),
+        ("", [(300, 0, STOP), (200, 0, STOP), (256, 0, STOP), (512, 0, CUT)]),
+        ("sglang", [(200, 0, CUT), (200, 0, CUT)]),
+    ],
+)
+def test_replies_show_whether_a_backend_has_a_short_limit(engine, replies):
+    limit = TokenLimit(engine, localai.ModelOptions())
+    for tokens, sent, reason in replies:
+        number, ending = reply_of(limit, tokens)
+        assert (number, ending.reason) == (sent, reason)

@@ -198,14 +198,16 @@ def test_a_backend_at_an_address_holds_one_model_at_a_time(tmp_path):
         try:
             attachment = f"box:127.0.0.1:{int(backend.stdout.readline())}"
             with running_server(tmp_path, "--external-grpc-backends", attachment) as server:
-                one, two = (server.add_model(name, backend="box") for name in ("one", "two"))
+                one = server.add_model("one", backend="box", tts={"audio_path": "/its/own.wav"})
+                two = server.add_model("two", backend="box", tts={"audio_path": "own.wav"})
 
                 texts = [server.complete(model, "x").text for model in (one, two, one)]
         finally:
             backend.kill()
 
     assert texts == ["I am one.", "I am two.", "I am one."]
-    assert len(calls(tmp_path, "LoadModel")) == 3
+    voices = [call["38"][0] for call in calls(tmp_path, "LoadModel")]
+    assert voices == ["/its/own.wav", "own.wav", "/its/own.wav"]  # only its machine has them
 
 
 def test_doctor_knows_attached_backends_and_loads_nothing_on_a_shared_one(tmp_path):
@@ -217,7 +219,7 @@ def test_doctor_knows_attached_backends_and_loads_nothing_on_a_shared_one(tmp_pa
         "- {name: absent, backend: vllm}\n"
         "- {name: voice, backend: vllm}\n"
         "- {name: hub, backend: vllm, max_model_len: 9, parameters: {model: owner/repo}}\n"
-        "- {name: shared, backend: box, known_usecases: [chat]}\n"
+        "- {name: shared, backend: box, known_usecases: [chat], tts: {audio_path: /its.wav}}\n"
         "- {name: other, backend: mlx, parameters: {model: owner/repo}}\n"
     )
     with socket.create_server(("127.0.0.1", 0)) as box:

@@ -51,7 +51,12 @@ def test_the_newest_key_wins_and_the_rest_are_warnings(tmp_path):
     assert "'vall-e.audio_path' has no effect, as 'tts.audio_path' names" in left[0].message
 
 
-@pytest.mark.parametrize("value", ["../a.wav", "/a.wav", "FOLDER/../a.wav", "[a.wav]", '"a\\0"'])
-def test_a_voice_is_one_file_inside_the_folder(tmp_path, value):
+@pytest.mark.parametrize("path", ["../a.wav", "/voices/a.wav"])
+def test_a_voice_may_lie_outside_the_folder(tmp_path, path):
+    assert read(tmp_path, f"tts: {{audio_path: {path}}}").reference_voice.name == path
+
+
+@pytest.mark.parametrize("value", ["[a.wav]", '"a\\0"'])
+def test_a_voice_is_one_path(tmp_path, value):
     with pytest.raises(BrokenConfig, match=r"m\.yaml:4: vall-e\.audio_path should"):
         read(tmp_path, f"vall-e:\n  audio_path: {value}")
