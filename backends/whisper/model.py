@@ -62,7 +62,7 @@ class WhisperModel(LoadedModel):
             if num_samples:
                 yield
             num_samples += len(part)
-            lowest, highest = min(lowest, part.min()), max(highest, part.max())
+            lowest, highest = min(lowest, float(part.min())), max(highest, float(part.max()))
         seconds = num_samples / SAMPLE_RATE
         if highest - lowest < 2 * SILENT_PEAK:
             return pb.Transcript(language=options.language, seconds=seconds)
