@@ -10,6 +10,7 @@ from pathlib import Path
 from backends.llama_build.cards import find_program, output_of, rocm_program
 
 OLDEST_ROCM = (6, 3)  # that llama.cpp compiles with
+VULKAN_HEADER, NEWEST_VULKAN_EXTENSION = "include/vulkan/vulkan_core.h", b"VK_EXT_layer_settings"
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,14 @@ def _rocm(root: Path) -> BuildSettings | None:
 
 
 def _vulkan(root: Path) -> BuildSettings | None:
-    has_compiler = find_program("glslc", os.environ.get("VULKAN_SDK"))
-    return BuildSettings({"GGML_VULKAN": "ON"}) if has_compiler else None
+    sdk = os.environ.get("VULKAN_SDK")
+    homes = filter(None, [sdk, root / "usr/local", root / "usr"])
+    header = next((file for home in homes if (file := Path(home, VULKAN_HEADER)).exists()), None)
+    # With Debian 12's or Ubuntu 22.04's, the compile would fail only after minutes.
+    is_too_old = header and NEWEST_VULKAN_EXTENSION not in header.read_bytes()
+    if is_too_old or not find_program("glslc", sdk):
+        return None
+    return BuildSettings({"GGML_VULKAN": "ON"})
 
 
 def _metal(root: Path) -> BuildSettings:
@@ -63,7 +70,8 @@ TOOLKITS = {
     "vulkan": Toolkit(
         "Vulkan",
         "vulkan",
-        "Vulkan's tools (on Debian or Ubuntu: apt install glslc libvulkan-dev spirv-headers)",
+        "a Vulkan SDK of 2024 or later (from Debian 13 and Ubuntu 24.04 on: "
+        "apt install glslc libvulkan-dev spirv-headers)",
         _vulkan,
     ),
     "metal": Toolkit("Metal", "metal", "Xcode's tools (xcode-select --install)", _metal),

@@ -232,7 +232,7 @@ class ModelConfig(Section):
         "The prompt cache on disk is read, and never written.", "false", default=False
     )
     parallel: Annotated[int | None, Field(ge=0, le=MAX_PARALLEL), unset_at(0)] = key(
-        "The most requests decoded together. Podium only.", "16"
+        "The most requests decoded together. llama.cpp is given at most 128. Podium only.", "16"
     )
     threads: Count = key("CPU threads.", "the physical performance cores that the process may use")
     f16: bool | None = key(

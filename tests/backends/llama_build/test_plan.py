@@ -87,6 +87,18 @@ def test_a_toolkit_that_a_variable_names_wins_over_the_one_on_path(machine, monk
     assert plan(root).settings.environment["CUDAToolkit_ROOT"] == str(root / "cuda 13")
 
 
+def test_vulkan_headers_that_are_too_old_count_as_none(machine, monkeypatch):
+    root = machine("vulkaninfo", "glslc")
+    for home, extension in [("usr", "VK_EXT_shader_object"), ("sdk", "VK_EXT_layer_settings")]:
+        (folder := root / home / "include/vulkan").mkdir(parents=True)
+        (folder / "vulkan_core.h").write_text(f"#define {extension} 1\n")
+
+    assert plan(root).backend is None
+    assert "Install a Vulkan SDK of 2024 or later" in plan(root).explanation
+    monkeypatch.setenv("VULKAN_SDK", str(root / "sdk"))
+    assert plan(root).backend == "vulkan"
+
+
 def test_what_the_user_names_wins(machine, monkeypatch):
     root = machine("nvidia-smi", "nvcc", "glslc")
 
