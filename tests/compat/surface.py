@@ -1,6 +1,6 @@
 """Lists what a tree offers to programs, one item a line.
 
-To record a release: `python tests/compat/surface.py > tests/compat/released.txt`, with the extras.
+To add a release to `released.txt`, run `python -m tests.compat.surface` with the extras.
 """
 
 import importlib
@@ -8,6 +8,7 @@ import inspect
 import pkgutil
 from enum import Enum, EnumType
 from functools import cached_property
+from pathlib import Path
 from types import SimpleNamespace
 
 import typer
@@ -131,4 +132,7 @@ def outside_python():
 
 
 if __name__ == "__main__":
-    print(*sorted({*outside_python(), *python_names()}), sep="\n")
+    file = Path(__file__).with_name("released.txt")
+    earlier = file.read_text(encoding="utf-8").splitlines()
+    lines = sorted({*earlier, *outside_python(), *python_names()})
+    file.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

@@ -19,7 +19,9 @@ RELEASED = Path(__file__).with_name("released.txt").read_text(encoding="utf-8").
 PYTHON = [line.removeprefix("python ") for line in RELEASED if line.startswith("python ")]
 NEEDS_EXTRAS = (
     *(f"backends.{name}" for name in ("audio", "diffusers", "piper", "transformers", "whisper")),
+    "backends.torch_device",
     "orchestrator.pool.cluster",
+    "orchestrator.pool.placement.ray",
 )
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
