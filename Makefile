@@ -15,12 +15,13 @@ export PODIUM_GPU := $(GPU)
 endif
 
 .PHONY: run test test-slow test-ray test-agents lint format stubs extras bench constraints
-.PHONY: setup engine engine-installed
+.PHONY: setup engine engine-installed libraries-installed
 
-run: .venv/.base  ## install the starter model and serve it; ARGS="--debug" adds flags
+run: setup  ## install the starter model and serve it; ARGS="--debug" adds flags
 	$(BIN)/podium run $(MODEL) $(ARGS)
 
 setup: .venv/.base  ## only install Podium into .venv
+	@$(ENGINE)
 
 test: .venv/.dev  ## the everyday tests
 	$(PYTEST) -m "not slow"
@@ -60,10 +61,6 @@ extras: .venv/.extras  ## the optional engines
 engine: | $(BIN)/pip  ## compile llama.cpp again; GPU=cuda, rocm, vulkan or none overrides the choice
 	@$(ENGINE) --again
 
-# Before pip sees the dependency, which it would compile whole, in silence and for the CPU.
-engine-installed: | $(BIN)/pip
-	@$(ENGINE)
-
 bench: .venv/.base
 	$(BIN)/python -m bench $(ARGS)
 
@@ -83,10 +80,20 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Podium needs Python 3.11 or newer. Name one, as in: make run PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/.base: pyproject.toml constraints.txt setup.py $(filter $(KERNELS)/%,$(CXX_FILES)) | engine-installed
-	@echo "Installing Podium's Python packages, and compiling its CPU kernels."
-	@$(INSTALL) --quiet --editable .
+.venv/.base: pyproject.toml constraints.txt setup.py $(filter $(KERNELS)/%,$(CXX_FILES)) | $(BIN)/pip
+	@$(MAKE) --no-print-directory --jobs 2 libraries-installed engine-installed
+	@$(INSTALL) --quiet llama-cpp-python  # it is there by now, but for its own requirements
 	@touch $@
+
+libraries-installed:
+	@echo "Installing Podium's Python packages, and compiling its CPU kernels."
+	@$(BIN)/python -m scripts.libraries > .venv/libraries.txt
+	@$(INSTALL) --quiet --requirement .venv/libraries.txt
+	@$(INSTALL) --quiet --no-deps --editable .
+
+# Not by pip, which would compile all of it, in silence and for the CPU.
+engine-installed:
+	@$(ENGINE) --no-summary
 
 .venv/.dev: .venv/.base
 	$(INSTALL) --editable '.[dev]'

@@ -12,13 +12,15 @@ from backends.llama_build.steps import describe_installed, ensure_built, rebuild
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m backends.llama_build", description=__doc__)
     parser.add_argument("--again", action="store_true", help="replace the installed build")
-    again = parser.parse_args().again
+    parser.add_argument("--no-summary", action="store_true", help="do not describe the result")
+    flags = parser.parse_args()
     gpu = os.environ.get(GPU_VARIABLE) or GpuChoice.AUTO
     if gpu not in list(GpuChoice):
         sys.exit(f"GPU is {gpu!r}, but must be one of {', '.join(GpuChoice)}.")
     try:
-        (rebuild if again else ensure_built)(GpuChoice(gpu))
-        print(*describe_installed(), sep="\n", file=sys.stderr)
+        (rebuild if flags.again else ensure_built)(GpuChoice(gpu))
+        if not flags.no_summary:
+            print(*describe_installed(), sep="\n", file=sys.stderr)
     except BuildError as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
