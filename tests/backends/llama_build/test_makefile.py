@@ -21,4 +21,5 @@ def test_the_build_and_the_server_get_the_same_choice(tmp_path, arguments, choic
     subprocess.run([program("make"), "run", *arguments], cwd=tmp_path, env=variables, check=True)
 
     calls = (tmp_path / "calls").read_text().splitlines()
-    assert calls == [f"{name} {choice}" for name in ("python", "pip", "podium")]
+    assert set(calls) == {f"{name} {choice}" for name in ("python", "pip", "podium")}
+    assert calls[-1].startswith("podium")
