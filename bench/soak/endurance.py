@@ -13,6 +13,7 @@ from bench.harness.servers import Server
 from bench.soak.answers import PROSE, record
 from bench.soak.findings import SoakFinding
 from bench.soak.processes import controller_of, until, worker_of
+from orchestrator.service import sandbox, sandbox_child
 
 MAX_GROWTH_MB = 30
 NUM_CLIENTS = 8
@@ -60,9 +61,15 @@ def growth(name: str, before: Holdings, after: Holdings) -> SoakFinding:
 async def _holdings(server: Server, processes: Iterable[psutil.Process]) -> list[Holdings]:
     await server.settle()
     try:
-        return [Holdings(one.memory_info().rss / 1e6, one.num_fds()) for one in processes]
+        return [Holdings(one.memory_info().rss / 1e6, _descriptors(one)) for one in processes]
     except psutil.NoSuchProcess as error:
         raise BenchError(f"process {error.pid} died") from None
+
+
+def _descriptors(process: psutil.Process) -> int:
+    """But for the two to each idle sandbox. Chance decides when the last of those few starts."""
+    sandboxes = sum(sandbox_child.__name__ in child.cmdline() for child in process.children())
+    return process.num_fds() - 2 * min(sandboxes, sandbox.MAX_IDLE)
 
 
 async def _send_all(client: Client, numbers: range) -> list[str]:
