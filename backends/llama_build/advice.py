@@ -19,8 +19,8 @@ _ACCESS = {
 
 
 def unused_gpu(root: Path = ROOT) -> str | None:
-    """On a machine with no GPU, llama.cpp is not loaded."""
-    cards = find_cards(root)
+    """Where there is no GPU, or none is wanted, llama.cpp is not loaded."""
+    cards = [] if _wants_cpu() else find_cards(root)
     build = installed_build() if cards else None
     return advise(cards, build, build.probe(), root) if build else None
 
@@ -28,7 +28,7 @@ def unused_gpu(root: Path = ROOT) -> str | None:
 def advise(
     cards: Sequence[Card], build: EngineBuild, probe: Probe, root: Path = ROOT
 ) -> str | None:
-    if probe.gpus or not cards or os.environ.get(GPU_VARIABLE) == GpuChoice.NONE:
+    if probe.gpus or not cards or _wants_cpu():
         return None
     # A driver that is broken, or closed to this user, is no reason to give up its build.
     best = next(
@@ -55,3 +55,7 @@ def advise(
         f"{start} llama.cpp was built without {toolkit.label}, so models run on the CPU. {fix} "
         f"If the CPU is what you want, set {GPU_VARIABLE}=none."
     )
+
+
+def _wants_cpu() -> bool:
+    return os.environ.get(GPU_VARIABLE) == GpuChoice.NONE

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +56,5 @@ def plan_build(gpu: GpuChoice, cards: Sequence[Card], root: Path = ROOT) -> Buil
 
 
 def listed(cards: Sequence[Card]) -> str:
-    names = [card.name for card in cards]
-    counts = {name: names.count(name) for name in names}
+    counts = Counter(card.name for card in cards)
     return ", ".join(name + (f" (x{count})" if count > 1 else "") for name, count in counts.items())
